@@ -1,0 +1,118 @@
+package confine
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// OpenFile is os.OpenFile under the rule. It creates no file through a dangling symlink.
+func OpenFile(path string, flag int, perm fs.FileMode) (*os.File, error) {
+	found, err := Resolve(path, Look)
+	if errors.Is(err, fs.ErrNotExist) && flag&os.O_CREATE != 0 {
+		return create(path, flag, perm)
+	} else if err != nil {
+		return nil, err
+	}
+	defer found.Close()
+	return found.Open(flag)
+}
+
+func create(path string, flag int, perm fs.FileMode) (*os.File, error) {
+	dir, name := filepath.Split(path)
+	folder, err := Resolve(dir+".", Write|Enter)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	return openAs(path, folder.Pinned()+"/"+name, flag|unix.O_NOFOLLOW, perm)
+}
+
+// Open opens the file itself, if all who could have steered the path could do so.
+func (p *Path) Open(flag int) (*os.File, error) {
+	need := map[int]Access{os.O_RDONLY: Read, os.O_WRONLY: Write, os.O_RDWR: Read | Write}[flag&unix.O_ACCMODE]
+	if err := p.Allows(need); err != nil {
+		return nil, &fs.PathError{Op: "open", Path: p.name, Err: err}
+	}
+	return openAs(p.name, p.Pinned(), flag&^unix.O_NOFOLLOW, 0)
+}
+
+// openAs opens path, and has the file and its errors carry name.
+func openAs(name, path string, flag int, perm fs.FileMode) (*os.File, error) {
+	fd, err := unix.Open(path, flag|unix.O_CLOEXEC, uint32(perm.Perm()))
+	for errors.Is(err, unix.EINTR) {
+		fd, err = unix.Open(path, flag|unix.O_CLOEXEC, uint32(perm.Perm()))
+	}
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
+	}
+	return os.NewFile(uintptr(fd), name), nil
+}
+
+// OpenSecret opens a file whose content will be handed to someone else. Here the
+// owner of its folder counts too, who could have renamed another file into its place.
+func OpenSecret(path string) (*os.File, error) {
+	found, err := Resolve(path, Look)
+	if err != nil {
+		return nil, err
+	}
+	defer found.Close()
+	found.addUser(found.folder().owner)
+	return found.Open(os.O_RDONLY | unix.O_NONBLOCK)
+}
+
+// Stat is os.Stat under the rule.
+func Stat(path string) (fs.FileInfo, error) {
+	found, err := Resolve(path, Look)
+	if err != nil {
+		return nil, err
+	}
+	defer found.Close()
+	return found.handle.Stat()
+}
+
+// MkdirAll makes the folder and its missing parents under the rule, and returns it.
+// Each new one gets the owner of the folder above, who could have made it.
+func MkdirAll(path string, perm fs.FileMode) (*Path, error) {
+	found, err := Resolve(path+"/", Enter)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return found, err
+	}
+	path = filepath.Clean(path)
+	if filepath.Dir(path) == path {
+		return nil, err
+	}
+	parent, err := MkdirAll(filepath.Dir(path), perm)
+	if err != nil {
+		return nil, err
+	}
+	defer parent.Close()
+	name := filepath.Base(path)
+	if err = parent.Allows(Write | Enter); err == nil {
+		err = unix.Mkdirat(int(parent.handle.Fd()), name, uint32(perm.Perm()))
+	}
+	if err == nil && os.Geteuid() == 0 && parent.Stat.Uid != 0 {
+		err = parent.giveEmptyFolder(name)
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, &fs.PathError{Op: "mkdir", Path: path, Err: err}
+	}
+	return parent.Resolve(name+"/", Enter)
+}
+
+// giveEmptyFolder hands a new folder to the owner of p. That owner may have swapped
+// it for another by now, and gains nothing from one that is empty.
+func (p *Path) giveEmptyFolder(name string) error {
+	folder, err := openAs(name, p.Pinned()+"/"+name, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	if names, _ := folder.Readdirnames(1); len(names) > 0 {
+		return nil
+	}
+	return folder.Chown(int(p.Stat.Uid), int(p.Stat.Gid))
+}
