@@ -5,6 +5,7 @@ package watcher
 import (
 	"context"
 	"path"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -91,6 +92,12 @@ func (w *Watcher) lookUp(ctx context.Context, client *gce.Client) (complete bool
 	}
 	if zone, err := get(ctx, client, gce.Zone, silenceLimit); err == nil && zone.Value != "" {
 		instance.Zone = path.Base(zone.Value)
+		if project, found := strings.CutPrefix(path.Dir(path.Dir(zone.Value)), "projects/"); found {
+			instance.Project = project
+		}
+	}
+	if id, err := get(ctx, client, gce.ID, silenceLimit); err == nil {
+		instance.ID = id.Value
 	}
 	w.instance.Store(&instance)
 	return instance.Name != "" && instance.Zone != ""

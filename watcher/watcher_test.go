@@ -30,7 +30,7 @@ func TestFlipIsSeenAtOnceAndOnlyOnce(t *testing.T) {
 		if n := r.last(); n.Source != event.FromPreempted || n.Reason != "" {
 			t.Errorf("after FALSE: %+v", n)
 		}
-		if got := r.watcher.Instance(); got != (event.Instance{Name: "spot-sim", Zone: "us-central1-a"}) {
+		if got := r.watcher.Instance(); got != (event.Instance{Name: "spot-sim", Zone: "us-central1-a", ID: "1234567890123456789", Project: "123456789"}) {
 			t.Errorf("instance = %+v", got)
 		}
 	})

@@ -85,4 +85,8 @@ type Notice struct {
 type Instance struct {
 	Name string `json:"name"`
 	Zone string `json:"zone"`
+	// ID is new when a VM is recreated under its old name, and stays when one is renamed.
+	ID string `json:"id,omitempty"`
+	// Project is the project's number.
+	Project string `json:"project,omitempty"`
 }

@@ -23,6 +23,7 @@ const (
 	Preemptible     = "instance/scheduling/preemptible"
 	Name            = "instance/name"
 	Zone            = "instance/zone"
+	ID              = "instance/id"
 	Maintenance     = "instance/maintenance-event"
 	ShutdownDetails = "instance/shutdown-details/"
 	ShutdownStatus  = "instance/attributes/shutdown-status"

@@ -52,7 +52,7 @@ func New() *Server {
 		gce.Name:        "spot-sim",
 		gce.Zone:        "projects/123456789/zones/us-central1-a",
 		gce.Maintenance: "NONE",
-		"instance/id":   "1234567890123456789",
+		gce.ID:          "1234567890123456789",
 		// Present while idle, so that a simulated stop is seen at once.
 		gce.ShutdownDetails: "{}",
 	} {
