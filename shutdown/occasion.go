@@ -81,12 +81,15 @@ var sharpness = []event.Reason{event.Shutdown, event.Maintenance, event.Preempti
 
 // join can sharpen the reason and bring the deadline forward, never back.
 func (o *occasion) join(notice event.Notice) {
-	if o.standing[notice.Source].Reason == notice.Reason {
+	due, deadline := o.plan.Timing.terms(notice)
+	// A repeat is news only if its time has moved earlier. A restarted agent's first
+	// look knows less of that time than the event does.
+	sooner := !notice.AtStart && (due.Before(o.due) || deadline.Before(o.deadline))
+	if o.standing[notice.Source].Reason == notice.Reason && !sooner {
 		return
 	}
 	o.stand(notice)
 	reason := o.report.Reason
-	due, deadline := o.plan.Timing.terms(notice)
 	// Maintenance that is not due yet explains nothing that happens now.
 	if !o.isDue || !due.After(notice.Seen) && slices.Index(sharpness, notice.Reason) > slices.Index(sharpness, reason) {
 		reason = notice.Reason
