@@ -34,6 +34,7 @@ type Spec struct {
 	When     []event.Reason `yaml:"when"`
 	Optional bool           `yaml:"optional"`
 	Undo     *command       `yaml:"resume"`
+	Uses     []unit         `yaml:"uses"`
 	shell
 
 	Handler Handler

@@ -39,6 +39,8 @@ type Turn struct {
 	// StateDir is the agent's, and Identify gives Instance as it is known by now.
 	StateDir string
 	Identify func() event.Instance
+	// Variables are further NAME=VALUE pairs for the turn's commands.
+	Variables []string
 	// Memory may be nil, where nothing has to outlive the agent.
 	Memory Memory
 
@@ -158,7 +160,7 @@ func (t *Turn) environment() []string {
 			variables = append(variables, name+"="+strings.ReplaceAll(t.variable(name), "\x00", ""))
 		}
 	}
-	return variables
+	return append(variables, t.Variables...)
 }
 
 // pause sleeps, and returns the context's error if that ends first.

@@ -15,6 +15,7 @@ var descriptions = map[string]string{
 	"kill_at_deadline": "systemd units to kill if they are still there at the deadline of a shutdown.",
 	"handlers":         "What to do at a notice. All start at once, unless `after` or `needs` orders them.",
 
+	"handler.uses":     "systemd units that must stay up in a shutdown until this handler has ended.",
 	"handler.name":     "Required and unique.",
 	"handler.type":     "What it adds to its ask and its evidence. The default is hook, which adds nothing.",
 	"handler.after":    "It starts when these handlers have ended, however they ended.",
