@@ -34,8 +34,11 @@ func Name(text string) (string, error) {
 
 // Own lists the units that this process runs in, outermost first: its slices,
 // then its service or scope. Stopping any of them waits for this process.
-func Own() []string {
-	cgroups, _ := os.ReadFile("/proc/self/cgroup") // without cgroups there are no units
+func Own() []string { return Of(os.Getpid()) }
+
+// Of is Own for any process. It is empty for one that has gone.
+func Of(pid int) []string {
+	cgroups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid)) // without cgroups there are no units
 	return unitsOf(string(cgroups))
 }
 
