@@ -1,12 +1,12 @@
 package watcher
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"spot-agent/internal/gce"
-	"spot-agent/internal/plain"
 )
 
 // The other keys give a minute's warning or more, so they trade speed for idle CPU.
@@ -38,13 +38,17 @@ func (w *Watcher) watchLazily(ctx context.Context, key lazyKey) {
 	pace := pacer{interval: lazyInterval, burst: 3}
 	var last gce.Reply
 	var backoff time.Duration
-	read, complained, doubted := false, false, false
+	read, known, doubted := false, false, false
 	for pace.wait(ctx) {
-		reply, err := get(ctx, client, changeOf(key.path, last.ETag, lazyWait), lazyLimit)
+		limit := lazyLimit
+		if last.ETag == "" {
+			limit = silenceLimit // the answer is due at once
+		}
+		reply, err := get(ctx, client, changeOf(key.path, last.ETag, lazyWait), limit)
 		absent := errors.Is(err, gce.ErrAbsent)
 		// A sick server says 404, or nothing, of every key. That must withdraw no notice.
-		if err != nil && !absent || reply.Value == "" && !w.Health().Watching {
-			// The preempted key's watch reports outages.
+		if err != nil && !absent || reply.Value == "" && !w.sight.current().Watching {
+			w.failures.note(ctx, key.path, cmp.Or(err, errEmpty))
 			doubted = false
 			client.Reconnect()
 			last.ETag = ""
@@ -58,9 +62,15 @@ func (w *Watcher) watchLazily(ctx context.Context, key lazyKey) {
 			sleep(ctx, secondLook)
 			continue
 		}
-		if (!read || reply.Value != last.Value) && !key.apply(reply.Value) && !complained {
-			complained = true
-			w.log.WithField("key", key.path).WithField("value", plain.Shorten(reply.Value, 80)).Warn("ignoring an unknown metadata value")
+		if !read || reply.Value != last.Value {
+			if known = key.apply(reply.Value); !known {
+				sleep(ctx, probeLimit) // by then it is known whether every key gets nonsense
+			}
+		}
+		if known {
+			w.failures.note(ctx, key.path, nil)
+		} else {
+			w.failures.note(ctx, key.path, unknownValue(reply.Value))
 		}
 		last, read = reply, true
 		if absent {

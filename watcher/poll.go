@@ -11,7 +11,10 @@ import (
 	"spot-agent/internal/gce"
 )
 
-var errSilent = errors.New("the server did not answer")
+var (
+	errSilent = errors.New("the server did not answer")
+	errEmpty  = errors.New("the answer is empty")
+)
 
 // get makes one request that lasts no longer than limit.
 func get(ctx context.Context, client *gce.Client, key string, limit time.Duration) (gce.Reply, error) {

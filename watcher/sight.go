@@ -9,7 +9,7 @@ import (
 	"spot-agent/internal/plain"
 )
 
-// Health says whether the preempted key can be read.
+// Health says whether the preempted key can be read, and which other keys cannot.
 type Health struct {
 	Watching bool `json:"watching"`
 	// Since is when Watching last changed.
@@ -18,6 +18,9 @@ type Health struct {
 	Cause string `json:"cause,omitempty"`
 	// Outages counts the times that it went blind.
 	Outages int `json:"outages"`
+	// FailingKeys lists, by name, the other keys that kept failing while the
+	// preempted key could be read. What they announce would be missed.
+	FailingKeys []KeyFailure `json:"failing_keys,omitempty"`
 }
 
 // sight tracks Health, and logs each outage once at either end.

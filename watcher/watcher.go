@@ -25,6 +25,7 @@ type Watcher struct {
 	dial gce.Dial
 
 	sight    sight
+	failures keyFailures
 	instance atomic.Pointer[event.Instance]
 	warning  atomic.Pointer[time.Duration]
 	// Each is closed in turn: the preempted key was first read, the VM's name
@@ -37,6 +38,7 @@ type Watcher struct {
 func New(log logrus.FieldLogger) *Watcher {
 	w := &Watcher{log: log, answered: make(chan struct{}), identified: make(chan struct{}), settled: make(chan struct{})}
 	w.sight.log = log
+	w.failures = keyFailures{log: log, sight: &w.sight, keys: map[string]*keyState{}}
 	w.sight.health = Health{Since: time.Now(), Cause: "no answer yet"}
 	w.instance.Store(&event.Instance{})
 	return w
@@ -55,8 +57,12 @@ func (w *Watcher) Run(ctx context.Context, emit func(Notice)) {
 	w.watchPreempted(ctx, emit)
 }
 
-// Health says whether a preemption would be seen now.
-func (w *Watcher) Health() Health { return w.sight.current() }
+// Health says whether a notice would be seen now.
+func (w *Watcher) Health() Health {
+	health := w.sight.current()
+	health.FailingKeys = w.failures.list()
+	return health
+}
 
 // Instance returns the VM's name and zone without asking the server.
 func (w *Watcher) Instance() event.Instance { return *w.instance.Load() }
@@ -87,20 +93,29 @@ func (w *Watcher) identify(ctx context.Context) {
 
 func (w *Watcher) lookUp(ctx context.Context, client *gce.Client) (complete bool) {
 	instance := w.Instance()
-	if name, err := get(ctx, client, gce.Name, silenceLimit); err == nil {
-		instance.Name = name.Value
+	complete = true
+	read := func(key string, into *string) {
+		if *into != "" {
+			return
+		}
+		reply, err := get(ctx, client, key, silenceLimit)
+		if err == nil && reply.Value == "" {
+			err = errEmpty
+		}
+		w.failures.note(ctx, key, err)
+		*into, complete = reply.Value, complete && err == nil
 	}
-	if zone, err := get(ctx, client, gce.Zone, silenceLimit); err == nil && zone.Value != "" {
-		instance.Zone = path.Base(zone.Value)
-		if project, found := strings.CutPrefix(path.Dir(path.Dir(zone.Value)), "projects/"); found {
+	read(gce.Name, &instance.Name)
+	read(gce.Zone, &instance.Zone)
+	read(gce.ID, &instance.ID)
+	if zone := instance.Zone; strings.Contains(zone, "/") {
+		instance.Zone = path.Base(zone)
+		if project, found := strings.CutPrefix(path.Dir(path.Dir(zone)), "projects/"); found {
 			instance.Project = project
 		}
 	}
-	if id, err := get(ctx, client, gce.ID, silenceLimit); err == nil {
-		instance.ID = id.Value
-	}
 	w.instance.Store(&instance)
-	return instance.Name != "" && instance.Zone != ""
+	return complete
 }
 
 // awaitIdentity lets a notice that is there from the start wait a moment for the

@@ -197,8 +197,8 @@ func TestUnknownValuesAreNoEventAndNoFlood(t *testing.T) {
 			}
 			pass(5 * time.Minute)
 		}
-		if len(r.raised()) != 0 || r.logged("unknown") != 4 || r.watcher.Warning() != nil {
-			t.Errorf("notices %+v, %d complaints", r.raised(), r.logged("unknown"))
+		if len(r.raised()) != 0 || r.logged("keeps failing") != 4 || r.watcher.Warning() != nil {
+			t.Errorf("notices %+v, %d complaints", r.raised(), r.logged("keeps failing"))
 		}
 	})
 }

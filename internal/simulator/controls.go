@@ -17,7 +17,8 @@ const Controls = `  POST   /simulate/preempt              set instance/preempted
   POST   /simulate/stop?in=10m          announce a graceful shutdown
   POST   /simulate/spare                withdraw all of these
   POST   /simulate/fault/NAME?for=4s    misbehave: a status such as 503, reset, silent, empty,
-                                        garbage, cut-off, oversized, no-etag, no-wait or none
+                                        garbage, cut-off, oversized, no-etag, no-wait or none.
+                                        With key=KEY, for that key alone
   PUT    /simulate/keys/KEY             set any key to the request's body
   DELETE /simulate/keys/KEY             make a key absent`
 
@@ -69,12 +70,13 @@ func (s *Server) serveFault(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	s.SetFault(fault)
+	key := r.URL.Query().Get("key")
+	s.SetKeyFault(key, fault)
 	if length > 0 {
 		time.AfterFunc(length, func() {
 			s.change(func() {
-				if s.fault == fault {
-					s.fault = Healthy
+				if s.faults[key] == fault {
+					delete(s.faults, key)
 				}
 			})
 		})

@@ -43,7 +43,10 @@ func ParseFault(text string) (Fault, error) {
 }
 
 // SetFault applies a fault until the next call.
-func (s *Server) SetFault(fault Fault) { s.change(func() { s.fault = fault }) }
+func (s *Server) SetFault(fault Fault) { s.SetKeyFault("", fault) }
+
+// SetKeyFault applies a fault to one key until the next call for that key.
+func (s *Server) SetKeyFault(key string, fault Fault) { s.change(func() { s.faults[key] = fault }) }
 
 func (f Fault) status() int {
 	status, _ := strconv.Atoi(string(f))

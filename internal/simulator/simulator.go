@@ -3,6 +3,7 @@
 package simulator
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net"
@@ -27,7 +28,8 @@ type Server struct {
 	mu      sync.Mutex
 	values  map[string]entry
 	version uint64
-	fault   Fault
+	// faults holds each key's fault, and the whole server's under "".
+	faults map[string]Fault
 	// changed is closed and replaced whenever a value or the fault changes.
 	changed  chan struct{}
 	requests map[string]int
@@ -40,6 +42,7 @@ type entry struct{ value, etag string }
 func New() *Server {
 	s := &Server{
 		values:   map[string]entry{},
+		faults:   map[string]Fault{},
 		changed:  make(chan struct{}),
 		requests: map[string]int{},
 		waiting:  map[string]int{},
@@ -156,7 +159,7 @@ func (s *Server) serveKey(w http.ResponseWriter, r *http.Request, key string) {
 	for {
 		s.mu.Lock()
 		current, exists := s.values[key]
-		fault, changed := s.fault, s.changed
+		fault, changed := cmp.Or(s.faults[""], s.faults[key]), s.changed
 		s.mu.Unlock()
 		if fault.answer(w, r) {
 			return
