@@ -6,7 +6,8 @@ handlers:
   - name: celery
     type: drain
     signal: SIGTERM
-    process: &celery {match: '^\S*python.*[ /]celery( .*)? worker( -|$)|^\[celeryd: .*MainProcess'}
+    # Python and its options, celery and its options, and "worker"; or the title that setproctitle gives.
+    process: &celery {match: '^\S*python[^ /]*( -[^cm ]+| -[^cm ]*[XW] ?\S+)* (-\w?m ?|\S*/)?celery( -\S+[ =][^- ]\S*| -[Ab]\S+| -[Cq]| --(quiet|no-color|skip-checks))* worker( |$)|^\[celeryd: .*MainProcess'}
     until: {exit: true}
     resume: [systemctl, start, celery]  # EDIT: your unit
 

@@ -8,7 +8,8 @@ handlers:
   - name: huggingface
     type: checkpoint
     signal: SIGTERM
-    process: {match: '^\S*python.*[ /]train\.py( |$)'}  # EDIT: your script. Its data loaders are left alone
+    # EDIT: your script's name, at the end. Before it come Python, its options and a folder.
+    process: {match: '^\S*python[^ /]*( -[^cm ]+| -[^cm ]*[XW] ?\S+)* (\S*/)?train\.py( |$)'}
     until:
       file: /srv/train/checkpoint-*/trainer_state.json  # EDIT: output_dir
       exit: true

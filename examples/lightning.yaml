@@ -7,8 +7,9 @@ handlers:
   - name: lightning
     type: checkpoint
     signal: SIGTERM
-    process: {match: '^\S*python.*[ /]train\.py( |$)'}  # EDIT: your script. Its data loaders are left alone
+    # EDIT: your script's name, at the end. Before it come Python, its options and a folder.
+    process: {match: '^\S*python[^ /]*( -[^cm ]+| -[^cm ]*[XW] ?\S+)* (\S*/)?train\.py( |$)'}
     until:
-      file: /srv/train/on_exception.ckpt                # EDIT: the callback's folder
+      file: /srv/train/on_exception.ckpt  # EDIT: the callback's folder
       exit: true
     # resume: [systemctl, start, train]  # without one, a rehearsal leaves the job stopped

@@ -8,5 +8,6 @@ handlers:
   - name: python
     type: checkpoint
     signal: SIGUSR1
-    process: {match: '^\S*python.*[ /]train\.py( |$)'}  # EDIT: your script. Its workers are left alone
-    until: {file: /srv/train/checkpoint.json}           # EDIT: what it saves
+    # EDIT: your script's name, at the end. Before it come Python, its options and a folder.
+    process: {match: '^\S*python[^ /]*( -[^cm ]+| -[^cm ]*[XW] ?\S+)* (\S*/)?train\.py( |$)'}
+    until: {file: /srv/train/checkpoint.json}  # EDIT: what it saves

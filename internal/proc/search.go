@@ -14,18 +14,6 @@ import (
 // commLength is how much of a process's name the kernel keeps.
 const commLength = 15
 
-// launchers carry their workload's command line, but would die of its signal.
-var (
-	launchers = []string{
-		"sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "fish", "csh", "tcsh",
-		"sudo", "su", "doas", "runuser", "tmux", "tmux:", "screen", "SCREEN",
-		"nohup", "setsid", "timeout", "time", "flock", "xargs", "tini", "dumb-init", "docker-init", "uv",
-		"torchrun", "pt_elastic", "accelerate", "deepspeed", "conda",
-		"mpirun", "mpiexec", "mpiexec.hydra", "mpirun.openmpi", "orterun", "prterun", "srun", "spot-agent",
-	}
-	launcherModules = []string{"torch.distributed.run", "torch.distributed.launch", "deepspeed.launcher.launch"}
-)
-
 // candidate is a live process as a search sees it.
 type candidate struct {
 	procfs.ProcStat
@@ -46,8 +34,18 @@ func ByName(name string) ([]Process, error) {
 // ByPattern finds the processes whose command line matches pattern.
 func ByPattern(pattern *regexp.Regexp) ([]Process, error) {
 	return search(fmt.Sprintf("matches %q", pattern), func(c candidate) (matches, counts bool) {
-		return pattern.MatchString(strings.Join(c.args, " ")), !c.isLauncher()
+		matches = Matches(pattern, c.args)
+		return matches, matches && !c.isLauncher()
 	})
+}
+
+// Matches reports whether a command line matches pattern. It is tried again with
+// the spaces inside arguments hidden, so that \S* can take "/srv/my job/train.py"
+// and still not take two arguments.
+func Matches(pattern *regexp.Regexp, args []string) bool {
+	line := strings.Join(args, " ")
+	hidden := strings.ReplaceAll(strings.ReplaceAll(strings.Join(args, "\x00"), " ", "\u00a0"), "\x00", " ")
+	return pattern.MatchString(line) || hidden != line && pattern.MatchString(hidden)
 }
 
 // search returns the matches that count and whose parent is not one: every rank
@@ -126,21 +124,4 @@ func (c candidate) isNamed(name string) bool {
 		}
 	}
 	return c.Comm == name
-}
-
-func (c candidate) isLauncher() bool {
-	first, _, _ := strings.Cut(c.Comm, " ")
-	if slices.Contains(launchers, first) || slices.Contains(launchers, c.arg(0)) {
-		return true
-	}
-	if !strings.HasPrefix(c.arg(0), "python") {
-		return false
-	}
-	// What Python runs is its first argument that is not an option.
-	for i, arg := range c.args[1:] {
-		if !strings.HasPrefix(arg, "-") {
-			return slices.Contains(launchers, c.arg(i+1)) || slices.Contains(launcherModules, arg)
-		}
-	}
-	return false
 }

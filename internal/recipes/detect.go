@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"spot-agent/internal/confine"
 	"spot-agent/internal/docker"
 	"spot-agent/internal/proc"
 )
@@ -30,6 +31,8 @@ var jobLabels = []string{"com.buildkite.job-id", "com.gitlab.gitlab-runner.manag
 
 // trainingName is a word of a script's name: pretrain.py has one, constraints.py has none.
 var trainingName = regexp.MustCompile(`(?i)(^|[^a-z])(pre|re)?(train|finetune)`)
+
+var scriptName = regexp.MustCompile(`^[\pL\pM\pN_.+ -]+\.py$`)
 
 // detector says whether a program runs, and what replaces its recipe's sample.
 type detector func(ctx context.Context, m *machine) (found string, runs bool)
@@ -89,7 +92,7 @@ func program(name string) detector {
 func matched(recipe string) detector {
 	return func(_ context.Context, m *machine) (string, bool) {
 		matcher := Recipe{Name: recipe}.match()
-		return "", slices.ContainsFunc(m.processes, func(p process) bool { return matcher.MatchString(strings.Join(p.args, " ")) })
+		return "", slices.ContainsFunc(m.processes, func(p process) bool { return proc.Matches(matcher, p.args) })
 	}
 }
 
@@ -129,10 +132,11 @@ func training(recipe string, asked syscall.Signal) detector {
 		for _, p := range m.processes {
 			script := p.script()
 			name := filepath.Base(script)
-			if script == "" || slices.Contains(patterns, regexp.QuoteMeta(name)) || recipeFor(script) != recipe {
+			pattern := strings.ReplaceAll(regexp.QuoteMeta(name), " ", ".") // see proc.Matches
+			if script == "" || slices.Contains(patterns, pattern) || recipeFor(script) != recipe {
 				continue
 			}
-			patterns = append(patterns, regexp.QuoteMeta(name))
+			patterns = append(patterns, pattern)
 			if running, err := proc.Find(p.pid); err == nil && !running.Catches(asked) {
 				m.doubts = append(m.doubts, fmt.Errorf("%s (pid %d) does not catch %s, so the %s recipe would kill it unsaved: set it up as the comment says, or remove that handler",
 					name, p.pid, unix.SignalName(asked), recipe))
@@ -147,27 +151,38 @@ func training(recipe string, asked syscall.Signal) detector {
 
 // script returns the file that a Python process runs, if its name can stand in a config.
 func (p process) script() string {
-	i := slices.IndexFunc(p.args, func(arg string) bool { return strings.HasSuffix(arg, ".py") })
-	if i < 1 || !strings.HasPrefix(filepath.Base(p.args[0]), "python") ||
-		slices.ContainsFunc(p.args[1:i], func(arg string) bool { return !strings.HasPrefix(arg, "-") }) ||
-		!regexp.MustCompile(`^[\pL\pM\pN_.+ -]+$`).MatchString(filepath.Base(p.args[i])) {
+	script := proc.ParsePython(p.args).Script
+	if !scriptName.MatchString(filepath.Base(script)) {
 		return ""
 	}
-	if filepath.IsAbs(p.args[i]) {
-		return p.args[i]
+	if filepath.IsAbs(script) {
+		return script
 	}
-	return fmt.Sprintf("/proc/%d/cwd/%s", p.pid, p.args[i])
+	return fmt.Sprintf("/proc/%d/cwd/%s", p.pid, script)
+}
+
+// readScript returns the start of a script, or nothing. Any user can choose its path.
+func readScript(path string) []byte {
+	found, err := confine.Resolve(path, confine.Read)
+	if err != nil {
+		return nil
+	}
+	defer found.Close()
+	if found.Stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return nil
+	}
+	file, err := found.Open(os.O_RDONLY | syscall.O_NONBLOCK)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	source, _ := io.ReadAll(io.LimitReader(file, maxScript))
+	return source
 }
 
 // recipeFor guesses from a script's text and name how it trains. It is "" if it does not.
 func recipeFor(script string) string {
-	var source []byte
-	if file, err := os.OpenFile(script, os.O_RDONLY|syscall.O_NONBLOCK, 0); err == nil {
-		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
-			source, _ = io.ReadAll(io.LimitReader(file, maxScript))
-		}
-		_ = file.Close()
-	}
+	source := readScript(script)
 	has := func(pattern string) bool { return regexp.MustCompile(pattern).Match(source) }
 	switch {
 	case has(`(?m)^\s*(import|from) (pytorch_)?lightning\b`):

@@ -77,15 +77,17 @@ func TestDetection(t *testing.T) {
 		}
 	}
 	for lines, want := range map[string]string{
-		"nginx|postgres -D x|redis-server":                           "nginx redis postgresql",
-		"vim train.py|less nginx|python3|python3 -m pytest train.py": "",
-		"python3 $DIR/serve.py|python3 train'\x1b.py":                "",
-		"python3.12 -u $DIR/fit.py --lr 1|python $DIR/sft.py":        `lightning:fit\.py huggingface:sft\.py`,
-		"python $DIR/loop.py|python $DIR/loop.py|python /Train.py":   `python:(loop\.py|Train\.py)`,
-		"python /venv/bin/celery -A app worker":                      "celery",
-		"python constraints.py|python pretrain.py":                   `python:pretrain\.py`,
-		"python /venv/bin/celery -A worker beat":                     "",
-		"slurmd|nomad agent|gitlab-runner run|buildkite-agent start": "gitlab-runner buildkite slurm nomad",
+		"nginx|postgres -D x|redis-server":                             "nginx redis postgresql",
+		"vim train.py|less nginx|python3|python3 -m pytest train.py":   "",
+		"python3 $DIR/serve.py|python3 train'\x1b.py":                  "",
+		"python3.12 -u $DIR/fit.py --lr 1|python $DIR/sft.py":          `lightning:fit\.py huggingface:sft\.py`,
+		"python $DIR/loop.py|python $DIR/loop.py|python /Train.py":     `python:(loop\.py|Train\.py)`,
+		"python /venv/bin/celery -A app worker":                        "celery",
+		"python -X dev -W ignore $DIR/loop.py|python lint.py train.py": `python:loop\.py`,
+		"python -m accelerate.commands.launch train.py":                "",
+		"python constraints.py|python pretrain.py":                     `python:pretrain\.py`,
+		"python /venv/bin/celery -A worker beat":                       "",
+		"slurmd|nomad agent|gitlab-runner run|buildkite-agent start":   "gitlab-runner buildkite slurm nomad",
 	} {
 		m := &machine{}
 		for line := range strings.SplitSeq(strings.ReplaceAll(lines, "$DIR", dir), "|") {

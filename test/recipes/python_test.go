@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"spot-agent/test/internal/harness"
@@ -50,5 +51,34 @@ func TestTrainingResumesAtTheStepOfTheNotice(t *testing.T) {
 		job = h.start("/usr/bin/python3", example("train.py"))
 		awaitMatch(t, job, `^step \d+ .*\n`)
 		harness.WantText(t, job.Stdout.String(), fmt.Sprintf("resumed at step %d\n%s", saved, nextLine))
+	})
+}
+
+// waitsForChild runs its arguments as a launcher does, and SIGUSR1 would kill it.
+const waitsForChild = "import subprocess, sys\nsubprocess.run([sys.executable, '-u', *sys.argv[1:]])\n"
+
+func TestOnlyTheScriptThatPythonRunsIsAsked(t *testing.T) {
+	onHost(t, "python", func(h *host) {
+		h.Write("accelerate/commands/launch.py", waitsForChild)
+		h.Write("lint.py", "import time\nprint('linting', flush=True)\ntime.sleep(3600)\n")
+		h.run("mkdir", "my job")
+		h.run("cp", example("train.py"), "my job")
+		launcher := h.start("/usr/bin/python3", "-X", "dev", "-m", "accelerate.commands.launch", "-W", "ignore", "my job/train.py")
+		linter := h.start("/usr/bin/python3", "lint.py", "train.py")
+		awaitMatch(t, launcher, `^step 1 `)
+		awaitMatch(t, linter, `^linting`)
+		h.preempt("python=ok")
+		if launcher.Exited() || linter.Exited() {
+			t.Errorf("the launcher has ended: %t; the linter: %t", launcher.Exited(), linter.Exited())
+		}
+
+		// A pattern that takes the launcher too still reaches only the rank.
+		h.Reboot()
+		before, _, _ := strings.Cut(h.Read("config.yaml"), "{match:")
+		h.Configure(before + "{match: job/train}\n    until: {file: /srv/train/checkpoint.json}")
+		h.preempt("python=ok")
+		if launcher.Exited() {
+			t.Error("the launcher has ended")
+		}
 	})
 }
