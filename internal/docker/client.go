@@ -13,8 +13,10 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 
+	"spot-agent/internal/confine"
 	"spot-agent/internal/plain"
 	"spot-agent/internal/proc"
 )
@@ -32,6 +34,10 @@ var ErrRemoved = errors.New("it has been removed")
 type Engine struct {
 	socket    string
 	transport *http.Transport
+
+	mu sync.Mutex
+	// version is the API version of every call. It is "" until the first.
+	version string
 }
 
 // Local returns the engine at DOCKER_HOST, or at Docker's usual socket.
@@ -41,14 +47,30 @@ func Local() (*Engine, error) {
 		return nil, errors.New("DOCKER_HOST must name a socket on this machine, as " + defaultHost + " does")
 	}
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", socket)
+		found, err := confine.Resolve(socket, confine.Write)
+		if err != nil {
+			return nil, err
+		}
+		defer found.Close()
+		return new(net.Dialer).DialContext(ctx, "unix", found.Pinned())
 	}
-	return &Engine{socket, &http.Transport{DialContext: dial, DisableKeepAlives: true}}, nil
+	return &Engine{socket: socket, transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}, nil
 }
 
-// open returns an answer's body once its headers have come. Paths carry no API
-// version, because the oldest and the newest engines have none in common.
+// open returns an answer's body once its headers have come.
 func (e *Engine) open(ctx context.Context, method, path string) (io.ReadCloser, error) {
+	version, err := e.negotiate(ctx)
+	if err != nil {
+		return nil, err
+	}
+	answer, err := e.send(ctx, method, "/v"+version+path)
+	if err != nil {
+		return nil, err
+	}
+	return answer.Body, nil
+}
+
+func (e *Engine) send(ctx context.Context, method, path string) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, "http://docker"+path, nil)
 	if err != nil {
 		return nil, err
@@ -60,7 +82,7 @@ func (e *Engine) open(ctx context.Context, method, path string) (io.ReadCloser, 
 	case err != nil:
 		return nil, fmt.Errorf("the Docker engine: %w", err)
 	case answer.StatusCode/100 == 2 || answer.StatusCode == http.StatusNotModified: // it was in that state already
-		return answer.Body, nil
+		return answer, nil
 	}
 	var refusal struct{ Message string }
 	_ = read(answer.Body, &refusal)

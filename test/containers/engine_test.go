@@ -80,7 +80,14 @@ func (e *engine) routes() http.Handler {
 			serve(w, r, e.boxes[i])
 		})
 	}
-	return mux
+	// Docker 29 takes these versions. A path without one is deprecated.
+	versioned := http.NewServeMux()
+	versioned.HandleFunc("GET /_ping", func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Api-Version", "1.52") })
+	for minor := 44; minor <= 52; minor++ {
+		prefix := fmt.Sprintf("/v1.%d", minor)
+		versioned.Handle(prefix+"/", http.StripPrefix(prefix, mux))
+	}
+	return versioned
 }
 
 func (e *engine) look(b *box) box {
