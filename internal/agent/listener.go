@@ -3,24 +3,16 @@ package agent
 import (
 	"context"
 	"io"
-	stdlog "log"
 	"net"
 	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/net/netutil"
-
 	"spot-agent/internal/config"
 )
 
-const (
-	// Clients cannot hold more descriptors than this, nor any for long.
-	maxClients    = 256
-	clientTimeout = 5 * time.Second
-	rebindPause   = 2 * time.Second
-)
+const rebindPause = 2 * time.Second
 
 // listener serves /ready and /metrics. An address that is taken is tried again,
 // and never stops the agent.
@@ -82,13 +74,8 @@ func (a *Agent) listenOn(ctx context.Context, address string) {
 	// HAProxy's health check sends OPTIONS unless told otherwise.
 	mux.HandleFunc("OPTIONS /ready", a.serveReady)
 	mux.HandleFunc("GET /metrics", a.serveMetrics)
-	server := &http.Server{
-		Handler: mux, ErrorLog: stdlog.New(io.Discard, "", 0), MaxHeaderBytes: 16 << 10,
-		ReadTimeout: clientTimeout, WriteTimeout: clientTimeout,
-	}
-	server.SetKeepAlivesEnabled(false)
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	_ = server.Serve(netutil.LimitListener(socket, maxClients))
+	server := &probeServer{routes: mux, log: a.log, timeout: clientTimeout}
+	server.serve(ctx, socket.(*net.TCPListener))
 }
 
 func (a *Agent) serveReady(w http.ResponseWriter, r *http.Request) {
@@ -98,5 +85,6 @@ func (a *Agent) serveReady(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "draining", http.StatusServiceUnavailable)
 		return
 	}
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	_, _ = io.WriteString(w, "ready\n")
 }
