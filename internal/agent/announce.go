@@ -75,14 +75,15 @@ func (n *announcer) announce(e event.Entry) {
 	case event.Opened, event.Joined:
 		logSignal(log, r, *e.Signal, e.Kind == event.Opened)
 	case event.Due:
-		n.outside.tell(r)
+		n.outside.started(r)
 	case event.Started:
 		log.WithField("handler", e.Handler).Info("handler started")
 	case event.Ended:
 		logOutcome(log.WithField("handler", e.Handler).WithField("took", plain.Duration(r.Handler(e.Handler).Took())), *e.Outcome, "handler ended")
+		n.outside.handlerEnded(r, r.Handler(e.Handler))
 	case event.Finished:
 		log.WithField("results", r.Summary()).WithField("time_left", plain.Duration(time.Until(r.Deadline))).Info("all handlers have ended")
-		n.outside.tell(r)
+		n.outside.finished(r)
 	case event.Closed:
 		log.WithField("because", r.Closed).Info("the event is over; armed again")
 	}

@@ -1,42 +1,40 @@
 package agent
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"os"
-	"slices"
 	"syscall"
 	"time"
 
+	"spot-agent/internal/confine"
 	"spot-agent/internal/event"
-	"spot-agent/internal/gce"
 	"spot-agent/internal/plain"
 	"spot-agent/internal/relay"
 )
 
 const (
-	guestAttribute = gce.GuestAttributes + "spot-agent/last-event"
-	// Compute Engine allows 10 writes a minute and 3 a second, shared with the
-	// rest of the VM. The agent takes at most these.
-	writesPerMinute, writesPerSecond = 6, 2
-	writeAttempts                    = 3
+	// consoleBacklog holds several events of the largest plan.
+	consoleBacklog = 4096
+	// maxConsoleLine spares a slow port a summary whose results it has had one by one.
+	maxConsoleLine = 2000
 )
 
 // outside passes an event's results on: to stdout, and to the places that outlive
 // a VM which is deleted. Each has its own queue, since any of them may block.
+// Others can read those places, so they get only names, results and times.
 type outside struct {
-	agent              *Agent
-	console, attribute *relay.Queue[string]
-	results            *relay.Queue[*event.Report]
-	// writes holds the times of the latest writes of the attribute.
-	writes []time.Time
+	agent     *Agent
+	console   *relay.Queue[string]
+	attribute *attribute
+	results   *relay.Queue[*event.Report]
+	// consoleFailed keeps a missing console from being logged for every result.
+	consoleFailed bool
 }
 
 func newOutside(a *Agent) *outside {
-	o := &outside{agent: a, writes: make([]time.Time, writesPerMinute)}
-	o.console = relay.New(64, o.writeConsole)
-	o.attribute = relay.New(1024, func(lines []string) { o.writeAttribute(lines[len(lines)-1]) })
+	o := &outside{agent: a, attribute: newAttribute(a.log, putAttribute)}
+	o.console = relay.New(consoleBacklog, o.writeConsole)
 	o.results = relay.New(64, func(reports []*event.Report) {
 		for _, report := range reports {
 			_ = json.NewEncoder(a.options.Results).Encode(report)
@@ -45,24 +43,38 @@ func newOutside(a *Agent) *outside {
 	return o
 }
 
-// tell is called when handlers start and when they have ended, so that a cut in
-// between leaves a trace too.
-func (o *outside) tell(r *event.Report) {
-	results := "handlers running"
-	if r.Ended {
-		results = "ended " + plain.Duration(max(time.Until(r.Deadline), 0)) + " before the deadline: " + plain.Shorten(r.Summary(), 2000)
+// started, handlerEnded and finished each leave a trace, since the cut may come at any time.
+func (o *outside) started(r *event.Report) {
+	line := lineAbout(r, "handlers running")
+	o.console.Push(line)
+	o.setAttribute(line, false)
+}
+
+func (o *outside) handlerEnded(r *event.Report, h *event.Handler) {
+	o.console.Push(lineAbout(r, fmt.Sprintf("%s=%s in %s", h.Name, h.Result, plain.Duration(h.Took()))))
+	o.setAttribute(lineAbout(r, "handlers running: "+r.Summary()), false)
+}
+
+func (o *outside) finished(r *event.Report) {
+	line := lineAbout(r, "ended "+plain.Duration(max(time.Until(r.Deadline), 0))+" before the deadline: "+r.Summary())
+	o.console.Push(plain.Shorten(line, maxConsoleLine))
+	o.setAttribute(line, true)
+	if o.agent.options.Results != nil {
+		o.results.Push(r.Clone())
 	}
+}
+
+func lineAbout(r *event.Report, news string) string {
 	kind := string(r.Reason)
 	if r.Rehearsal {
 		kind = "rehearsal of " + kind
 	}
-	line := fmt.Sprintf("spot-agent: %s %s: %s", kind, r.ID, results)
-	o.console.Push(line)
-	if r.Ended && o.agent.options.Results != nil {
-		o.results.Push(r.Clone())
-	}
+	return fmt.Sprintf("spot-agent: %s %s: %s", kind, r.ID, news)
+}
+
+func (o *outside) setAttribute(line string, final bool) {
 	if o.agent.config.Load().GuestAttribute {
-		o.attribute.Push(line)
+		o.attribute.set(line, final)
 	}
 }
 
@@ -70,7 +82,7 @@ func (o *outside) flush(limit time.Duration) {
 	began := time.Now()
 	o.console.Flush(limit)
 	o.results.Flush(limit - time.Since(began))
-	o.attribute.Flush(limit - time.Since(began))
+	o.attribute.queue.Flush(limit - time.Since(began))
 }
 
 func (o *outside) writeConsole(lines []string) {
@@ -78,31 +90,13 @@ func (o *outside) writeConsole(lines []string) {
 	if path == os.DevNull {
 		return
 	}
-	console, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|syscall.O_NOCTTY, 0)
+	console, err := confine.OpenFile(path, os.O_WRONLY|os.O_APPEND|syscall.O_NOCTTY, 0)
 	for i := 0; i < len(lines) && err == nil; i++ {
 		_, err = console.WriteString(lines[i] + "\n")
 	}
 	_ = console.Close()
-	if err != nil {
-		o.agent.log.WithError(err).Info("the summary did not reach the console")
+	if err != nil && !o.consoleFailed {
+		o.agent.log.WithError(err).Info("cannot write to the console")
 	}
-}
-
-func (o *outside) writeAttribute(line string) {
-	client := gce.NewClient(nil)
-	defer client.Reconnect()
-	var err error
-	for range writeAttempts {
-		time.Sleep(max(time.Until(o.writes[0].Add(time.Minute)), time.Until(o.writes[writesPerMinute-writesPerSecond].Add(time.Second))))
-		o.writes = append(slices.Delete(o.writes, 0, 1), time.Now())
-		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
-		err = client.Put(ctx, guestAttribute, line)
-		cancel()
-		if status, answered := gce.StatusOf(err); err == nil || answered && status != 429 && status < 500 {
-			break
-		}
-	}
-	if err != nil {
-		o.agent.log.WithError(err).Warn("cannot write the guest attribute; the VM needs enable-guest-attributes=TRUE")
-	}
+	o.consoleFailed = err != nil
 }
