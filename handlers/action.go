@@ -31,6 +31,8 @@ type action struct {
 	optional bool
 	// saves says that the workload is asked to save, so how it ends matters.
 	saves bool
+	// wantsUnits says that there is a resume command to get SPOT_UNITS.
+	wantsUnits bool
 }
 
 // ask is a request that is safe to make again after a restart.
@@ -41,7 +43,7 @@ type ask interface {
 }
 
 func (a *action) prepare(d *strict.Decoder, spec *Spec) {
-	a.optional = spec.Optional
+	a.optional, a.wantsUnits = spec.Optional, spec.Undo != nil
 	if a.Command != nil {
 		a.ask = a.Command
 		a.Command.prepare(&spec.shell)
@@ -125,7 +127,7 @@ func (a *action) run(ctx context.Context, turn *Turn) (files []string, err error
 			if err := a.send(ctx, turn, before); err != nil {
 				return nil, err
 			}
-			turn.remember(askedMemo, "yes")
+			turn.remember(askedMemo, yes)
 		}
 	}
 	if turn.Restarted && a.Until != nil && a.Until.Command != nil {
@@ -146,13 +148,8 @@ func (a *action) send(ctx context.Context, turn *Turn, before scene) error {
 			return err
 		}
 	}
-	switch {
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case a.ask != nil:
-		return a.ask.send(ctx, turn)
-	case a.Signal != 0:
-		return a.Signal.sendTo(before.Targets)
+	if err := ctx.Err(); err != nil {
+		return err
 	}
-	return nil
+	return a.deliver(ctx, turn, before.Targets)
 }

@@ -33,6 +33,7 @@ func (h *drain) leastTime() time.Duration { return h.Delay }
 func (h *drain) Run(ctx context.Context, turn *Turn) error {
 	if left := h.Delay - time.Since(turn.Started); left > 0 {
 		turn.Note("still in its delay of %s", h.Delay)
+		h.noteUndisturbed(turn)
 		if err := pause(ctx, left); err != nil {
 			return err
 		}

@@ -14,6 +14,7 @@ import (
 
 	"spot-agent/internal/event"
 	"spot-agent/internal/finding"
+	"spot-agent/internal/kube"
 	"spot-agent/internal/proc"
 	"spot-agent/internal/strict"
 )
@@ -136,8 +137,12 @@ func (s *Spec) Resumes(turn *Turn) bool {
 // Resume undoes Run. Call it only if Resumes.
 func (s *Spec) Resume(ctx context.Context, turn *Turn) event.Outcome {
 	return s.attempt(turn, func() error {
-		if own, ok := s.Handler.(steadyResumer); ok && s.Undo != nil {
-			if err := own.resume(ctx, turn); err != nil {
+		if own, ok := s.Handler.(steadyResumer); ok {
+			err := own.resume(ctx, turn)
+			if s.Optional && errors.Is(err, kube.ErrNoCluster) {
+				err = nil // only its ask ran
+			}
+			if err != nil || s.Undo == nil {
 				return err
 			}
 		}

@@ -62,6 +62,11 @@ func (s *stop) send(ctx context.Context, turn *Turn) (err error) {
 		}
 		turn.remember(stoppedMemo, listed)
 	}
+	var reached []string
+	if s.Unit != "" {
+		reached = s.Unit.services(listed)
+	}
+	noteDisturbed(turn, reached)
 	return s.subject.stop(ctx, turn, listed)
 }
 

@@ -63,6 +63,13 @@ func (u unit) list(ctx context.Context) (string, error) {
 	return string(listed), err
 }
 
+// services returns those among what list has noted.
+func (unit) services(listed string) []string {
+	var group units.Group
+	_ = json.Unmarshal([]byte(listed), &group) // stop reports a damaged note
+	return servicesAmong(group.Units)
+}
+
 func (unit) stop(ctx context.Context, turn *Turn, listed string) error {
 	return withGroup(ctx, turn, listed, "still stopping", "stopped", func(m *units.Manager, group units.Group) error {
 		return m.Stop(ctx, group)

@@ -28,6 +28,8 @@ type Options struct {
 	// Settle returns once the entries so far would survive a crash of the agent,
 	// or after a few milliseconds. A handler acts only after it.
 	Settle func()
+	// Persist, if set, is Settle for a power cut. It may take a fraction of a second.
+	Persist func()
 	// ShutdownPending, if set, says whether the OS is going down. A triggered
 	// shutdown does not lapse while it is.
 	ShutdownPending func() bool

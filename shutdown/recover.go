@@ -63,6 +63,11 @@ func (e *Engine) Inherit(report *event.Report) {
 		// The wall clock is the only one that spans boots.
 		s := newStory(e, report.NoticedAt)
 		s.report = report.Clone()
+		for _, h := range report.Handlers {
+			for key, value := range h.Memos {
+				s.memos[memoKey{h.Name, key}] = value
+			}
+		}
 		e.keep(s.report)
 		if report.Settled {
 			return

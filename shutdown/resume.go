@@ -32,12 +32,6 @@ type resumeRun struct {
 	turn   *handlers.Turn
 }
 
-// fixedMemory lets a handler read its memos while the engine's lock is held.
-type fixedMemory memory
-
-func (fixedMemory) Remember(_, _ string)       {}
-func (m fixedMemory) Recall(key string) string { return m.story.memos[memoKey{m.handler, key}] }
-
 // owe notes the resumes that a closed event calls for.
 func (e *Engine) owe(plan *Plan, s *story, attempts int) {
 	for _, h := range s.report.Handlers {
@@ -49,11 +43,10 @@ func (e *Engine) owe(plan *Plan, s *story, attempts int) {
 	for _, i := range plan.order {
 		spec := plan.steps[i].Spec
 		h := s.report.Handler(spec.Name)
-		if h == nil || !h.Started || h.Result == event.Skipped || h.Resume != nil {
+		if h == nil || !h.Started || h.Resume != nil {
 			continue
 		}
-		turn := s.newTurn(spec.Name, time.Now)
-		if turn.Memory = (fixedMemory{s, spec.Name}); spec.Resumes(turn) {
+		if turn := s.lockedTurn(h.Name); spec.Disturbed(turn, h.Result) && spec.Resumes(turn) {
 			debts = append(debts, &debt{s, spec, attempts})
 		}
 	}
@@ -128,7 +121,13 @@ func (e *Engine) attempt(ctx context.Context, run *resumeRun, owed *debt) event.
 	deadline := time.Now().Add(limit)
 	e.mu.Lock()
 	turn := owed.newTurn(owed.spec.Name, func() time.Time { return deadline })
-	run.turn = turn
+	var undone []*handlers.Turn
+	for _, d := range e.debts {
+		if d.spec.Name == owed.spec.Name {
+			undone = append(undone, d.lockedTurn(d.report.Handler(d.spec.Name).Name))
+		}
+	}
+	turn.Variables, run.turn = handlers.UnitsVariable(undone...), turn
 	e.mu.Unlock()
 	e.options.Settle()
 	done := make(chan event.Outcome, 1)

@@ -145,7 +145,10 @@ func growStack(i int) byte {
 func (o *occasion) end(i int, outcome event.Outcome) {
 	run := &o.runs[i]
 	if run.turn != nil {
-		run.cancel()
+		run.cancel() // first: a handler looks at its context after it has noted its ask
+		ended := o.lockedTurn(run.turn.Handler)
+		ended.Restarted = run.turn.Restarted
+		o.plan.steps[i].Conclude(ended)
 		run.turn, run.cancel = nil, nil
 	}
 	o.emit(event.Entry{Kind: event.Ended, Handler: o.plan.steps[i].Name, Outcome: &outcome})

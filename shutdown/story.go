@@ -59,16 +59,35 @@ type memory struct {
 func (m memory) Remember(key, value string) {
 	engine := m.story.engine
 	engine.mu.Lock()
-	// A handler that was cut can still be running, long after its event.
-	if !m.story.report.Settled {
-		m.story.emit(event.Entry{Kind: event.Noted, Handler: m.handler, Memo: &event.Memo{Key: key, Value: value}})
-	}
+	outdates := handlers.Lasts(key) && lockedMemory(m).Recall(key) != ""
+	lockedMemory(m).Remember(key, value)
 	engine.mu.Unlock()
 	engine.options.Settle()
+	// A record that lacks a memo errs towards resuming. One that is outdated does not.
+	if outdates && engine.options.Persist != nil {
+		engine.options.Persist()
+	}
 }
 
 func (m memory) Recall(key string) string {
 	m.story.engine.mu.Lock()
 	defer m.story.engine.mu.Unlock()
-	return m.story.memos[memoKey{m.handler, key}]
+	return lockedMemory(m).Recall(key)
+}
+
+// lockedMemory is memory for use while the engine's lock is held.
+type lockedMemory memory
+
+func (m lockedMemory) Remember(key, value string) {
+	// A handler that was cut can still be running, long after its event.
+	if !m.story.report.Settled {
+		m.story.emit(event.Entry{Kind: event.Noted, Handler: m.handler, Memo: &event.Memo{Key: key, Value: value, Lasting: handlers.Lasts(key)}})
+	}
+}
+
+func (m lockedMemory) Recall(key string) string { return m.story.memos[memoKey{m.handler, key}] }
+
+// lockedTurn lets the engine put a question to a handler while it holds its lock.
+func (s *story) lockedTurn(handler string) *handlers.Turn {
+	return &handlers.Turn{Handler: handler, Memory: lockedMemory{s, handler}}
 }

@@ -28,6 +28,8 @@ const (
 	firstLookPatience = time.Second
 	// exitPatience is how long a stopping agent waits for each secondary thing.
 	exitPatience = 2 * time.Second
+	// persistPatience is all that a stuck disk can cost an ask that waits for the record.
+	persistPatience = 250 * time.Millisecond
 )
 
 // Options configures an agent.
@@ -89,6 +91,7 @@ func New(options Options) *Agent {
 	a.engine = shutdown.NewEngine(cfg.Plan, shutdown.Options{
 		Log: a.log, Instance: a.watcher.Instance, Observe: a.observe, Settle: a.journal.Settle,
 		ShutdownPending: a.shutdownPending, StateDir: string(cfg.StateDir),
+		Persist: func() { a.recorder.Flush(persistPatience) },
 	})
 	a.system = newSystem(options)
 	a.hold = shutdown.NewHold(a.engine, a.system, a.log)

@@ -1,6 +1,9 @@
 package event
 
-import "time"
+import (
+	"maps"
+	"time"
+)
 
 // Kind tells entries apart.
 type Kind string
@@ -70,6 +73,8 @@ type Terms struct {
 type Memo struct {
 	Key   string `json:"key"`
 	Value string `json:"value"`
+	// Lasting says that its resume must know it too, even after a reboot.
+	Lasting bool `json:"lasting,omitempty"`
 }
 
 // Replay adds entries up to a report.
@@ -123,6 +128,10 @@ func (h *Handler) apply(e Entry) {
 		}
 	case e.Kind == Revived:
 		*h = Handler{Name: h.Name, Type: h.Type}
+	case e.Kind == Noted && e.Memo != nil && e.Memo.Lasting:
+		memos := map[string]string{} // a new one, since clones share the old
+		maps.Copy(memos, h.Memos)
+		memos[e.Memo.Key], h.Memos = e.Memo.Value, memos
 	case e.Kind == Undone:
 		h.Resume = e.Resumed
 	}

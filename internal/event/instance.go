@@ -1,15 +1,16 @@
 package event
 
-// Known reports whether the metadata server has said which VM this is.
-func (i Instance) Known() bool { return i.ID != "" || i.Name != "" }
+// Known reports whether the metadata server has given the VM's name. An ID alone
+// cannot tell a recreated VM from a stranger.
+func (i Instance) Known() bool { return i.Name != "" }
 
 // Succeeds reports whether i is the VM that made some state: it has maker's ID, as
 // after a rename, or its name, zone and project, as when a VM is recreated over a
 // stateful disk. A zone or project that either side lacks is not compared, since
 // older state and some metadata servers have none.
 //
-// It is false if either is not Known, which proves nothing: a caller that disowns
-// state asks Disowns instead.
+// It is false if either has neither name nor ID, which proves nothing: a caller that
+// disowns state asks Disowns instead.
 func (i Instance) Succeeds(maker Instance) bool {
 	agree := func(a, b string) bool { return a == b || a == "" || b == "" }
 	return i.ID != "" && i.ID == maker.ID ||

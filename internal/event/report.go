@@ -85,6 +85,8 @@ type Handler struct {
 	EndMS   Millis `json:"end_ms"`
 	Outcome
 	Resume *Resumed `json:"resume,omitempty"`
+	// Memos holds those that are Lasting.
+	Memos map[string]string `json:"-"`
 }
 
 // Took is the handler's running time.

@@ -52,9 +52,12 @@ func NewRecorder(stateDir string, log logrus.FieldLogger, before func()) *Record
 	return r
 }
 
-// Observe never blocks. Memos are left out: they mean nothing after a reboot.
+// isKept leaves out the memos that mean nothing after a reboot.
+func isKept(entry event.Entry) bool { return entry.Memo == nil || entry.Memo.Lasting }
+
+// Observe never blocks.
 func (r *Recorder) Observe(entry event.Entry) {
-	if entry.Kind != event.Noted {
+	if isKept(entry) {
 		r.queue.Push(newLine(entry))
 	}
 }
@@ -62,7 +65,7 @@ func (r *Recorder) Observe(entry event.Entry) {
 // Rewrite replaces an event's file with what the journal has, which may be more.
 func (r *Recorder) Rewrite(recovered *Recovered) {
 	for _, entry := range recovered.Entries {
-		if entry.Kind != event.Noted {
+		if isKept(entry) {
 			r.queue.Push(line{entry, recovered.uptime})
 		}
 	}
