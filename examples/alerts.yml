@@ -15,6 +15,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot read the metadata server; see spot-agent status"
 
+      - alert: SpotAgentKeyFailing
+        expr: spot_agent_failing_keys > 0
+        for: 5m
+        annotations:
+          summary: "{{ $labels.instance }} cannot read a metadata key, and may miss a warning; see spot-agent status"
+
       # Leave this one out on GKE, where the kubelet holds the lock.
       - alert: SpotAgentNotHolding
         expr: spot_agent_lock_held == 0 and spot_agent_ready == 1
@@ -25,7 +31,7 @@ groups:
       - alert: SpotAgentConfigRefused
         expr: spot_agent_config_reload_successful == 0
         annotations:
-          summary: "{{ $labels.instance }} still runs its old plan; see spot-agent check"
+          summary: "{{ $labels.instance }} has a broken config, and runs an old or partial plan; see spot-agent status"
 
       # The last event is often the one that ended the previous boot.
       - alert: SpotAgentHandlerFellShort

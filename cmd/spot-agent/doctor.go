@@ -19,7 +19,7 @@ func newDoctorCommand() *cobra.Command {
 		Long: `Checks the metadata server, the daemon, the OS, everything that the handlers name, and how
 long they took before. It prints one line per check with its remedy. It changes nothing.
 
-The exit status is 1 if the plan would not work. Warnings alone leave it 0.`,
+The exit status is 1 if the plan would not work, and 2 if the config is broken. Warnings alone leave it 0.`,
 		Example: `  sudo spot-agent doctor
   sudo spot-agent doctor --json | jq '.checks[] | select(.status != "ok")'`,
 		Args: cobra.NoArgs,
@@ -27,18 +27,22 @@ The exit status is 1 if the plan would not work. Warnings alone leave it 0.`,
 	configFile := addConfigFlag(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print one JSON object")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		cfg, err := configFile.load()
+		cfg, err := configFile.find()
 		if err != nil {
 			return err
 		}
 		findings := doctor.Examine(cmd.Context(), cfg)
 		failed := slices.ContainsFunc(findings, func(f finding.Finding) bool { return f.Status == finding.Fail })
+		verdict := fellShortIf(failed)
+		if cfg.Fallback != nil {
+			verdict = cfg.Fallback.Problems
+		}
 		if *asJSON {
 			_ = printJSON(cmd.OutOrStdout(), struct {
 				OK     bool              `json:"ok"`
 				Checks []finding.Finding `json:"checks"`
 			}{!failed, findings})
-			return fellShortIf(failed)
+			return verdict
 		}
 		for _, f := range findings {
 			text := f.Message
@@ -50,7 +54,7 @@ The exit status is 1 if the plan would not work. Warnings alone leave it 0.`,
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "%-4s  %-10s  %s\n", strings.ToUpper(string(f.Status)), f.Check, plain.Line(text))
 		}
-		return fellShortIf(failed)
+		return verdict
 	}
 	return cmd
 }

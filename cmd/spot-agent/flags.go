@@ -4,40 +4,17 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"os"
 	"time"
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
-	"spot-agent/internal/config"
 	"spot-agent/internal/event"
 	"spot-agent/internal/logging"
 	"spot-agent/internal/plain"
 	"spot-agent/internal/service"
 	"spot-agent/internal/timeline"
 )
-
-// configFlag is --config.
-type configFlag struct{ path string }
-
-func addConfigFlag(cmd *cobra.Command) *configFlag {
-	f := &configFlag{}
-	cmd.Flags().StringVarP(&f.path, "config", "c", config.DefaultPath, "the config `FILE`; conf.d beside it is read too")
-	_ = cmd.MarkFlagFilename("config", "yaml", "yml")
-	return f
-}
-
-func (f *configFlag) load() (*config.Config, error) { return config.Load(f.path) }
-
-// settings is for commands that only need the folders. They work without the
-// default config, and with one whose handlers are being edited.
-func (f *configFlag) settings() (config.Settings, error) {
-	if _, err := os.Stat(f.path); f.path == config.DefaultPath && errors.Is(err, os.ErrNotExist) {
-		return config.Defaults(), nil
-	}
-	return config.LoadSettings(f.path)
-}
 
 // logFlags are --log-format and --log-level.
 type logFlags struct{ format, level string }

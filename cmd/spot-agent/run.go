@@ -20,6 +20,9 @@ func newRunCommand() *cobra.Command {
 		Long: `The daemon. It watches the metadata server, runs the handlers when the VM is about
 to go, and runs their resumes when the VM is back or was spared.
 
+If the config is broken, it runs the last good one. A service that has none runs the files
+that load, or else flushes every disk.
+
 SIGHUP reloads the config. SIGTERM runs no handler, and lets running ones finish.`,
 		Example: `  spot-agent run
   GCE_METADATA_HOST=127.0.0.1:8080 spot-agent run --config spot.yaml --once --json`,
@@ -36,9 +39,8 @@ SIGHUP reloads the config. SIGTERM runs no handler, and lets running ones finish
 		if *watch { // before the load, so that no change falls between the two
 			watchErr = reloadOnChange(cmd.Context(), configFile.path, reload)
 		}
-		cfg, err := configFile.load()
+		cfg, err := configFile.loadOrFallBack()
 		if err != nil {
-			agent.StandDown(cmd.Context(), err)
 			return err
 		}
 		log, flush, err := logs.open(cmd)

@@ -17,7 +17,7 @@ func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show what the daemon is doing now",
-		Long:  "Shows whether the daemon is watching and holds the shutdown lock, its plan and its last event.\nThe exit status is 1 if the daemon is absent or blind.",
+		Long:  "Shows whether the daemon is watching and holds the shutdown lock, its plan and its last event.\nThe exit status is 1 if the daemon is absent or blind. One that runs a plan in place of a broken config\nis still armed: it says BROKEN, and gives 0.",
 		Example: `  sudo spot-agent status
   sudo spot-agent status --json | jq .watching`,
 		Args: cobra.NoArgs,
@@ -63,11 +63,21 @@ func printStatus(out io.Writer, s agent.Status) {
 	} else {
 		line("Metadata", "BLIND %s: %s", since(s.Since), s.Cause)
 	}
+	for _, failure := range s.FailingKeys {
+		line("", "CANNOT READ %s %s: %s", failure.Key, since(failure.Since), failure.Cause)
+	}
 	line("Lock", "%s", s.Lock)
 	line("State", "%s", s.Phase)
-	line("Config", "%s", s.Config)
+	switch {
+	case s.Fallback != "":
+		line("Config", "%s is BROKEN: running %s", s.Config, s.Fallback.Describe())
+	case s.ReloadError != "":
+		line("Config", "%s is BROKEN: reload refused, running the plan from before", s.Config)
+	default:
+		line("Config", "%s", s.Config)
+	}
 	for problem := range strings.Lines(s.ReloadError) {
-		line("", "reload refused: %s", strings.TrimSpace(problem))
+		line("", "%s", strings.TrimSpace(problem))
 	}
 	line("Plan", "%s, with a notice of %gs", plain.Count(len(s.Plan), "handler"), s.NoticeSeconds)
 	for _, h := range s.Plan {

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"spot-agent/internal/agent"
-	"spot-agent/internal/config"
 	"spot-agent/internal/control"
 )
 
@@ -30,9 +29,8 @@ run on healthy ones.`,
 	ifRunning := cmd.Flags().Bool("if-running", false, "do nothing if the daemon is not running")
 	asJSON := cmd.Flags().Bool("json", false, "print the results as one JSON object")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		// The service may be running on its config as it was before that broke.
 		settings, err := configFile.settings()
-		if err != nil && configFile.path != config.DefaultPath {
+		if err != nil {
 			return err
 		}
 		log, flush, err := logs.open(cmd)
@@ -40,7 +38,7 @@ run on healthy ones.`,
 			return err
 		}
 		report, err := agent.Trigger(cmd.Context(), agent.TriggerOptions{
-			Options: agent.Options{Log: log, Version: currentVersion()}, Load: configFile.load,
+			Options: agent.Options{Log: log, Version: currentVersion()}, Load: configFile.loadOrFallBack,
 			RuntimeDir: string(settings.RuntimeDir), Force: *force, IfRunning: *ifRunning,
 		})
 		flush()

@@ -40,9 +40,8 @@ Maintenance is announced an hour ahead. A rehearsal is no notice.`,
 			return err
 		}
 		defer flush()
-		// The config only says where the daemon is, and may be for root's eyes alone.
 		settings, err := configFile.settings()
-		if err != nil && cmd.Flags().Changed("config") {
+		if err != nil {
 			return err
 		}
 		reason := agent.Wait(cmd.Context(), log, string(settings.RuntimeDir), reasons)

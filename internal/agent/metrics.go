@@ -57,11 +57,15 @@ func (a *Agent) serveMetrics(w http.ResponseWriter, _ *http.Request) {
 	m.Gauge("spot_agent_watching", "Whether the preempted key can be read.", metrics.Bool(s.Watching))
 	m.Gauge("spot_agent_watching_changed_time_seconds", "When spot_agent_watching last changed.", metrics.Time(s.Since))
 	m.Counter("spot_agent_outages_total", "Times that the watcher went blind.", float64(s.Outages))
+	m.Gauge("spot_agent_failing_keys", "Other metadata keys that keep failing.", float64(len(s.FailingKeys)))
+	for _, failure := range s.FailingKeys {
+		m.Gauge("spot_agent_key_failing_since_time_seconds", "Since when each of those keys has failed.", metrics.Time(failure.Since), "key", failure.Key)
+	}
 	m.Gauge("spot_agent_lock_held", "Whether a shutdown would wait for the handlers.", metrics.Bool(s.Lock.Held))
 	m.Gauge("spot_agent_lock_limit_seconds", "How long logind would wait.", s.Lock.LimitSeconds)
 	m.Gauge("spot_agent_ready", "Whether /ready answers 200.", metrics.Bool(s.Ready))
 	m.Gauge("spot_agent_phase", "What the agent is doing.", 1, "phase", string(s.Phase))
-	m.Gauge("spot_agent_config_reload_successful", "Whether the last reload took effect.", metrics.Bool(s.ReloadError == ""))
+	m.Gauge("spot_agent_config_reload_successful", "Whether the config loaded, at the start or at the last reload.", metrics.Bool(s.ReloadError == ""))
 	m.Gauge("spot_agent_handlers", "Handlers in the plan.", float64(len(s.Plan)))
 	for _, h := range s.Plan {
 		m.Gauge("spot_agent_handler_allowance_seconds", "The most time that a handler has in a preemption.", h.Seconds, "handler", h.Name, "type", h.Type)

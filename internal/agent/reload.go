@@ -3,24 +3,80 @@ package agent
 import (
 	"context"
 	"strings"
+	"time"
 
 	"spot-agent/internal/config"
 	"spot-agent/shutdown"
 )
 
+// retryPeriod is how often a daemon that started on a broken config tries it again.
+const retryPeriod = 3 * time.Second
+
 func (a *Agent) reloadOnSignal(ctx context.Context) {
+	// The disk may be stuck, so neither the start nor a reload waits for a save.
+	unsaved := make(chan *config.Config, 1)
+	save := func(cfg *config.Config) {
+		select {
+		case <-unsaved:
+		default:
+		}
+		unsaved <- cfg
+	}
+	a.tasks.Go(func() { a.saveLastGood(unsaved) })
+	defer close(unsaved)
+
+	mended := make(chan struct{})
+	if cfg := a.config.Load(); cfg.Fallback == nil {
+		save(cfg)
+	} else {
+		go a.awaitMending(ctx, mended)
+	}
 	for {
 		select {
 		case <-a.options.Reload:
-			a.whileReloading(func() { a.reload(ctx) })
+		case <-mended:
 		case <-ctx.Done():
 			return
+		}
+		a.whileReloading(func() { a.reload(ctx, save) })
+	}
+}
+
+func (a *Agent) saveLastGood(configs <-chan *config.Config) {
+	for cfg := range configs {
+		if a.options.Isolated {
+			continue
+		}
+		if err := cfg.SaveAsLastGood(a.supervised()); err != nil {
+			a.log.WithError(err).Warn("cannot keep a copy of the config: a restart on a broken one would not run this plan")
+		}
+	}
+}
+
+// awaitMending needs no SIGHUP, since nobody sends one when a config's disk is
+// mounted late, and "systemctl start" does nothing to a service that is up.
+func (a *Agent) awaitMending(ctx context.Context, mended chan<- struct{}) {
+	for retry := time.Tick(retryPeriod); ; {
+		select {
+		case <-retry:
+		case <-ctx.Done():
+			return
+		}
+		cfg := a.config.Load()
+		if cfg.Fallback == nil {
+			return
+		}
+		if _, err := config.Load(cfg.Path); err == nil {
+			select {
+			case mended <- struct{}{}:
+			case <-ctx.Done():
+			}
 		}
 	}
 }
 
 // reload swaps the plan and leaves the watcher alone, so there is no blind moment.
-func (a *Agent) reload(ctx context.Context) {
+func (a *Agent) reload(ctx context.Context, save func(*config.Config)) {
 	if state, _ := a.engine.State(); state.Phase == shutdown.Running {
 		a.log.Info("the reload waits for the handlers to end")
 	}
@@ -28,6 +84,10 @@ func (a *Agent) reload(ctx context.Context) {
 		return
 	}
 	old := a.config.Load()
+	if config.IsStream(old.Path) {
+		a.log.WithField("config", old.Path).Warn("a config from a stream cannot be read again; the old plan stays")
+		return
+	}
 	cfg, err := config.Load(old.Path)
 	if err != nil {
 		a.reloadError.Store(new(err.Error()))
@@ -42,6 +102,7 @@ func (a *Agent) reload(ctx context.Context) {
 	}
 	a.engine.SetPlan(cfg.Plan)
 	a.config.Store(cfg)
+	save(cfg)
 	a.reloadError.Store(new(string))
 	a.listener.moveTo(cfg.Listen)
 	select {
@@ -52,6 +113,11 @@ func (a *Agent) reload(ctx context.Context) {
 }
 
 func (a *Agent) logPlan(cfg *config.Config, message string) {
+	if cfg.Fallback != nil {
+		for _, problem := range cfg.Fallback.Problems {
+			a.log.WithField("problem", problem.String()).WithField("running", cfg.Fallback.Plan.Describe()).Error("the config is broken")
+		}
+	}
 	for _, warning := range cfg.Warnings {
 		a.log.WithField("problem", warning.String()).Warn("the config has a warning")
 	}

@@ -10,26 +10,8 @@ import (
 	"spot-agent/shutdown"
 )
 
-const (
-	// statusPeriod is how soon systemd's status line shows that the watcher is blind.
-	statusPeriod = 10 * time.Second
-	// refusalPause spaces out the restarts of a service that cannot start.
-	refusalPause = 3 * time.Second
-)
-
-// StandDown is for a daemon that is about to exit because it cannot start. The
-// lock that its predecessor left would hold every shutdown for nothing.
-func StandDown(ctx context.Context, cause error) {
-	if !service.Supervised() {
-		return
-	}
-	lockStore.Drop()
-	service.Status("Cannot start: " + plain.Shorten(cause.Error(), 400))
-	select {
-	case <-time.After(refusalPause):
-	case <-ctx.Done():
-	}
-}
+// statusPeriod is how soon systemd's status line shows that the watcher is blind.
+const statusPeriod = 10 * time.Second
 
 func (a *Agent) supervised() bool { return !a.options.Isolated && service.Supervised() }
 
@@ -63,7 +45,8 @@ func (a *Agent) reportToSystemd(ctx context.Context) {
 func (a *Agent) statusLine() string {
 	state, _ := a.engine.State()
 	doing := "Watching"
-	switch health := a.watcher.Health(); {
+	health := a.watcher.Health()
+	switch {
 	case state.Phase == shutdown.Pending:
 		doing = fmt.Sprintf("Notice of %s, handlers not due yet", state.Report.Reason)
 	case state.Phase == shutdown.Running:
@@ -76,10 +59,15 @@ func (a *Agent) statusLine() string {
 		doing = "Blind: " + health.Cause
 	}
 	line := fmt.Sprintf("%s; %s; lock %s", doing, plain.Count(len(a.config.Load().Plan.Specs()), "handler"), a.system.status())
-	if *a.reloadError.Load() != "" {
+	for _, failure := range health.FailingKeys {
+		line += "; cannot read " + failure.Key
+	}
+	if fallback := a.config.Load().Fallback; fallback != nil {
+		line = fmt.Sprintf("CONFIG BROKEN, running %s; %s", fallback.Plan.Describe(), line)
+	} else if *a.reloadError.Load() != "" {
 		line += "; the last reload was refused"
 	}
-	return line
+	return plain.Line(line)
 }
 
 func (a *Agent) whileReloading(reload func()) {

@@ -1,10 +1,12 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"time"
 
+	"spot-agent/internal/config"
 	"spot-agent/internal/control"
 	"spot-agent/internal/event"
 	"spot-agent/shutdown"
@@ -27,7 +29,10 @@ type Status struct {
 
 	Config       string `json:"config"`
 	ConfigDigest string `json:"config_digest"`
-	ReloadError  string `json:"reload_error,omitempty"`
+	// ReloadError is why the config was refused, at the start or at the last reload.
+	ReloadError string `json:"reload_error,omitempty"`
+	// Fallback is what runs in place of a config that was refused at the start.
+	Fallback config.FallbackPlan `json:"fallback,omitempty"`
 	// NoticeSeconds is `notice`, or the attribute that overrides it.
 	NoticeSeconds float64       `json:"notice_seconds"`
 	Plan          []PlanEntry   `json:"plan"`
@@ -52,6 +57,9 @@ func (a *Agent) status() Status {
 		Health: a.watcher.Health(), Lock: a.system.status(), Instance: a.watcher.Instance(), Phase: state.Phase, Ready: !state.Draining, Listen: a.Address(),
 		Config: cfg.Path, ConfigDigest: cfg.Digest, ReloadError: *a.reloadError.Load(),
 		NoticeSeconds: plan.Timing.Notice.Seconds(), Plan: []PlanEntry{}, LastEvent: state.Report,
+	}
+	if cfg.Fallback != nil {
+		status.Fallback, status.ReloadError = cfg.Fallback.Plan, cmp.Or(status.ReloadError, cfg.Fallback.Problems.Error())
 	}
 	for _, slot := range plan.Schedule(event.Preemption) {
 		status.Plan = append(status.Plan, PlanEntry{slot.Name, string(slot.Type), slot.Handler.Describe(), slot.Most.Seconds()})

@@ -4,11 +4,13 @@ package config
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"path/filepath"
 
 	"gopkg.in/yaml.v3"
 
 	"spot-agent/handlers"
+	"spot-agent/internal/confine"
 	"spot-agent/internal/strict"
 	"spot-agent/shutdown"
 )
@@ -27,6 +29,10 @@ type Config struct {
 	// Digest changes when the content of any of the files does.
 	Digest   string
 	Warnings strict.Problems
+	// Fallback is set if the files are broken, and this config stands in for them.
+	Fallback *Fallback
+
+	sources []source
 }
 
 // handlerList is the one key that every file may have.
@@ -41,21 +47,37 @@ func Load(path string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &strict.Decoder{Dir: filepath.Dir(absolute)}
-	return build(d, absolute, readSources(d, path))
+	return build(filepath.Dir(absolute), absolute, readSources(path))
 }
 
 // Parse reads a config that is not in a file. name stands for it in messages.
 func Parse(name string, data []byte) (*Config, error) {
-	return build(&strict.Decoder{Dir: "/"}, name, []source{{name, data}})
+	return build("/", name, []source{{name: name, data: data}})
 }
 
-func build(d *strict.Decoder, path string, sources []source) (*Config, error) {
-	config := &Config{Settings: Defaults(), Path: path}
+// build starts relative paths at dir. The first source is the main file.
+func build(dir, path string, sources []source) (*Config, error) {
+	return buildOn(Defaults(), dir, path, sources)
+}
+
+func buildOn(settings Settings, dir, path string, sources []source) (*Config, error) {
+	d := &strict.Decoder{Dir: dir}
+	config := &Config{Settings: settings, Path: path, sources: sources}
+	reported := map[string]bool{}
 	digest := sha256.New()
 	var specs []*handlers.Spec
 	for i, source := range sources {
-		digest.Write(append(source.data, 0))
+		if source.fault != nil {
+			// One unsafe folder is the fault of every file below it.
+			if _, exposed := errors.AsType[*confine.Exposure](source.fault); !exposed || !reported[source.fault.Error()] {
+				d.Enter(strict.Scope{})
+				d.Report(strict.Position{File: source.name}, explainFault(source.fault))
+			}
+			reported[source.fault.Error()] = true
+			continue
+		}
+		digest.Write(source.data)
+		digest.Write([]byte{0})
 		for _, node := range config.readFile(d, source, i == 0) {
 			if len(specs) == maxHandlers {
 				d.Enter(strict.Scope{})
@@ -99,7 +121,8 @@ func (c *Config) readFile(d *strict.Decoder, file source, isMain bool) []*yaml.N
 		d.Reject(root, "a list of handlers goes under the key `handlers:`")
 	case isMain:
 		d.Fill(d.Pairs(root, true), &c.Settings, &list)
-		c.check(d)
+		c.checkTiming(d)
+		c.checkUnits(d)
 	default:
 		d.Fill(d.Pairs(root, true), &list)
 	}
@@ -107,22 +130,4 @@ func (c *Config) readFile(d *strict.Decoder, file source, isMain bool) []*yaml.N
 		return nil
 	}
 	return strict.Items(list.Handlers)
-}
-
-// LoadSettings reads only the main file's settings, whatever its handlers hold.
-// With an error it returns the defaults.
-func LoadSettings(path string) (Settings, error) {
-	absolute, err := filepath.Abs(path)
-	if err != nil {
-		return Settings{}, err
-	}
-	d := &strict.Decoder{Dir: filepath.Dir(absolute)}
-	config := Config{Settings: Defaults()}
-	if sources := readSources(d, path); len(sources) > 0 {
-		config.readFile(d, sources[0], true)
-	}
-	if d.Errors() > 0 {
-		return Defaults(), d.Problems()
-	}
-	return config.Settings, nil
 }

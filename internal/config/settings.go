@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"os"
@@ -31,7 +32,7 @@ type Settings struct {
 func Defaults() Settings {
 	settings := Settings{
 		Timing:     shutdown.Timing{Budget: 30 * time.Second, OSReserve: 5 * time.Second, MaintenanceLead: 5 * time.Minute},
-		StateDir:   "/var/lib/spot-agent",
+		StateDir:   strict.Path(cmp.Or(os.Getenv("SPOT_AGENT_STATE_DIR"), "/var/lib/spot-agent")),
 		RuntimeDir: "/run/spot-agent",
 		Console:    "/dev/console",
 	}
@@ -41,7 +42,7 @@ func Defaults() Settings {
 	return settings
 }
 
-func (s *Settings) check(d *strict.Decoder) {
+func (s *Settings) checkTiming(d *strict.Decoder) {
 	const longNotice = 120 * time.Second
 	switch {
 	case s.Notice > longNotice:
@@ -59,6 +60,9 @@ func (s *Settings) check(d *strict.Decoder) {
 	if s.MaintenanceLead <= s.OSReserve && s.OSReserve < s.Budget || s.MaintenanceLead > time.Hour {
 		d.Errorf(&s.MaintenanceLead, "maintenance_lead must be longer than os_reserve (%s) and at most 1h", s.OSReserve)
 	}
+}
+
+func (s *Settings) checkUnits(d *strict.Decoder) {
 	for i, text := range s.KillAtDeadline {
 		var err error
 		if s.KillAtDeadline[i], err = units.Name(text); err != nil {

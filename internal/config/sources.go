@@ -1,115 +1,141 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
-	"spot-agent/internal/strict"
+	"spot-agent/internal/confine"
 )
 
 // maxSize bounds all the files together.
 const maxSize = 1 << 20
 
+// source is one file of a config.
 type source struct {
 	name string
+	// data is nil if the file could not be read.
 	data []byte
+	// fault says why the file must not be used, even if it could be read.
+	fault error
 }
 
 // reader reads the files of one config.
 type reader struct {
-	left int64
+	left int
 	// owner is the main file's.
 	owner uint32
 }
 
+// IsStream reports whether path is a descriptor that the caller passed, as with
+// /dev/stdin or a shell's <(…). It has no conf.d, and may not be read twice.
+func IsStream(path string) bool {
+	return path == "/dev/stdin" || slices.Contains([]string{"/dev/fd", "/proc/self/fd"}, filepath.Dir(path))
+}
+
 // readSources returns the main file, and then those of conf.d in name order.
-func readSources(d *strict.Decoder, path string) (sources []source) {
-	report := func(name string, err error) {
-		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-			err = fmt.Errorf("cannot read it: %w", pathErr.Err)
-		}
-		d.Report(strict.Position{File: name}, err.Error())
-	}
+func readSources(path string) []source {
 	r := reader{left: maxSize}
-	if info, err := os.Stat(path); err == nil {
-		r.owner = ownerOf(info)
+	if IsStream(path) {
+		file, err := os.Open(path)
+		if err != nil {
+			return []source{{name: path, fault: err}}
+		}
+		defer file.Close()
+		data, err := r.readAll(file)
+		return []source{{path, data, err}}
 	}
-	data, err := r.read(path)
-	if err != nil {
-		report(path, err)
+	if info, err := os.Stat(path); err == nil {
+		r.owner = info.Sys().(*syscall.Stat_t).Uid
+	}
+	main := r.read(path)
+	if main.fault != nil {
+		r.owner = 0
+	}
+	return append([]source{main}, r.readFolder(filepath.Join(filepath.Dir(path), "conf.d"))...)
+}
+
+func (r *reader) readFolder(path string) (sources []source) {
+	folder, err := confine.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	sources = append(sources, source{path, data})
-	folder := filepath.Join(filepath.Dir(path), "conf.d")
-	names, err := r.list(folder)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		report(folder, err)
+	unsafe := r.checkOwners(path)
+	var names []string
+	if err == nil {
+		defer folder.Close()
+		names, err = folder.Readdirnames(0)
 	}
-	for _, name := range names {
-		if data, err := r.read(name); err == nil {
-			sources = append(sources, source{name, data})
-		} else if report(name, err); r.left < 0 {
-			return nil
+	if err != nil {
+		return []source{{name: path, fault: cmp.Or(unsafe, err)}}
+	} else if unsafe != nil {
+		sources = append(sources, source{path, []byte{}, unsafe})
+	}
+	for _, name := range slices.Sorted(slices.Values(names)) {
+		extension := strings.ToLower(filepath.Ext(name))
+		if (extension == ".yaml" || extension == ".yml") && !strings.HasPrefix(name, ".") {
+			file := r.read(filepath.Join(path, name))
+			file.fault = cmp.Or(unsafe, file.fault)
+			sources = append(sources, file)
 		}
 	}
 	return sources
 }
 
-func (r *reader) list(folder string) (names []string, err error) {
-	entries, err := os.ReadDir(folder)
-	if err != nil {
-		return nil, err
+func (r *reader) checkOwners(path string) error {
+	if os.Geteuid() != 0 {
+		return nil
 	}
-	if info, err := os.Stat(folder); err == nil && os.Geteuid() == 0 {
-		if owner := ownerOf(info); owner != 0 && owner != r.owner {
-			return nil, fmt.Errorf("it belongs to user %d, who could run commands as root through it: run chown root on it", owner)
-		} else if isOpenToAll(folder, info) {
-			return nil, errWorldWritable
-		}
-	}
-	for _, entry := range entries {
-		extension := strings.ToLower(filepath.Ext(entry.Name()))
-		if (extension == ".yaml" || extension == ".yml") && !strings.HasPrefix(entry.Name(), ".") {
-			names = append(names, filepath.Join(folder, entry.Name()))
-		}
-	}
-	return names, nil
+	return confine.OwnedBy(path, r.owner)
 }
 
-var errWorldWritable = errors.New("it is world-writable, so anyone could run commands as root through it: run chmod o-w on it")
-
-func (r *reader) read(path string) ([]byte, error) {
-	file, err := os.Open(path)
+func (r *reader) read(path string) source {
+	unsafe := r.checkOwners(path)
+	file, err := openRegular(path)
 	if err != nil {
-		return nil, err
+		return source{name: path, fault: cmp.Or(unsafe, err)}
 	}
 	defer file.Close()
-	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() && os.Geteuid() == 0 {
-		folder := filepath.Dir(path)
-		if isOpenToAll(path, info) {
-			return nil, errWorldWritable
-		} else if info, err := os.Stat(folder); err == nil && isOpenToAll(folder, info) && info.Mode()&fs.ModeSticky == 0 {
-			return nil, fmt.Errorf("its folder %s: %w", folder, errWorldWritable)
-		}
+	data, err := r.readAll(file)
+	return source{path, data, cmp.Or(unsafe, err)}
+}
+
+// openRegular opens no FIFO or device, which could block for good. A link to
+// /dev/null, which masks a file, passes.
+func openRegular(path string) (*os.File, error) {
+	found, err := confine.Resolve(path, confine.Read)
+	if err != nil {
+		return nil, err
 	}
-	data, err := io.ReadAll(io.LimitReader(file, r.left+1))
-	if r.left -= int64(len(data)); r.left < 0 {
+	defer found.Close()
+	if found.Stat.Mode&syscall.S_IFMT != syscall.S_IFREG && found.Real != os.DevNull {
+		return nil, errors.New("it is not a regular file")
+	}
+	return found.Open(os.O_RDONLY)
+}
+
+func (r *reader) readAll(file io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(file, int64(r.left)+1))
+	if err != nil {
+		return nil, err
+	} else if len(data) > r.left {
 		return nil, errors.New("the config is larger than 1 MiB")
 	}
-	return data, err
+	r.left -= len(data)
+	return data, nil
 }
 
-// isOpenToAll excuses a read-only mount, such as a Kubernetes ConfigMap's.
-func isOpenToAll(path string, info fs.FileInfo) bool {
-	return info.Mode()&0o002 != 0 && !errors.Is(unix.Access(path, unix.W_OK), unix.EROFS)
+// explainFault leaves out the file's name, with which its problem starts.
+func explainFault(err error) string {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return fmt.Sprintf("cannot read it: %v", pathErr.Err)
+	}
+	return err.Error()
 }
-
-func ownerOf(info fs.FileInfo) uint32 { return info.Sys().(*syscall.Stat_t).Uid }

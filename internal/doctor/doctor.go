@@ -22,6 +22,8 @@ import (
 // patience bounds each group of checks, one of which may hang on a dead mount.
 const patience = 15 * time.Second
 
+const mendConfig = "once `spot-agent check` passes, systemctl reload spot-agent"
+
 // patient is what the checks share.
 type patient struct {
 	config *config.Config
@@ -68,8 +70,17 @@ func (c check) bounded(ctx context.Context) []finding.Finding {
 	}
 }
 
-func (p *patient) checkConfig(context.Context) []finding.Finding {
-	findings := []finding.Finding{finding.Passed("config", "%s is valid", p.config.Path)}
+func (p *patient) checkConfig(context.Context) (findings []finding.Finding) {
+	if fallback := p.config.Fallback; fallback != nil {
+		findings = append(findings, finding.Failed("config", p.config.Path+" is broken, so the other checks are of "+fallback.Plan.Describe(), mendConfig))
+		for _, problem := range fallback.Problems {
+			if !problem.Warning {
+				findings = append(findings, finding.Failed("config", problem.String(), "mend it"))
+			}
+		}
+		return findings
+	}
+	findings = append(findings, finding.Passed("config", "%s is valid", p.config.Path))
 	for _, warning := range p.config.Warnings {
 		findings = append(findings, finding.Warned("config", warning.Position.String()+": "+warning.Message, "see `spot-agent check`"))
 	}

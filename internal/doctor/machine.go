@@ -70,7 +70,12 @@ func (p *patient) checkDaemon(context.Context) []finding.Finding {
 	}
 	s := p.daemon
 	running := finding.Passed("daemon", "running with this config (pid %d)", s.PID)
-	if s.ConfigDigest != p.config.Digest {
+	switch {
+	case s.Fallback != "":
+		running = finding.Failed("daemon", fmt.Sprintf("pid %d started on a broken config, and runs %s", s.PID, s.Fallback.Describe()), mendConfig)
+	case s.ReloadError != "":
+		running = finding.Failed("daemon", fmt.Sprintf("pid %d refused its last reload, and runs the plan from before", s.PID), mendConfig)
+	case s.ConfigDigest != p.config.Digest || p.config.Fallback != nil:
 		running = finding.Failed("daemon", fmt.Sprintf("pid %d runs another config: %s as it was when loaded", s.PID, s.Config), "systemctl reload spot-agent, or send it SIGHUP")
 	}
 	since := plain.Duration(time.Since(s.Since))
@@ -79,6 +84,11 @@ func (p *patient) checkDaemon(context.Context) []finding.Finding {
 		watching = finding.Failed("watching", fmt.Sprintf("the daemon has been blind for %s: %s", since, s.Cause), "let it reach the metadata server")
 	}
 	findings := []finding.Finding{running, watching}
+	for _, failure := range s.FailingKeys {
+		findings = append(findings, finding.Failed("watching",
+			fmt.Sprintf("the daemon has not been able to read %s for %s, and would miss what it announces: %s", failure.Key, plain.Duration(time.Since(failure.Since)), failure.Cause),
+			"look for a proxy or a firewall that filters the metadata server's keys"))
+	}
 	if s.LastEvent != nil {
 		for _, h := range s.LastEvent.Handlers {
 			if h.Resume != nil && h.Resume.Result.FellShort() {

@@ -25,7 +25,7 @@ const (
 // are in. It returns nil if the file is empty or cannot be read as YAML.
 func (d *Decoder) Parse(file string, data []byte) *yaml.Node {
 	// The parser reads UTF-16 too, but lines are also looked at here.
-	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	data = UTF8(data)
 	d.file, d.bangs = file, findBangs(data)
 	var root *yaml.Node
 	for stream := yaml.NewDecoder(bytes.NewReader(data)); ; {
@@ -48,6 +48,12 @@ func (d *Decoder) Parse(file string, data []byte) *yaml.Node {
 			root = content
 		}
 	}
+}
+
+// UTF8 converts a file that starts with a byte-order mark.
+func UTF8(data []byte) []byte {
+	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return data
 }
 
 type lineAndColumn struct{ line, column int }

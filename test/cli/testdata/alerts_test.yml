@@ -5,6 +5,7 @@ tests:
     input_series:
       - {series: 'up{job="spot-agent", instance="well"}', values: 1x10}
       - {series: 'spot_agent_watching{instance="well"}', values: 1x9 0}
+      - {series: 'spot_agent_failing_keys{instance="well"}', values: 0x9 1}
       - {series: 'spot_agent_lock_held{instance="well"}', values: 0x10}
       - {series: 'spot_agent_ready{instance="well"}', values: 0x10}
       - {series: 'spot_agent_config_reload_successful{instance="well"}', values: 1x10}
@@ -18,6 +19,7 @@ tests:
 
       - {series: 'up{job="spot-agent", instance="ill"}', values: 0x10}
       - {series: 'spot_agent_watching{instance="ill"}', values: 0x10}
+      - {series: 'spot_agent_failing_keys{instance="ill"}', values: 1x10}
       - {series: 'spot_agent_lock_held{instance="ill"}', values: 0x10}
       - {series: 'spot_agent_ready{instance="ill"}', values: 1x10}
       - {series: 'spot_agent_config_reload_successful{instance="ill"}', values: 0x10}
@@ -31,4 +33,4 @@ tests:
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 10m
-        exp_samples: [{labels: '{instance="ill"}', value: 8}]
+        exp_samples: [{labels: '{instance="ill"}', value: 9}]

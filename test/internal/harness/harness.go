@@ -39,13 +39,14 @@ func Main(m *testing.M) int {
 	} {
 		_ = os.Setenv(name, value)
 	}
-	if binary = os.Getenv("SPOT_AGENT_BINARY"); binary != "" {
-		return m.Run()
-	}
 	dir, err := os.MkdirTemp("", "spot-agent-binary-")
 	if err == nil {
 		defer os.RemoveAll(dir)
-		err = build(dir)
+		// A daemon keeps its last good config in the default state_dir.
+		_ = os.Setenv("SPOT_AGENT_STATE_DIR", dir)
+		if binary = os.Getenv("SPOT_AGENT_BINARY"); binary == "" {
+			err = build(dir)
+		}
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "cannot build spot-agent:", err)

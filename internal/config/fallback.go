@@ -1,0 +1,114 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"spot-agent/internal/strict"
+)
+
+// readTimeout is how long a disk that does not answer may keep the VM unarmed.
+const readTimeout = 5 * time.Second
+
+var errNoAnswer = fmt.Errorf("its disk did not answer within %s", readTimeout)
+
+// FallbackPlan says what stands in for a broken config.
+type FallbackPlan string
+
+// The fallbacks, best first.
+const (
+	LastGood  FallbackPlan = "last-good"
+	Partial   FallbackPlan = "partial"
+	FlushOnly FallbackPlan = "flush"
+)
+
+// Describe names the plan for people.
+func (p FallbackPlan) Describe() string {
+	switch p {
+	case LastGood:
+		return "the last good plan"
+	case Partial:
+		return "only the files that load"
+	default:
+		return "only a flush of every disk"
+	}
+}
+
+// Fallback says why a config is not the one in its files.
+type Fallback struct {
+	Plan     FallbackPlan
+	Problems strict.Problems
+	// NoSettings says that neither the main file nor a copy of it could be used.
+	NoSettings bool
+	// MissedRestores names each file that may ask for a restore which the plan lacks.
+	MissedRestores strict.Problems
+}
+
+// LoadOrFallBack is Load, but for a broken config it returns one with a Fallback.
+func LoadOrFallBack(path string) (*Config, error) {
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	} else if IsStream(path) {
+		return Load(path)
+	}
+	sources, err := withTimeout(func() ([]source, error) { return readSources(path), nil })
+	if err != nil {
+		sources = []source{{name: path, fault: err}}
+	}
+	cfg, err := build(filepath.Dir(absolute), absolute, sources)
+	problems, broken := errors.AsType[strict.Problems](err)
+	if !broken {
+		return cfg, err
+	}
+	fallback := &Fallback{Plan: LastGood, Problems: problems}
+	settings := salvageSettings(filepath.Dir(absolute), sources[0])
+	if cfg = fallback.findLastGood(absolute, settings); cfg == nil {
+		fallback.NoSettings = sources[0].fault != nil
+		if cfg, fallback.Plan, err = salvage(absolute, settings, sources); err != nil {
+			return nil, err
+		}
+	}
+	fallback.MissedRestores = missedRestores(sources, problems, cfg.sources)
+	cfg.Fallback = fallback
+	return cfg, nil
+}
+
+// findLastGood adds to the problems why a copy that exists cannot be used.
+func (f *Fallback) findLastGood(path string, settings Settings) *Config {
+	for _, dir := range lastGoodDirs(settings) {
+		cfg, err := withTimeout(func() (*Config, error) { return loadLastGood(dir, path) })
+		if err == nil {
+			return cfg
+		}
+		isErr := func(target error) bool { return errors.Is(err, target) }
+		if !slices.ContainsFunc([]error{fs.ErrNotExist, fs.ErrPermission, syscall.ENOTDIR}, isErr) {
+			f.Problems = append(f.Problems, strict.Problem{
+				Position: strict.Position{File: lastGoodFile(dir, path)}, Warning: true,
+				Message: "the last good config cannot be used: " + explainFault(err),
+			})
+		}
+	}
+	return nil
+}
+
+func withTimeout[T any](read func() (T, error)) (none T, _ error) {
+	var value T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = read()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-time.After(readTimeout):
+		return none, errNoAnswer
+	}
+}
