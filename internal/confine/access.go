@@ -22,6 +22,8 @@ const (
 	Write Access = unix.W_OK
 	// Enter is reaching what lies in a folder.
 	Enter Access = unix.X_OK
+	// Own is changing its owner, mode or times. No mode grants it.
+	Own Access = 8
 )
 
 // nobody stands for any user at all.
@@ -43,13 +45,23 @@ func (r *Refusal) Is(target error) bool { return target == fs.ErrPermission }
 
 // Allows returns a *Refusal unless all who could have steered the path have this access.
 func (p *Path) Allows(need Access) error {
-	for _, uid := range p.users {
-		who := accountOf(uid)
+	for _, who := range p.users {
 		if !p.own.grants(who, need) || slices.ContainsFunc(p.above, func(folder permissions) bool { return !folder.grants(who, Enter) }) {
-			return &Refusal{uid, p.Real}
+			return &Refusal{who.uid, p.Real}
 		}
 	}
 	return nil
+}
+
+// AllowsRemoving returns a *Refusal unless all who could have steered this folder
+// could remove or rename an entry of it that owner owns.
+func (p *Path) AllowsRemoving(owner uint32) error {
+	for _, who := range p.users {
+		if p.own.mode&unix.S_ISVTX != 0 && who.uid != owner && who.uid != p.own.owner {
+			return &Refusal{who.uid, p.Real}
+		}
+	}
+	return p.Allows(Write | Enter)
 }
 
 type account struct {

@@ -184,3 +184,39 @@ func TestResolveAgreesWithTheKernel(t *testing.T) {
 		}
 	}
 }
+
+func TestBelowFollowsNoSymlink(t *testing.T) {
+	root := t.TempDir()
+	must(t, errors.Join(os.MkdirAll(root+"/real/sub", 0o755), os.Symlink("real", root+"/swapped")))
+	top, err := Resolve(root, Enter)
+	must(t, err)
+	defer top.Close()
+	if _, err := top.Below("swapped/sub", Look); !errors.Is(err, unix.ELOOP) {
+		t.Errorf("got %v", err)
+	}
+	sub, err := top.Below("real/sub", Look)
+	must(t, err)
+	must(t, sub.Close())
+}
+
+func TestASharedFolderGivesNoRightOverOthersFiles(t *testing.T) {
+	root := newTree(t)
+	must(t, errors.Join(os.Mkdir(root+"/shared", 0o777), os.Chmod(root+"/shared", 0o777|os.ModeSticky)))
+	link(t, root+"/shared", root+"/home/to-shared", app)
+	shared, err := Resolve(root+"/home/to-shared", Write|Enter)
+	must(t, err)
+	defer shared.Close()
+	must(t, shared.AllowsRemoving(app))
+	if shared.AllowsRemoving(0) == nil || shared.Allows(Own) == nil {
+		t.Error("the user could remove root's file, or change the folder's mode")
+	}
+}
+
+func TestNewFoldersCanBeMadeForAUser(t *testing.T) {
+	made, err := MkdirAllFor(newTree(t)+"/lib/job", 0o755, app, app+1)
+	must(t, err)
+	defer made.Close()
+	if made.Stat.Uid != app || made.Stat.Gid != app+1 || made.folder().owner != app {
+		t.Errorf("the owners are %d and %d:%d", made.folder().owner, made.Stat.Uid, made.Stat.Gid)
+	}
+}

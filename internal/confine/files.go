@@ -2,6 +2,8 @@ package confine
 
 import (
 	"errors"
+	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -76,7 +78,10 @@ func Stat(path string) (fs.FileInfo, error) {
 
 // MkdirAll makes the folder and its missing parents under the rule, and returns it.
 // Each new one gets the owner of the folder above, who could have made it.
-func MkdirAll(path string, perm fs.FileMode) (*Path, error) {
+func MkdirAll(path string, perm fs.FileMode) (*Path, error) { return MkdirAllFor(path, perm, 0, 0) }
+
+// MkdirAllFor is MkdirAll that gives the new folders to uid and gid, unless uid is root.
+func MkdirAllFor(path string, perm fs.FileMode, uid, gid uint32) (*Path, error) {
 	found, err := Resolve(path+"/", Enter)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return found, err
@@ -85,7 +90,7 @@ func MkdirAll(path string, perm fs.FileMode) (*Path, error) {
 	if filepath.Dir(path) == path {
 		return nil, err
 	}
-	parent, err := MkdirAll(filepath.Dir(path), perm)
+	parent, err := MkdirAllFor(filepath.Dir(path), perm, uid, gid)
 	if err != nil {
 		return nil, err
 	}
@@ -94,8 +99,11 @@ func MkdirAll(path string, perm fs.FileMode) (*Path, error) {
 	if err = parent.Allows(Write | Enter); err == nil {
 		err = unix.Mkdirat(int(parent.handle.Fd()), name, uint32(perm.Perm()))
 	}
-	if err == nil && os.Geteuid() == 0 && parent.Stat.Uid != 0 {
-		err = parent.giveEmptyFolder(name)
+	if uid == 0 {
+		uid, gid = parent.Stat.Uid, parent.Stat.Gid
+	}
+	if err == nil && os.Geteuid() == 0 && uid != 0 {
+		err = parent.giveEmptyFolder(name, uid, gid)
 	}
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, &fs.PathError{Op: "mkdir", Path: path, Err: err}
@@ -103,9 +111,9 @@ func MkdirAll(path string, perm fs.FileMode) (*Path, error) {
 	return parent.Resolve(name+"/", Enter)
 }
 
-// giveEmptyFolder hands a new folder to the owner of p. That owner may have swapped
+// giveEmptyFolder hands a new folder over. The owner of p may have swapped
 // it for another by now, and gains nothing from one that is empty.
-func (p *Path) giveEmptyFolder(name string) error {
+func (p *Path) giveEmptyFolder(name string, uid, gid uint32) error {
 	folder, err := openAs(name, p.Pinned()+"/"+name, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return err
@@ -114,5 +122,44 @@ func (p *Path) giveEmptyFolder(name string) error {
 	if names, _ := folder.Readdirnames(1); len(names) > 0 {
 		return nil
 	}
-	return folder.Chown(int(p.Stat.Uid), int(p.Stat.Gid))
+	return folder.Chown(int(uid), int(gid))
+}
+
+// MkdirPrivate makes a folder in p that only the agent can enter, so that nobody
+// steers what lies below it.
+func (p *Path) MkdirPrivate(name string) (*Path, error) {
+	err := p.Allows(Write | Enter)
+	if err == nil {
+		err = unix.Mkdirat(p.Fd(), name, 0o700)
+	}
+	if err != nil {
+		return nil, &fs.PathError{Op: "mkdir", Path: filepath.Join(p.name, name), Err: err}
+	}
+	unsteered := *p
+	unsteered.users = nil
+	made, err := unsteered.Below(name, Enter)
+	if err != nil {
+		return nil, err
+	}
+	// The owner of p may have swapped it for another folder by now.
+	if !made.IsPrivate() || !made.isEmpty() {
+		_ = made.Close()
+		return nil, fmt.Errorf("%s is not private to this user", made.name)
+	}
+	return made, nil
+}
+
+// IsPrivate reports whether it is a folder that only the agent's user can change.
+func (p *Path) IsPrivate() bool {
+	return p.IsDir() && int(p.Stat.Uid) == os.Geteuid() && p.Stat.Mode&0o022 == 0
+}
+
+func (p *Path) isEmpty() bool {
+	folder, err := p.Open(os.O_RDONLY)
+	if err != nil {
+		return false
+	}
+	defer folder.Close()
+	_, err = folder.Readdirnames(1)
+	return errors.Is(err, io.EOF)
 }

@@ -35,7 +35,7 @@ type Path struct {
 	// above holds the folders from / down to its own.
 	above []permissions
 	own   permissions
-	users []uint32
+	users []account
 }
 
 // Resolve follows path, and makes sure that every user who could have steered it
@@ -58,6 +58,20 @@ func (p *Path) Resolve(name string, need Access) (*Path, error) {
 	return p.walk(filepath.Join(p.name, name), name, need)
 }
 
+// Below is Resolve for a name below this folder that is known to have no symlink
+// in it. If one has taken the place of a part, it fails with ELOOP.
+func (p *Path) Below(name string, need Access) (*Path, error) {
+	found, err := p.Resolve(name, need)
+	if err == nil && found.Real != filepath.Join(p.Real, name) {
+		_ = found.Close()
+		return nil, &fs.PathError{Op: "open", Path: found.name, Err: unix.ELOOP}
+	}
+	return found, err
+}
+
+// Fd is an O_PATH descriptor, for the calls that end in "at". Close ends it.
+func (p *Path) Fd() int { return int(p.handle.Fd()) }
+
 // Close ends the use of Pinned.
 func (p *Path) Close() error { return p.handle.Close() }
 
@@ -66,13 +80,18 @@ func (p *Path) Close() error { return p.handle.Close() }
 func (p *Path) Pinned() string { return fmt.Sprintf("/proc/self/fd/%d", p.handle.Fd()) }
 
 // Users lists who could have steered the path, leaving out root and the agent's own user.
-func (p *Path) Users() []uint32 { return slices.Clone(p.users) }
+func (p *Path) Users() (uids []uint32) {
+	for _, who := range p.users {
+		uids = append(uids, who.uid)
+	}
+	return uids
+}
 
 // IsDir reports whether it is a folder.
 func (p *Path) IsDir() bool { return p.Stat.Mode&unix.S_IFMT == unix.S_IFDIR }
 
 func (p *Path) walk(name, steps string, need Access) (*Path, error) {
-	at := &Path{Real: p.Real, Stat: p.Stat, name: name, above: slices.Clone(p.above), own: p.own, users: p.Users()}
+	at := &Path{Real: p.Real, Stat: p.Stat, name: name, above: slices.Clone(p.above), own: p.own, users: slices.Clone(p.users)}
 	err := at.follow(p.handle, splitSteps(steps))
 	if err == nil {
 		if at.Stat.Nlink > 1 && !at.IsDir() && !hardLinksAreProtected() {
@@ -176,8 +195,8 @@ func readLink(link *os.File) (string, error) {
 }
 
 func (p *Path) addUser(uid uint32) {
-	if uid != 0 && int(uid) != os.Geteuid() && !slices.Contains(p.users, uid) {
-		p.users = append(p.users, uid)
+	if uid != 0 && int(uid) != os.Geteuid() && !slices.Contains(p.Users(), uid) {
+		p.users = append(p.users, accountOf(uid))
 	}
 }
 

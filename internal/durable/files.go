@@ -8,8 +8,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"spot-agent/internal/confine"
 )
 
 // manyFiles is where one sync of the filesystem beats an fsync of each file.
@@ -18,35 +21,67 @@ const manyFiles = 64
 // Trees makes files and folders durable, with everything in them and the folder
 // entries that lead to them.
 func Trees(paths ...string) error {
-	var members, parents []string
+	var members []member
+	var parents []string
 	for _, path := range paths {
-		target, err := filepath.EvalSymlinks(path)
+		top, err := confine.Resolve(path, confine.Read)
 		if err != nil {
 			return err
 		}
-		parents = append(parents, filepath.Dir(path), filepath.Dir(target))
-		err = filepath.WalkDir(target, func(member string, entry fs.DirEntry, err error) error {
-			if err == nil && (entry.IsDir() || entry.Type().IsRegular()) {
-				members = append(members, member)
-			}
-			if len(members) > manyFiles {
-				return filepath.SkipAll
-			}
-			return unlessGone(err)
-		})
-		if err != nil {
-			return err
+		defer top.Close()
+		parents = append(parents, filepath.Dir(path), filepath.Dir(top.Real))
+		if members, err = appendMembers(members, top); err != nil {
+			return fmt.Errorf("sync %s: %w", path, err)
 		}
 	}
 	if len(members) > manyFiles {
 		return Sync(Holding(paths), nil)
 	}
-	for _, member := range members {
-		if err := unlessGone(syncPath(member, unix.Fsync)); err != nil {
+	for _, m := range members {
+		if err := m.sync(); err != nil {
 			return err
 		}
 	}
 	return syncFolders(parents)
+}
+
+// member is a file or folder of a tree.
+type member struct {
+	top  *confine.Path
+	name string
+}
+
+// appendMembers stops once there are more than manyFiles. It only takes names, so
+// a symlink that is swapped in meanwhile is left for sync to judge.
+func appendMembers(members []member, top *confine.Path) ([]member, error) {
+	if top.Stat.Mode&unix.S_IFMT == unix.S_IFREG {
+		return append(members, member{top, "."}), nil
+	} else if !top.IsDir() {
+		return members, nil
+	}
+	start := top.Pinned() + "/"
+	err := filepath.WalkDir(start, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && (entry.IsDir() || entry.Type().IsRegular()) {
+			members = append(members, member{top, "./" + strings.TrimPrefix(path, start)})
+		}
+		if len(members) > manyFiles {
+			return filepath.SkipAll
+		}
+		return unlessGone(err)
+	})
+	return members, err
+}
+
+func (m member) sync() error {
+	if !m.top.IsDir() {
+		return syncFound(m.top, unix.Fsync)
+	}
+	found, err := m.top.Resolve(m.name, confine.Read)
+	if err != nil {
+		return unlessGone(err)
+	}
+	defer found.Close()
+	return syncFound(found, unix.Fsync)
 }
 
 // syncFolders syncs folders and those above them, any of which may be new.
@@ -72,14 +107,23 @@ func unlessGone(err error) error {
 }
 
 func syncPath(path string, sync func(fd int) error) error {
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	found, err := confine.Resolve(path, confine.Read)
+	if err != nil {
+		return err
+	}
+	defer found.Close()
+	return syncFound(found, sync)
+}
+
+func syncFound(found *confine.Path, sync func(fd int) error) error {
+	file, err := found.Open(os.O_RDONLY | unix.O_NONBLOCK)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
 	// EINVAL is how a filesystem says that it has nothing to sync.
 	if err := sync(int(file.Fd())); err != nil && !errors.Is(err, unix.EINVAL) {
-		return fmt.Errorf("sync %s: %w", path, err)
+		return fmt.Errorf("sync %s: %w", file.Name(), err)
 	}
 	return nil
 }

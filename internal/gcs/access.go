@@ -5,12 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"os/user"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"cloud.google.com/go/auth"
@@ -18,12 +20,16 @@ import (
 	"cloud.google.com/go/auth/httptransport"
 	"cloud.google.com/go/compute/metadata"
 	storage "google.golang.org/api/storage/v1"
+
+	"spot-agent/internal/confine"
 )
 
 const (
 	// ScopesKey is the metadata key that lists the VM's access scopes.
 	ScopesKey = "instance/service-accounts/default/scopes"
 	tokenKey  = "instance/service-accounts/default/token"
+
+	maxCredentialsSize = 1 << 20
 )
 
 // authorize gives client the default credentials: a file if there is one, else
@@ -32,25 +38,47 @@ const (
 // would leave the daemon without credentials for good.
 func authorize(client *http.Client) (err error) {
 	creds := auth.NewCredentials(&auth.CredentialsOptions{TokenProvider: auth.NewCachedTokenProvider(vmAccount{}, nil)})
-	if hasCredentialsFile() {
-		creds, err = credentials.DetectDefault(&credentials.DetectOptions{Scopes: []string{storage.DevstorageReadWriteScope}})
-		if err != nil {
+	if path := credentialsFile(); path != "" {
+		if creds, err = readCredentials(path); err != nil {
 			return fmt.Errorf("reading Google credentials: %w", err)
 		}
 	}
 	return httptransport.AddAuthorizationMiddleware(client, creds)
 }
 
-func hasCredentialsFile() bool {
-	if os.Getenv("GOOGLE_APPLICATION_CREDENTIALS") != "" {
-		return true
+// credentialsFile returns the file that Google's tools would use, if there is one.
+func credentialsFile() string {
+	if path := os.Getenv("GOOGLE_APPLICATION_CREDENTIALS"); path != "" {
+		return path
 	}
 	home := os.Getenv("HOME")
 	if account, err := user.Current(); home == "" && err == nil {
 		home = account.HomeDir
 	}
-	_, err := os.ReadFile(filepath.Join(home, ".config", "gcloud", "application_default_credentials.json"))
-	return err == nil
+	path := filepath.Join(home, ".config", "gcloud", "application_default_credentials.json")
+	file, err := confine.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if _, refused := errors.AsType[*confine.Refusal](err); err != nil && !refused {
+		return ""
+	}
+	_ = file.Close()
+	return path
+}
+
+func readCredentials(path string) (*auth.Credentials, error) {
+	file, err := confine.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxCredentialsSize))
+	if err != nil {
+		return nil, err
+	}
+	var header struct{ Type credentials.CredType }
+	if err := json.Unmarshal(data, &header); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return credentials.NewCredentialsFromJSON(header.Type, data, &credentials.DetectOptions{Scopes: []string{storage.DevstorageReadWriteScope}})
 }
 
 // vmAccount gets tokens from the metadata server.
@@ -76,7 +104,7 @@ func (vmAccount) Token(ctx context.Context) (*auth.Token, error) {
 // the VM's access scopes forbid writing to Cloud Storage, as the default ones
 // do whatever IAM grants. It is false when the metadata server does not say.
 func ReadOnlyScopes(ctx context.Context) bool {
-	if hasCredentialsFile() {
+	if credentialsFile() != "" {
 		return false
 	}
 	scopes, err := metadata.GetWithContext(ctx, ScopesKey)

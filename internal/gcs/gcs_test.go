@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -173,5 +174,24 @@ func TestReadOnlyScopes(t *testing.T) {
 		if got := ReadOnlyScopes(t.Context()); got != want {
 			t.Errorf("%q: got %v", scopes, got)
 		}
+	}
+}
+
+func TestACredentialsFileIsNotReachedThroughAUsersSymlink(t *testing.T) {
+	useMetadata(t, http.NotFound)
+	dir := t.TempDir()
+	const key = `{"type": "authorized_user", "client_id": "a", "client_secret": "b", "refresh_token": "c"}`
+	if err := errors.Join(os.WriteFile(dir+"/key.json", []byte(key), 0o600), os.Symlink("key.json", dir+"/link.json")); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", dir+"/link.json")
+	if err := authorize(&http.Client{}); err != nil {
+		t.Fatal(err)
+	}
+	if os.Lchown(dir+"/link.json", 54321, 54321) != nil {
+		t.Skip("only root can make another user's files")
+	}
+	if err := authorize(&http.Client{}); !errors.Is(err, os.ErrPermission) {
+		t.Errorf("got %v", err)
 	}
 }
