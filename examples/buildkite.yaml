@@ -7,7 +7,8 @@ handlers:
     signal: SIGTERM
     process: &buildkite {match: '^\S*buildkite-agent start( |$)'}
     until: {exit: true}
-    resume: [systemctl, start, buildkite-agent]
+    # Starts the units that were asked, if they are Buildkite's own.
+    resume: &buildkite-resume printf '%s\n' $SPOT_UNITS | grep buildkite | xargs -rd '\n' systemctl start
 
   - name: buildkite-abort
     after: buildkite
@@ -16,3 +17,4 @@ handlers:
     signal: SIGQUIT
     process: *buildkite
     until: {exit: true}
+    resume: *buildkite-resume

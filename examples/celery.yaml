@@ -9,7 +9,8 @@ handlers:
     # Python and its options, celery and its options, and "worker"; or the title that setproctitle gives.
     process: &celery {match: '^\S*python[^ /]*( -[^cm ]+| -[^cm ]*[XW] ?\S+)* (-\w?m ?|\S*/)?celery( -\S+[ =][^- ]\S*| -[Ab]\S+| -[Cq]| --(quiet|no-color|skip-checks))* worker( |$)|^\[celeryd: .*MainProcess'}
     until: {exit: true}
-    resume: [systemctl, start, celery]  # EDIT: your unit
+    # EDIT: after grep, a part of your units' names. It starts those of them that were asked.
+    resume: &celery-resume printf '%s\n' $SPOT_UNITS | grep celery | xargs -rd '\n' systemctl start
 
   - name: celery-abort
     after: celery
@@ -18,3 +19,4 @@ handlers:
     signal: SIGQUIT
     process: *celery
     until: {exit: true}
+    resume: *celery-resume

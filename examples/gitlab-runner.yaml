@@ -8,7 +8,11 @@ handlers:
     signal: SIGQUIT
     process: &gitlab-runner {match: '^\S*gitlab-runner run( |$)'}
     until: {exit: true}
-    resume: [systemctl, restart, gitlab-runner]
+    # A restart does not wait out the unit's RestartSec. A runner that is up again keeps its jobs.
+    resume: &gitlab-runner-resume |
+      for unit in $(printf '%s\n' $SPOT_UNITS | grep gitlab-runner); do
+        systemctl is-active --quiet "$unit" || systemctl restart "$unit" || exit
+      done
 
   - name: gitlab-runner-abort
     after: gitlab-runner
@@ -17,3 +21,4 @@ handlers:
     signal: SIGTERM
     process: *gitlab-runner
     until: {exit: true}
+    resume: *gitlab-runner-resume

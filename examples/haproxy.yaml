@@ -10,4 +10,5 @@ handlers:
     signal: SIGUSR1  # SIGTERM, and so a stop of its unit, would drop the requests
     process: {pidfile: /run/haproxy.pid}
     until: {exit: true}
-    resume: [systemctl, start, haproxy]
+    # Starts the units that were asked, if they are HAProxy's own.
+    resume: printf '%s\n' $SPOT_UNITS | grep haproxy | xargs -rd '\n' systemctl start

@@ -14,4 +14,5 @@ handlers:
       file: /srv/train/checkpoint-*/trainer_state.json  # EDIT: output_dir
       exit: true
     path: /srv/train                                    # EDIT: output_dir
-    # resume: [systemctl, start, train]  # without one, a rehearsal leaves the job stopped
+    # Without a resume, a rehearsal leaves the job stopped. This starts the units with "train" in their names that were asked:
+    # resume: printf '%s\n' $SPOT_UNITS | grep train | xargs -rd '\n' systemctl start

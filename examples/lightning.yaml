@@ -12,4 +12,5 @@ handlers:
     until:
       file: /srv/train/on_exception.ckpt  # EDIT: the callback's folder
       exit: true
-    # resume: [systemctl, start, train]  # without one, a rehearsal leaves the job stopped
+    # Without a resume, a rehearsal leaves the job stopped. This starts the units with "train" in their names that were asked:
+    # resume: printf '%s\n' $SPOT_UNITS | grep train | xargs -rd '\n' systemctl start

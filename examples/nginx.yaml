@@ -10,4 +10,8 @@ handlers:
     signal: SIGQUIT  # SIGTERM would drop the requests
     process: {pidfile: /run/nginx.pid}
     until: {exit: true}
-    resume: [systemctl, start, nginx]
+    # Starts the units that were asked, if they are nginx's own, and no worker takes requests.
+    # A restart also replaces an nginx that still waits for its last request.
+    resume: |
+      pgrep -P "$(cat /run/nginx.pid 2>/dev/null)" -f 'worker process *$' >/dev/null 2>&1 ||
+        printf '%s\n' $SPOT_UNITS | grep nginx | xargs -rd '\n' systemctl restart

@@ -8,4 +8,5 @@ handlers:
     signal: SIGINT             # the fast mode; SIGTERM would wait for every client
     process: {name: postgres}  # every cluster; for one, {pidfile: DATA/postmaster.pid}
     until: {exit: true}
-    resume: [systemctl, start, postgresql]
+    # Starts the units that were asked, if they are PostgreSQL's own. A cluster that was down stays down.
+    resume: printf '%s\n' $SPOT_UNITS | grep postgres | xargs -rd '\n' systemctl start

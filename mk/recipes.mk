@@ -7,7 +7,7 @@ SETUP += setup-recipes
 .PHONY: setup-recipes test-recipes setup-recipes-extra test-recipes-extra
 
 setup-recipes:
-	scripts/debian-tools.sh nginx-light haproxy redis-server postgresql-15 python3
+	scripts/debian-tools.sh nginx-light haproxy redis-server postgresql-15 python3 procps
 
 test-recipes: setup-recipes
 	$(RECIPE_TEST) -parallel 6 -skip '^TestExtra' ./test/recipes $(RECIPE_FLAGS)

@@ -32,10 +32,15 @@ func (h *host) spare(want string, check func()) {
 	h.Run(0, "report")
 }
 
+func startNomad(h *host) *harness.Process {
+	nomad := h.start("nomad", "agent", "-config", testdata("nomad.hcl"))
+	h.awaitOutput("ready", "nomad", "node", "status", "-self", "-t", "{{.Status}}")
+	return nomad
+}
+
 func TestExtraNomadDrainsAndComesBack(t *testing.T) {
 	onHost(t, "nomad", func(h *host) {
-		h.start("nomad", "agent", "-config", testdata("nomad.hcl"))
-		h.awaitOutput("ready", "nomad", "node", "status", "-self", "-t", "{{.Status}}")
+		startNomad(h)
 		h.Write("job.sh", savingJob)
 		h.Write("job.nomad", `job "web" {
   group "web" {
@@ -58,16 +63,21 @@ func TestExtraNomadDrainsAndComesBack(t *testing.T) {
 	})
 }
 
+func startSlurm(h *host) (slurmd *harness.Process) {
+	h.run("cp", testdata("slurm.conf"), h.Dir)
+	h.Write("cgroup.conf", "CgroupPlugin=cgroup/v1\n") // it uses none, but fails to detect none
+	h.Env = append(h.Env, "SLURM_CONF="+h.Path("slurm.conf"))
+	h.run("mkdir", "/run/munge", "/srv/slurmctld", "/srv/slurmd")
+	h.run("munged", "--force")
+	h.start("slurmctld", "-D")
+	slurmd = h.start("slurmd", "-D")
+	h.awaitOutput("idle\n", "sinfo", "--noheader", "--format=%T")
+	return slurmd
+}
+
 func TestExtraSlurmRequeuesAndComesBack(t *testing.T) {
 	onHost(t, "slurm", func(h *host) {
-		h.run("cp", testdata("slurm.conf"), h.Dir)
-		h.Write("cgroup.conf", "CgroupPlugin=cgroup/v1\n") // it uses none, but fails to detect none
-		h.Env = append(h.Env, "SLURM_CONF="+h.Path("slurm.conf"))
-		h.run("mkdir", "/run/munge", "/srv/slurmctld", "/srv/slurmd")
-		h.run("munged", "--force")
-		h.start("slurmctld", "-D")
-		h.start("slurmd", "-D")
-		h.awaitOutput("idle\n", "sinfo", "--noheader", "--format=%T")
+		startSlurm(h)
 		h.Write("job.sh", savingJob)
 		h.run("sbatch", "job.sh")
 		h.AwaitFile("started")
@@ -76,5 +86,67 @@ func TestExtraSlurmRequeuesAndComesBack(t *testing.T) {
 			harness.WantText(t, h.run("sinfo", "--noheader", "--format=%T"), "drained")
 		})
 		h.awaitOutput("idle", "sinfo", "--noheader", "--format=%T")
+	})
+}
+
+func TestExtraNomadLeavesAnOperatorsNodeIneligible(t *testing.T) {
+	onHost(t, "nomad", func(h *host) {
+		nomad := startNomad(h)
+		want := func(state string) {
+			t.Helper()
+			if got := h.run("nomad", "node", "status", "-self", "-t", `{{.SchedulingEligibility}} {{index .LastDrain.Meta "message"}}`); got != state {
+				t.Fatalf("the node is %q, want %q", got, state)
+			}
+		}
+		drain := func(message string) { h.run("nomad", "node", "drain", "-self", "-enable", "-yes", "-m", message) }
+		undrain := func() { h.run("nomad", "node", "drain", "-self", "-disable", "-yes") }
+
+		h.preempt("nomad=ok")
+		want("ineligible spot-agent")
+		cutPower(nomad)
+		startNomad(h)
+		h.bootAndResume()
+		want("eligible spot-agent")
+
+		h.run("nomad", "node", "eligibility", "-self", "-disable")
+		h.Run(0, "rehearse", "--yes")
+		want("ineligible spot-agent")
+
+		drain("bad disk")
+		h.Run(0, "rehearse", "--yes")
+		want("ineligible bad disk")
+
+		undrain()
+		h.preempt("nomad=ok")
+		drain("while it was away")
+		h.bootAndResume()
+		want("ineligible while it was away")
+	})
+}
+
+func TestExtraSlurmLeavesAnAdminsNodeDrained(t *testing.T) {
+	onHost(t, "slurm", func(h *host) {
+		slurmd := startSlurm(h)
+		state := []string{"--noheader", "--format=%T: %E"}
+
+		// The controller marks a node that has rebooted unasked as down.
+		h.preempt("slurm=ok slurm-jobs=ok")
+		cutPower(slurmd)
+		h.start("slurmd", "-D", "-b")
+		h.awaitOutput("State=DOWN", "scontrol", "show", "node", hostName)
+		h.bootAndResume()
+		h.awaitOutput("idle: none", "sinfo", state...)
+
+		for _, by := range []string{"DRAIN", "DOWN"} {
+			h.run("scontrol", "update", "NodeName="+hostName, "State="+by, "Reason=bad disk")
+			h.Run(0, "rehearse", "--yes")
+			harness.WantText(t, h.run("scontrol", "show", "node", hostName), by, "Reason=bad disk [")
+			h.run("scontrol", "update", "NodeName="+hostName, "State=RESUME")
+		}
+
+		h.preempt("slurm=ok slurm-jobs=ok")
+		h.run("scontrol", "update", "NodeName="+hostName, "State=DRAIN", "Reason=while it was away")
+		h.bootAndResume()
+		harness.WantText(t, h.run("sinfo", state...), "drained", "while it was away")
 	})
 }

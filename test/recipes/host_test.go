@@ -51,7 +51,9 @@ func onHost(t *testing.T, recipe string, test func(h *host)) {
 	furnish(t)
 	config, err := os.ReadFile(example(recipe + ".yaml"))
 	harness.Must(t, err)
-	test(&host{harness.NewMachine(t, string(config)), t})
+	h := &host{harness.NewMachine(t, string(config)), t}
+	h.replaceSystemctl()
+	test(h)
 }
 
 func example(name string) string { return filepath.Join(harness.Root(), "examples", name) }

@@ -122,3 +122,17 @@ func TestRedisWithAPassword(t *testing.T) {
 		h.preempt("redis=ok")
 	})
 }
+
+func TestRedisKeepsSomeoneElsesPause(t *testing.T) {
+	onHost(t, "redis", func(h *host) {
+		startRedis(h)
+		h.Run(0, "rehearse", "--yes") // leaves no claim on a later pause
+		h.run("redis-cli", "-e", "CLIENT", "PAUSE", "3600000", "WRITE")
+		h.start("redis-cli", "SET", "a", "1")
+		h.awaitOutput("blocked_clients:1", "redis-cli", "INFO", "clients")
+		h.Run(0, "rehearse", "--yes")
+		if value := h.run("redis-cli", "GET", "a"); value != "" {
+			t.Error("the write went through")
+		}
+	})
+}
