@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -31,7 +32,11 @@ func addLogFlags(cmd *cobra.Command, level logrus.Level) *logFlags {
 // open returns a logger, and the function that flushes it before the exit.
 func (f *logFlags) open(cmd *cobra.Command) (log *logging.Logger, flush func(), err error) {
 	level, levelErr := logrus.ParseLevel(f.level)
-	sink, formatErr := logging.Writer(cmd.ErrOrStderr(), f.format)
+	out := cmd.ErrOrStderr()
+	if strings.EqualFold(f.format, "json") {
+		out = plain.SafeJSON(out)
+	}
+	sink, formatErr := logging.Writer(out, f.format)
 	if err := errors.Join(levelErr, formatErr); err != nil {
 		return nil, nil, usageError{err}
 	}
@@ -79,7 +84,9 @@ func (f *durationFlag) String() string {
 	return f.Duration.String()
 }
 
-func printJSON(out io.Writer, value any) error { return json.NewEncoder(out).Encode(value) }
+func printJSON(out io.Writer, value any) error {
+	return json.NewEncoder(plain.SafeJSON(out)).Encode(value)
+}
 
 // printReport returns errFellShort if a handler did.
 func printReport(out io.Writer, report *event.Report, asJSON bool) error {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"spot-agent/internal/plain"
 	"spot-agent/internal/strict"
 )
 
@@ -53,10 +54,10 @@ func run(args []string) int {
 		fmt.Fprintln(os.Stderr, err)
 		return exitUsage
 	case badUsage || !parsed:
-		fmt.Fprintf(os.Stderr, "spot-agent: %v\nSee '%s --help'.\n", err, cmd.CommandPath())
+		fmt.Fprintf(os.Stderr, "spot-agent: %s\nSee '%s --help'.\n", plain.Lines(err.Error()), cmd.CommandPath())
 		return exitUsage
 	case !errors.Is(err, errFellShort):
-		fmt.Fprintln(os.Stderr, "spot-agent:", err)
+		fmt.Fprintln(os.Stderr, "spot-agent:", plain.Lines(err.Error()))
 	}
 	return exitFellShort
 }

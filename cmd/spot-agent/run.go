@@ -11,6 +11,7 @@ import (
 
 	"spot-agent/internal/agent"
 	"spot-agent/internal/config"
+	"spot-agent/internal/plain"
 )
 
 func newRunCommand() *cobra.Command {
@@ -54,7 +55,7 @@ SIGHUP reloads the config. SIGTERM runs no handler, and lets running ones finish
 		options := agent.Options{Config: cfg, Log: log, Version: currentVersion(), Reload: reload}
 		if !*once {
 			if *asJSON {
-				options.Results = cmd.OutOrStdout()
+				options.Results = plain.SafeJSON(cmd.OutOrStdout())
 			}
 			return agent.New(options).Run(cmd.Context())
 		}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf8"
 )
 
 // Line makes text safe to show on one line of a terminal: whatever is not
@@ -26,9 +27,19 @@ func Line(text string) string {
 	return line.String()
 }
 
+// Lines is Line for text that keeps its line breaks.
+func Lines(text string) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = Line(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
 // Shorten cuts text to at most width characters.
 func Shorten(text string, width int) string {
-	if runes := []rune(text); len(runes) > width {
+	// The text may be megabytes long.
+	if runes := []rune(text[:min(len(text), utf8.UTFMax*max(width+1, 0))]); len(runes) > width {
 		return string(runes[:max(width-3, 0)]) + "..."
 	}
 	return text
