@@ -12,6 +12,8 @@ import (
 // retryPeriod is how often a daemon that started on a broken config tries it again.
 const retryPeriod = 3 * time.Second
 
+const wrongFolders = "the daemon started without the config's state_dir and runtime_dir: restart it"
+
 func (a *Agent) reloadOnSignal(ctx context.Context) {
 	// The disk may be stuck, so neither the start nor a reload waits for a save.
 	unsaved := make(chan *config.Config, 1)
@@ -96,14 +98,19 @@ func (a *Agent) reload(ctx context.Context, save func(*config.Config)) {
 		}
 		return
 	}
+	unapplied := ""
 	if cfg.StateDir != old.StateDir || cfg.RuntimeDir != old.RuntimeDir {
 		a.log.Warn("a change of state_dir or runtime_dir takes effect at the next restart")
 		cfg.StateDir, cfg.RuntimeDir = old.StateDir, old.RuntimeDir
+		// Nobody chose the folders of a daemon that could not read its settings.
+		if old.Fallback != nil && old.Fallback.Plan != config.LastGood || *a.reloadError.Load() == wrongFolders {
+			unapplied = wrongFolders
+		}
 	}
 	a.engine.SetPlan(cfg.Plan)
 	a.config.Store(cfg)
 	save(cfg)
-	a.reloadError.Store(new(string))
+	a.reloadError.Store(&unapplied)
 	a.listener.moveTo(cfg.Listen)
 	select {
 	case a.reloaded <- struct{}{}:

@@ -25,6 +25,8 @@ type Decoder struct {
 	file        string
 	bangs       map[lineAndColumn]bool
 	nodes, text int
+	regexps     map[string]compiled
+	regexpSteps int
 	problems    Problems
 	errors      int
 	positions   map[any]Position

@@ -55,6 +55,7 @@ func Hint(word string, valid []string) string {
 	word = strings.ToLower(plain.Shorten(word, 80))
 	nearest, least := "", max(2, utf8.RuneCountInString(word)/3)+1
 	for _, candidate := range valid {
+		candidate = plain.Shorten(candidate, 80)
 		lower := strings.ToLower(candidate)
 		distance := levenshtein.ComputeDistance(word, lower)
 		if len(word) >= 3 && (strings.HasPrefix(lower, word) || strings.HasPrefix(word, lower)) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -84,6 +85,12 @@ func (d *Decoder) scalar(text string, value reflect.Value) (err error) {
 		return fmt.Errorf("the value holds a NUL character")
 	}
 	switch target := value.Addr().Interface().(type) {
+	case *regexp.Regexp:
+		pattern, err := d.regexp(text)
+		if err != nil {
+			return err
+		}
+		*target = *pattern
 	case encoding.TextUnmarshaler:
 		return target.UnmarshalText([]byte(text))
 	case Enum:

@@ -150,3 +150,16 @@ func TestAConfigFromStandardInput(t *testing.T) {
 	daemon.AwaitLog("the old plan stays")
 	expect(t, "handlers", len(m.Status().Plan), 1)
 }
+
+func TestTheAlarmStaysWhileTheDaemonLacksTheConfigsFolders(t *testing.T) {
+	m := newMachine(t, goodPlan)
+	asService(m)
+	m.Env = append(m.Env, "SPOT_AGENT_STATE_DIR="+t.TempDir())
+	m.Write("config.yaml", strings.Replace(m.Read("config.yaml"), "state_dir", "stat_dir", 1))
+	daemon := m.Daemon()
+	m.Configure(goodPlan)
+	daemon.Signal(syscall.SIGHUP)
+	daemon.AwaitLog("reloaded")
+	harness.WantText(t, m.Status().ReloadError, "restart it")
+	harness.WantText(t, m.Metrics(), configDown)
+}
