@@ -20,18 +20,30 @@ var storeNothing = []string{
 	"selinuxfs", "sysfs", "tmpfs", "tracefs",
 }
 
+// onDisks lists the types that have no block device of their own, and no server either.
+var onDisks = []string{"btrfs", "bcachefs", "overlay", "zfs"}
+
 // Filesystem is reached through a path on it.
 type Filesystem struct {
 	Path string
 	// found says that the path is a mount point which nobody asked for by name.
 	found bool
+	// served says that a server is behind it, as with NFS and FUSE, and may be dead.
+	served bool
 }
 
 // Holding returns the filesystems of paths. It does not touch the paths.
 func Holding(paths []string) []Filesystem {
+	mounts, _ := procfs.GetMounts() // without them, each counts as local
 	filesystems := make([]Filesystem, len(paths))
 	for i, path := range paths {
 		filesystems[i].Path = path
+		longest := 0
+		for _, mount := range mounts {
+			if point := mountPoint(mount); len(point) >= longest && strings.HasPrefix(path+"/", strings.TrimSuffix(point, "/")+"/") {
+				longest, filesystems[i].served = len(point), isServed(mount)
+			}
+		}
 	}
 	return filesystems
 }
@@ -49,18 +61,35 @@ func Writable() ([]Filesystem, error) {
 			continue
 		}
 		seen[mount.MajorMinorVer] = true
-		// The kernel writes a space in a mount point as \040, as Go would.
-		path, err := strconv.Unquote(`"` + strings.ReplaceAll(mount.MountPoint, `"`, `\"`) + `"`)
-		if err != nil {
-			path = mount.MountPoint
-		}
-		filesystems = append(filesystems, Filesystem{Path: path, found: true})
+		filesystems = append(filesystems, Filesystem{Path: mountPoint(mount), found: true, served: isServed(mount)})
 	}
 	return filesystems, nil
 }
 
+func mountPoint(mount *procfs.MountInfo) string {
+	// The kernel writes a space in a mount point as \040, as Go would.
+	path, err := strconv.Unquote(`"` + strings.ReplaceAll(mount.MountPoint, `"`, `\"`) + `"`)
+	if err != nil {
+		return mount.MountPoint
+	}
+	return path
+}
+
+func isServed(mount *procfs.MountInfo) bool {
+	hasDevice := !strings.HasPrefix(mount.MajorMinorVer, "0:") && mount.FSType != "fuseblk"
+	return !hasDevice && !slices.Contains(onDisks, mount.FSType) && (mount.FSType == "autofs" || !slices.Contains(storeNothing, mount.FSType))
+}
+
+func (f Filesystem) sync() error {
+	if f.served {
+		return syncApart(f.Path)
+	}
+	return syncPath(f.Path, unix.Syncfs)
+}
+
 // Sync syncs each filesystem at the same time, so that a stuck one holds up no
-// other. progress, if set, hears which are left whenever that changes.
+// other. One whose server does not answer is left behind with an ErrNoAnswer.
+// progress, if set, hears which are left whenever that changes.
 func Sync(filesystems []Filesystem, progress func(left []string)) error {
 	var mu sync.Mutex
 	var errs []error
@@ -77,7 +106,7 @@ func Sync(filesystems []Filesystem, progress func(left []string)) error {
 	var syncs sync.WaitGroup
 	for _, filesystem := range filesystems {
 		syncs.Go(func() {
-			err := syncPath(filesystem.Path, unix.Syncfs)
+			err := filesystem.sync()
 			mu.Lock()
 			defer mu.Unlock()
 			// A mount may have gone since, or be another user's FUSE mount.
