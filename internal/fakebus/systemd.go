@@ -1,6 +1,8 @@
 package fakebus
 
 import (
+	"cmp"
+	"fmt"
 	"path"
 	"slices"
 
@@ -9,6 +11,9 @@ import (
 )
 
 const systemdName = "org.freedesktop.systemd1"
+
+// goal is what each shutdown is to reach.
+const goal = "reboot.target"
 
 // Unit is a unit of the fake systemd.
 type Unit struct {
@@ -28,6 +33,7 @@ type Unit struct {
 type systemd struct {
 	// shutdownJob is the start job of shutdown.target, or 0.
 	shutdownJob uint32
+	shutdowns   uint32
 	units       map[string]*Unit
 	history     []string
 }
@@ -41,7 +47,10 @@ func (b *Bus) SetUnit(name string, unit Unit) {
 // for ever, as it does behind the guard, unless it is told to ignore its order.
 // A second call begins another shutdown, as after one that was cancelled.
 func (b *Bus) Bypass() {
-	b.locked(func() { b.systemd.shutdownJob++ })
+	b.locked(func() {
+		b.systemd.shutdowns++
+		b.systemd.shutdownJob = b.systemd.shutdowns
+	})
 }
 
 // History lists what was done to units, such as "stop a.service", in order.
@@ -70,10 +79,25 @@ func (b *Bus) callSystemd(object dbus.ObjectPath, member string, args []any) (re
 			states = append(states, state)
 		}
 		return states, ""
+	case "ListJobs":
+		jobs := []systemdbus.JobStatus{}
+		if s.shutdownJob != 0 {
+			jobs = append(jobs, systemdbus.JobStatus{Id: s.shutdownJob, Unit: goal, JobType: "start", JobPath: "/", UnitPath: "/"})
+		}
+		return jobs, ""
+	case "ClearJobs":
+		for _, unit := range s.units {
+			unit.job = ""
+		}
+		s.shutdownJob, s.history = 0, append(s.history, "clear")
+		return nil, ""
 	}
 	name := args[0].(string)
 	unit := s.units[name]
 	switch {
+	case member == "StartUnit" && name == goal:
+		s.shutdowns++
+		s.shutdownJob, s.history = cmp.Or(s.shutdownJob, s.shutdowns), append(s.history, fmt.Sprint(goal, " ", args[1]))
 	case unit == nil:
 		return nil, "Unit " + name + " not loaded."
 	case member == "StopUnit" && args[1] == "ignore-dependencies":

@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"syscall"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
+	godbus "github.com/godbus/dbus/v5"
 
 	"spot-agent/internal/proc"
 )
@@ -49,23 +51,39 @@ func Present() bool {
 // Manager is a connection to systemd.
 type Manager struct {
 	conn *dbus.Conn
+	// bus is what conn runs on, for the calls that it lacks.
+	bus *godbus.Conn
 }
 
-// Connect opens a connection, which closes when ctx ends. Root uses systemd's
-// private socket, since the bus may be gone during a shutdown.
+// Connect opens a connection, which closes when ctx ends.
 func Connect(ctx context.Context) (*Manager, error) {
 	if !Present() {
 		return nil, ErrNoSystemd
 	}
-	dial := dbus.NewSystemConnectionContext
-	if Local() && os.Geteuid() == 0 {
-		dial = dbus.NewSystemdConnectionContext
-	}
-	conn, err := dial(ctx)
+	bus, err := dial(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach systemd: %w", err)
 	}
-	return &Manager{conn}, nil
+	// The library would open two, and systemd copies every signal to each.
+	conn, err := dbus.NewConnection(func() (*godbus.Conn, error) { return bus, nil })
+	return &Manager{conn, bus}, err
+}
+
+// dial takes root to systemd's private socket, since the bus may be gone during a shutdown.
+func dial(ctx context.Context) (*godbus.Conn, error) {
+	auth := godbus.AuthExternal(strconv.Itoa(os.Getuid()))
+	if !Local() || os.Geteuid() != 0 {
+		return godbus.ConnectSystemBus(godbus.WithContext(ctx), godbus.WithAuth(auth))
+	}
+	bus, err := godbus.Dial("unix:path=/run/systemd/private", godbus.WithContext(ctx))
+	if err != nil {
+		return nil, err
+	}
+	if err := bus.Auth([]godbus.Auth{auth}); err != nil {
+		_ = bus.Close()
+		return nil, err
+	}
+	return bus, nil
 }
 
 // Close ends the connection. Jobs that were queued go on.
@@ -99,7 +117,7 @@ func (m *Manager) Stopping(ctx context.Context) (bool, error) {
 // ShutdownJob returns a number that tells the shutdown under way from any other
 // in this boot, or 0 if there is none.
 func (m *Manager) ShutdownJob(ctx context.Context) (uint32, error) {
-	target, err := m.state(ctx, "shutdown.target")
+	target, err := m.state(ctx, shutdownTarget)
 	if target.JobType != "start" {
 		return 0, err
 	}
@@ -185,6 +203,16 @@ func (m *Manager) Start(ctx context.Context, names ...string) error {
 		}
 	}
 	return errors.Join(failures...)
+}
+
+// Restart begins to restart a unit that is active, and leaves any other as it is.
+func (m *Manager) Restart(ctx context.Context, unit string) (restarted bool, err error) {
+	state, err := m.state(ctx, unit)
+	if err != nil || state.ActiveState != "active" || state.JobType != "" {
+		return false, err
+	}
+	_, err = m.conn.TryRestartUnitContext(ctx, unit, "fail", nil)
+	return err == nil, err
 }
 
 func (m *Manager) state(ctx context.Context, unit string) (dbus.UnitStatus, error) {

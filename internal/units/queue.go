@@ -1,6 +1,7 @@
 package units
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -58,13 +59,20 @@ func (m *Manager) RunShutdownScript(ctx context.Context) error {
 		return err
 	}
 	// In a shutdown the job waits for this target, which waits for the guard. The
-	// target may go if every service waits for the guard by itself, as logind shows.
-	before, err := m.conn.GetUnitPropertyContext(ctx, Logind, "Before")
-	if err != nil {
-		return err
-	}
-	if names, _ := before.Value.Value().([]string); !slices.Contains(names, Guard) {
-		return errors.New("it is queued behind the guard")
+	// target may go if every service waits for the guard by itself.
+	if covers, err := m.GuardCoversAll(ctx); !covers {
+		return cmp.Or(err, errors.New("it is queued behind the guard"))
 	}
 	return m.hurry(ctx, "multi-user.target")
+}
+
+// GuardCoversAll reports whether this systemd has read the drop-in that orders
+// every service before the guard. Those before version 244 do not.
+func (m *Manager) GuardCoversAll(ctx context.Context) (bool, error) {
+	before, err := m.conn.GetUnitPropertyContext(ctx, Logind, "Before")
+	if err != nil {
+		return false, err
+	}
+	names, _ := before.Value.Value().([]string)
+	return slices.Contains(names, Guard), nil
 }

@@ -61,7 +61,17 @@ func (g Group) Includes(units []string) bool {
 // Stop stops a group and waits for all of it. It fails if a service did not end
 // well, as when systemd had to kill it. When ctx ends, the stop goes on unwatched.
 func (m *Manager) Stop(ctx context.Context, g Group) error {
-	if _, err := m.conn.StopUnitContext(ctx, g.Units[0], "replace", nil); err != nil {
+	for {
+		before := timesCleared()
+		// ClearJobs takes this stop out of the queue along with the shutdown's.
+		if err := m.stopOnce(ctx, g); err == nil || timesCleared() == before {
+			return err
+		}
+	}
+}
+
+func (m *Manager) stopOnce(ctx context.Context, g Group) error {
+	if err := m.BeginStop(ctx, g.Units[0]); err != nil {
 		if stopped := m.Running(ctx, g.Units[0]); !errors.Is(stopped, ErrNotFound) {
 			return fmt.Errorf("%s: %w", g.Units[0], err)
 		}
