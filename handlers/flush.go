@@ -7,8 +7,10 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
+	"spot-agent/internal/confine"
 	"spot-agent/internal/durable"
 	"spot-agent/internal/finding"
 	"spot-agent/internal/plain"
@@ -22,6 +24,9 @@ const flushReserve = 2 * time.Second
 type flush struct {
 	action
 	Paths []strict.Path `yaml:"paths"`
+
+	// syncingIn is the event in which the ask is over, and only the sync is left.
+	syncingIn atomic.Pointer[string]
 }
 
 func (h *flush) Prepare(d *strict.Decoder, spec *Spec) {
@@ -63,9 +68,17 @@ func (h *flush) anticipate() {
 	_ = durable.Sync(filesystems, nil)
 }
 
+func (h *flush) onlySyncs(eventID string) bool {
+	syncing := h.syncingIn.Load()
+	return h.idle() || syncing != nil && *syncing == eventID
+}
+
 // Run syncs however the ask went.
 func (h *flush) Run(ctx context.Context, turn *Turn) error {
 	_, askErr := h.run(ctx, turn)
+	syncing := new(turn.EventID)
+	h.syncingIn.Store(syncing)
+	defer h.syncingIn.CompareAndSwap(syncing, nil)
 	filesystems, err := h.filesystems()
 	if err != nil {
 		return err
@@ -77,7 +90,9 @@ func (h *flush) Run(ctx context.Context, turn *Turn) error {
 		}
 	}
 	err = durable.Sync(filesystems, func(left []string) { turn.Note("still syncing %s", strings.Join(left, ", ")) })
-	if err != nil {
+	if errors.Is(err, durable.ErrNoAnswer) && len(filesystems) > 1 {
+		return fmt.Errorf("%w; it held up no other filesystem", err)
+	} else if err != nil {
 		return err
 	}
 	turn.Note("synced %s", plain.Count(len(filesystems), "filesystem"))
@@ -87,7 +102,7 @@ func (h *flush) Run(ctx context.Context, turn *Turn) error {
 func (h *flush) Diagnose(ctx context.Context, host Host) []finding.Finding {
 	findings := h.action.Diagnose(ctx, host)
 	for _, path := range h.paths() {
-		if _, err := os.Stat(path); !h.optional || !errors.Is(err, os.ErrNotExist) {
+		if _, err := confine.Stat(path); !h.optional || !errors.Is(err, os.ErrNotExist) {
 			findings = append(findings, finding.Of("path", err, path+" exists", "mount it, or correct `paths`"))
 		}
 	}

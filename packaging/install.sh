@@ -22,8 +22,7 @@ case $bin in
 	;;
 esac
 
-# Prints where a file of the archive goes, or nothing if it is left out. Without
-# logind's drop-in, the agent writes one to /run when it starts.
+# Prints where a file of the archive goes, or nothing if it is left out.
 place() {
 	case $bin:$1 in
 	*:usr/bin/*) echo "$bin/${1#usr/bin/}" ;;
@@ -32,6 +31,9 @@ place() {
 	esac
 }
 relocate() { sed "s|/usr/bin/spot-agent|$bin/spot-agent|" "$1"; }
+
+# The archive of the first release had this file, which can shorten the owner's limit.
+rm -f "$(place usr/lib/systemd/logind.conf.d/10-spot-agent.conf)"
 
 if $remove; then
 	sh scripts/preremove remove

@@ -31,7 +31,6 @@ done
 for unit in spot-agent-guard google-shutdown-scripts; do
 	put "$lib/system/$unit.service.d/10-spot-agent.conf" <systemd/not-before-guard.conf
 done
-put "$lib/logind.conf.d/10-spot-agent.conf" <systemd/logind.conf
 for script in packaging/scripts/*; do
 	sed "s/ @ENABLED_UNITS@/$enabled/" "$script" | put "${script#packaging/}"
 done

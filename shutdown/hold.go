@@ -11,18 +11,27 @@ import (
 	"spot-agent/handlers"
 	"spot-agent/internal/event"
 	"spot-agent/internal/plain"
+	"spot-agent/internal/relay"
+	"spot-agent/internal/triage"
 	"spot-agent/internal/units"
 )
 
 // OS is what a Hold needs of the operating system. Its methods log their own
 // failures, since none of them may keep the shutdown from going on.
 type OS interface {
-	// Release lets the shutdown go on.
-	Release()
+	// Release lets the shutdown go on. With forGood, no later notice can call for a
+	// handler that has not had its turn.
+	Release(forGood bool)
 	// Sync writes every filesystem out. It may never return.
 	Sync()
 	// StartScript sets the user's shutdown script going, and does not wait for it.
 	StartScript(ctx context.Context)
+	// StopUnused stops, from a given time until ctx ends, the units that are none of
+	// the unfinished handlers' concern.
+	StopUnused(ctx context.Context, from time.Time, uses func(context.Context) []triage.Use)
+	// OutlastOthers sees to it that other programs' locks hold a shutdown, which began
+	// at the given time, no longer than they would with no agent.
+	OutlastOthers(ctx context.Context, began time.Time)
 	// Rearm gets ready for the next shutdown, after one that was cancelled.
 	Rearm(ctx context.Context)
 	// KillAt kills those of the units that are left at the deadline. It returns
@@ -30,7 +39,8 @@ type OS interface {
 	KillAt(ctx context.Context, deadline time.Time, names []string)
 }
 
-// Hold keeps a shutdown that has begun waiting for the engine's handlers.
+// Hold keeps a shutdown that has begun waiting for the handlers that need the OS.
+// Near the power cut it keeps only what they use.
 type Hold struct {
 	engine *Engine
 	os     OS
@@ -64,7 +74,7 @@ func (h *Hold) Begin(source event.Source) {
 	if s := h.current; s != nil {
 		select {
 		case <-s.released:
-			h.os.Release() // logind may only now have begun to wait
+			h.os.Release(false) // logind may only now have begun to wait
 		default:
 		}
 		return
@@ -166,29 +176,24 @@ func (h *Hold) run(ctx context.Context, s *heldShutdown, terms holdTerms) {
 	if len(terms.plan.KillAtDeadline) > 0 {
 		beside.Go(func() { h.killLeftovers(ctx, terms) })
 	}
-	if !h.engine.runsScript() {
-		go h.os.StartScript(ctx)
-	}
 	if terms.stale {
 		// The workloads have gone on writing since the flush.
-		synced := make(chan struct{})
-		go func() { h.os.Sync(); close(synced) }()
-		select {
-		case <-synced:
-		case <-inTime.Done():
-		}
+		beside.Go(func() { relay.Within(time.Until(terms.deadline), h.os.Sync) })
 	}
-	for state, changed := h.engine.State(); state.Phase == Running && inTime.Err() == nil; state, changed = h.engine.State() {
-		select {
-		case <-changed:
-		case <-inTime.Done():
+	if holders, _ := h.engine.holders(); len(holders) > 0 {
+		if !h.engine.runsScript() {
+			go h.os.StartScript(ctx)
 		}
+		go h.os.StopUnused(inTime, terms.deadline.Add(terms.plan.Timing.OSReserve-triage.Lead), newUsage(h.engine).current)
+		h.AwaitHolders(inTime)
+		cancel()
 	}
+	go h.os.OutlastOthers(ctx, began)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	defer close(s.released)
 	if h.current == s {
-		h.os.Release()
+		h.os.Release(!h.engine.mayRunMore())
 		h.log.WithField("held", plain.Duration(time.Since(began))).Info("the shutdown may go on")
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"spot-agent/internal/config"
 	"spot-agent/internal/event"
+	"spot-agent/internal/triage"
 	"spot-agent/shutdown"
 )
 
@@ -47,13 +48,35 @@ func newHeldOS(t *testing.T, text string) *heldOS {
 func (os *heldOS) note(call string) {
 	os.mu.Lock()
 	defer os.mu.Unlock()
-	os.calls = append(os.calls, fmt.Sprint(call, " at ", time.Since(os.began)))
+	os.calls = append(os.calls, fmt.Sprint(call, " at ", time.Since(os.began).Truncate(time.Second)))
 }
 
-func (os *heldOS) Release()                    { os.note("release") }
-func (os *heldOS) Sync()                       { os.note("sync"); time.Sleep(os.syncTakes) }
-func (os *heldOS) StartScript(context.Context) { os.note("script") }
-func (os *heldOS) Rearm(context.Context)       { os.note("rearm") }
+func (os *heldOS) Release(bool)                             { os.note("release") }
+func (os *heldOS) Sync()                                    { os.note("sync"); time.Sleep(os.syncTakes) }
+func (os *heldOS) StartScript(context.Context)              { os.note("script") }
+func (os *heldOS) Rearm(context.Context)                    { os.note("rearm") }
+func (os *heldOS) OutlastOthers(context.Context, time.Time) {}
+
+// StopUnused notes each change of what is kept.
+func (os *heldOS) StopUnused(ctx context.Context, from time.Time, uses func(context.Context) []triage.Use) {
+	last := ""
+	for wait := time.Until(from) + time.Millisecond; ; wait = time.Second {
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return
+		}
+		var kept []string
+		for _, use := range uses(ctx) {
+			kept = append(append(kept, use.Handler), use.Units...)
+		}
+		if now := fmt.Sprint("keep only ", kept); now != last {
+			os.note(now)
+			last = now
+		}
+	}
+}
+
 func (os *heldOS) KillAt(ctx context.Context, deadline time.Time, names []string) {
 	os.note("watch")
 	select {
@@ -92,13 +115,19 @@ func TestHold(t *testing.T) {
 		"the key brings another handler": {takes("3s") + "  - {name: more, type: drain, delay: 9s, when: preemption}", 0, moments{0: button, s: key},
 			[]string{"script at 0s", "release at 10s"}, "preemption work=ok more=ok ended"},
 		"handlers end before the button": {"notice: 120s\n" + takes("3s"), 2 * s, moments{0: key, 120 * s: button},
-			[]string{"script at 2m0s", "sync at 2m0s", "release at 2m2s"}, "preemption work=ok ended"},
+			[]string{"sync at 2m0s", "release at 2m0s"}, "preemption work=ok ended"},
 		"that sync is stuck": {"notice: 120s\n" + takes("3s"), 500 * s, moments{0: key, 120 * s: button},
-			[]string{"script at 2m0s", "sync at 2m0s", "release at 2m25s"}, "preemption work=ok ended"},
+			[]string{"sync at 2m0s", "release at 2m0s"}, "preemption work=ok ended"},
 		"more notice than configured": {takes("3s"), 2 * s, moments{0: key, 120 * s: button},
-			[]string{"script at 2m0s", "sync at 2m0s", "release at 2m2s"}, "preemption work=ok ended"},
+			[]string{"sync at 2m0s", "release at 2m0s"}, "preemption work=ok ended"},
 		"less notice than configured": {"notice: 120s\n" + takes("100s"), 0, moments{0: key, s: button},
-			[]string{"script at 1s", "release at 26s"}, "preemption work=timeout ended"},
+			[]string{"script at 1s", "keep only [work] at 16s", "release at 26s"}, "preemption work=timeout ended"},
+		"the rest stop 15 s before the cut": {takes("18s") + "  - {name: slower, type: drain, delay: 22s, uses: db}", 0, moments{0: button},
+			[]string{"script at 0s", "keep only [work slower db.service] at 15s", "keep only [slower db.service] at 18s", "release at 22s"}, "shutdown work=ok slower=ok ended"},
+		"a handler that ends by then stops nothing early": {takes("14s"), 0, moments{0: button},
+			[]string{"script at 0s", "release at 14s"}, "shutdown work=ok ended"},
+		"a key with no button stops nothing early": {takes("20s"), 0, moments{0: key},
+			nil, "preemption work=ok ended"},
 		"kill at the deadline": {"kill_at_deadline: db\n" + takes("3s"), 0, moments{0: button},
 			[]string{"script at 0s", "release at 3s", "watch at 25s", "kill [db.service] at 25s"}, "shutdown work=ok ended"},
 		"units are watched once the agent wants to exit": {"kill_at_deadline: db\n" + takes("3s"), 0, moments{0: button, 5 * s: exit},

@@ -16,6 +16,9 @@ import (
 // bootPatience is how long logind may take to follow the agent at boot.
 const bootPatience = 20 * time.Second
 
+// revivalDelay is how long logind may stay off the bus while systemd calls it active.
+const revivalDelay = 5 * time.Second
+
 // Lock is the daemon's delay lock on shutdown.
 type Lock struct {
 	Held bool `json:"held"`
@@ -65,8 +68,23 @@ func (a *Agent) holdShutdowns(ctx context.Context) {
 		return
 	}
 	a.tasks.Go(func() { a.reviewSystem(ctx) })
+	if s.isPostponed() {
+		a.hold.Begin(event.FromTrigger) // by an agent that has died since
+	}
+	defer func() {
+		if managesLimit() && !a.hold.Begun() {
+			_, _ = logind.WithdrawLimit("/") // or it would override what the owner sets later
+		}
+	}()
 	var held, everHeld, warned bool
+	var lastOnBus time.Time
 	s.lock.Run(ctx, func(state logind.State) {
+		if !logind.OffTheBus(state.Err) || lastOnBus.IsZero() {
+			lastOnBus = time.Now()
+		} else if time.Since(lastOnBus) > revivalDelay && managesLimit() && !a.hold.Begun() {
+			lastOnBus = time.Now()
+			s.reviveLogind(ctx)
+		}
 		switch {
 		case state.Preparing:
 			a.hold.Begin(event.FromLogind)
@@ -91,16 +109,18 @@ func (a *Agent) holdShutdowns(ctx context.Context) {
 }
 
 // reviewSystem sees to the guard and to logind's limit: at the start, on a
-// reload, and whenever logind is back.
+// reload, and whenever logind is back. It also looks at the limit now and then.
 func (a *Agent) reviewSystem(ctx context.Context) {
 	s := a.system
 	tried := sync.OnceFunc(func() { close(s.tried) })
-	for ctx.Err() == nil {
+	for routine := false; ctx.Err() == nil; {
 		began := time.Now()
 		if !a.hold.Begun() {
-			s.startGuard(ctx)
+			if !routine {
+				s.startGuard(ctx)
+			}
 			if s.lock.State().Held {
-				s.reviewLimit(ctx, a.config.Load().Window(event.Shutdown))
+				s.reviewLimit(ctx, a.config.Load().Window(event.Shutdown), routine)
 				tried()
 				nudge(s.news)
 			}
@@ -111,6 +131,9 @@ func (a *Agent) reviewSystem(ctx context.Context) {
 		}
 		select {
 		case <-s.review:
+			routine = false
+		case <-time.After(limitInterval):
+			routine = true
 		case <-ctx.Done():
 		}
 	}

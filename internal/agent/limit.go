@@ -8,31 +8,58 @@ import (
 
 	"spot-agent/internal/logind"
 	"spot-agent/internal/plain"
+	"spot-agent/internal/relay"
 	"spot-agent/internal/units"
 )
 
-// reviewLimit has logind honour the lock for need, if it can, and reads back
-// what logind will do.
-func (s *system) reviewLimit(ctx context.Context, need time.Duration) {
+const (
+	// leastLimit keeps logind's own timer clear of the default deadline.
+	leastLimit = 30 * time.Second
+	// limitInterval is how often the agent looks whether someone has changed the limit.
+	limitInterval = time.Minute
+)
+
+func managesLimit() bool { return units.Local() && os.Geteuid() == 0 }
+
+// reviewLimit has logind honour the lock for need, if it can, and reads back what
+// logind will do. A routine review acts only if something has changed.
+func (s *system) reviewLimit(ctx context.Context, need time.Duration, routine bool) {
 	ctx, cancel := context.WithTimeout(ctx, systemdPatience)
 	defer cancel()
-	limit, err := logind.Limit(ctx)
+	limit, err := s.lock.Limit()
 	if err != nil {
 		return // the lock says why, and brings another review when logind is back
 	}
-	if units.Local() && os.Geteuid() == 0 {
-		if err := logind.RaiseLimit("/", need); err != nil {
+	changed := false
+	if managesLimit() {
+		if changed, err = logind.RaiseLimit("/", max(need, leastLimit)); err != nil && !routine {
 			s.log.WithError(err).Warn("cannot write logind's drop-in")
 		}
-		if limit < logind.Configured("/").Limit {
-			limit = s.reloadLogind(ctx, limit)
-		}
 	}
+	if routine && !changed && limit == s.reviewedLimit {
+		return
+	}
+	if managesLimit() && limit < logind.Configured("/").Limit {
+		limit = s.reloadLogind(ctx, limit)
+	}
+	s.reviewedLimit = limit
 	s.limit.Store(int64(limit))
 	if limit < need {
 		s.log.WithField("limit", plain.Duration(limit)).WithField("need", plain.Duration(need)).WithField("remedy", logind.LimitRemedy(need)).
 			Warn("logind's limit is too short to hold a shutdown until the deadline")
 	}
+}
+
+// currentStatus is status, with the limit as logind has it at this moment.
+func (s *system) currentStatus() Lock {
+	if s.lock != nil {
+		relay.Within(time.Second, func() {
+			if limit, err := s.lock.Limit(); err == nil && s.limit.Swap(int64(limit)) != int64(limit) {
+				nudge(s.review)
+			}
+		})
+	}
+	return s.status()
 }
 
 // reloadLogind returns the new limit, or the old one if ctx ends first. SIGHUP
@@ -43,7 +70,7 @@ func (s *system) reloadLogind(ctx context.Context, old time.Duration) time.Durat
 		return old
 	}
 	for ctx.Err() == nil {
-		if limit, err := logind.Limit(ctx); err == nil && limit != old {
+		if limit, err := s.lock.Limit(); err == nil && limit != old {
 			return limit
 		}
 		time.Sleep(50 * time.Millisecond)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -35,11 +36,18 @@ type system struct {
 	// look, and the lock's state has changed.
 	review, news chan struct{}
 	limit        atomic.Int64
+	// reviewedLimit belongs to reviewSystem.
+	reviewedLimit time.Duration
+
+	notes bootNotes
+	// queue keeps a shutdown from being postponed once it has been released.
+	queue    sync.Mutex
+	released bool
 }
 
 func newSystem(options Options) *system {
 	return &system{
-		log: options.Log, present: !options.Isolated && units.Present(),
+		log: options.Log, present: !options.Isolated && units.Present(), notes: bootNotes{string(options.Config.RuntimeDir)},
 		tried: make(chan struct{}), review: make(chan struct{}, 1), news: make(chan struct{}, 1),
 	}
 }
@@ -48,6 +56,7 @@ func newSystem(options Options) *system {
 func (s *system) inheritLock() {
 	if s.present {
 		s.lock = logind.NewLock(lockStore)
+		s.notes.remove(releasedFile)
 	}
 }
 
@@ -78,15 +87,25 @@ func ask[T any](ctx context.Context, s *system, question func(*units.Manager, co
 	return answer, err
 }
 
-// stopping reports whether systemd is stopping its units.
+// askStopping counts a shutdown that the agent has taken out of systemd's queue.
+func (s *system) askStopping(ctx context.Context) (bool, error) {
+	s.queue.Lock()
+	defer s.queue.Unlock()
+	if s.present && s.isPostponed() {
+		return true, nil
+	}
+	return ask(ctx, s, (*units.Manager).Stopping)
+}
+
+// stopping reports whether systemd has begun a shutdown.
 func (s *system) stopping(ctx context.Context) bool {
-	stopping, _ := ask(ctx, s, (*units.Manager).Stopping)
+	stopping, _ := s.askStopping(ctx)
 	return stopping
 }
 
 // notStopping is true only if systemd has answered that it is not.
 func (s *system) notStopping(ctx context.Context) bool {
-	stopping, err := ask(ctx, s, (*units.Manager).Stopping)
+	stopping, err := s.askStopping(ctx)
 	return !stopping && err == nil
 }
 
@@ -101,11 +120,18 @@ func (s *system) goingDown(ctx context.Context) bool {
 	return preparing
 }
 
-func (s *system) Release() {
+// releasedFile, in runtime_dir, spares the shutdown the guard's process. The guard's unit names it.
+const releasedFile = "released"
+
+func (s *system) Release(forGood bool) {
 	if s.lock != nil {
+		if forGood {
+			_ = s.notes.write(releasedFile, "") // without it, the guard asks
+		}
 		s.lock.Release()
 		nudge(s.news)
 	}
+	s.continueShutdown()
 }
 
 func (s *system) Sync() {
@@ -128,7 +154,12 @@ func (s *system) StartScript(ctx context.Context) {
 }
 
 func (s *system) Rearm(ctx context.Context) {
+	s.queue.Lock()
+	s.released = false
+	s.queue.Unlock()
+	s.notes.remove(releasedFile)
 	nudge(s.review)
+	s.restartStopped(ctx)
 	err := s.do(ctx, func(ctx context.Context, m *units.Manager) error {
 		if enabled, _ := m.Enabled(ctx, units.ShutdownScripts); !enabled {
 			return nil
@@ -179,5 +210,14 @@ func (s *system) startGuard(ctx context.Context) {
 	})
 	if err != nil && ctx.Err() == nil {
 		s.log.WithError(err).WithField("unit", units.Guard).Warn("no guard: in a shutdown that bypasses the lock, handlers race the OS")
+	}
+}
+
+// reviveLogind restarts a logind that runs but is not on the bus, as after a restart
+// of D-Bus alone. It never finds its way back, and cannot act on the power button.
+func (s *system) reviveLogind(ctx context.Context) {
+	restarted, _ := ask(ctx, s, func(m *units.Manager, ctx context.Context) (bool, error) { return m.Restart(ctx, units.Logind) })
+	if restarted {
+		s.log.Warn("logind is running but has left D-Bus; restarting it")
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"spot-agent/handlers"
 	"spot-agent/internal/config"
 	"spot-agent/internal/control"
 	"spot-agent/internal/event"
@@ -86,6 +85,10 @@ func Trigger(ctx context.Context, options TriggerOptions) (*event.Report, error)
 // serveTrigger sends nothing on a healthy VM, and otherwise the report as it is
 // now and when the handlers have ended.
 func (a *Agent) serveTrigger(ctx context.Context, request triggerRequest, send func(any)) error {
+	isGuard := slices.Contains(request.Units, units.Guard)
+	if isGuard && a.system.present && a.config.Load().Plan.HoldsOS() {
+		a.system.postpone()
+	}
 	switch state, _ := a.engine.State(); {
 	case a.hold.Begun():
 	case a.system.goingDown(ctx):
@@ -112,6 +115,11 @@ func (a *Agent) serveTrigger(ctx context.Context, request triggerRequest, send f
 		case <-released:
 		case <-ctx.Done():
 		}
+	}
+	if isGuard {
+		a.hold.AwaitHolders(ctx) // every unit's stop waits for this answer, so a flush goes on alone
+		send(a.engine.Report(state.Report.ID))
+		return nil
 	}
 	send(a.awaitHandlers(ctx, state.Report.ID))
 	return nil
@@ -215,16 +223,9 @@ func (a *Agent) triggerAlone(ctx context.Context, request triggerRequest) (*even
 	}
 	report := a.awaitHandlers(life, state.Report.ID)
 	// Quick handlers can end before a slow server has said that others are due.
-	if a.preemptionWouldAdd(report.Reason) && awaitKey() {
+	if a.config.Load().Plan.PreemptionAdds(report.Reason) && awaitKey() {
 		a.engine.Notify(triggerNotice(true))
 		report = a.awaitHandlers(life, report.ID)
 	}
 	return report, nil
-}
-
-// preemptionWouldAdd reports whether a preemption runs a handler that reason does not.
-func (a *Agent) preemptionWouldAdd(reason event.Reason) bool {
-	return slices.ContainsFunc(a.config.Load().Plan.Specs(), func(spec *handlers.Spec) bool {
-		return slices.Contains(spec.When, event.Preemption) && !slices.Contains(spec.When, reason)
-	})
 }

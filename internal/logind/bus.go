@@ -7,9 +7,11 @@ package logind
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/godbus/dbus/v5"
@@ -94,5 +96,20 @@ func ask[T any](ctx context.Context, question func(bus) (T, error)) (answer T, e
 // Preparing reports whether logind has begun a shutdown.
 func Preparing(ctx context.Context) (bool, error) { return ask(ctx, bus.preparing) }
 
-// Limit returns the longest time for which logind honours a delay lock.
-func Limit(ctx context.Context) (time.Duration, error) { return ask(ctx, bus.limit) }
+// DelayedByOthers reports whether a shutdown has begun, and waits for a lock that is not the agent's.
+func DelayedByOthers(ctx context.Context) (bool, error) {
+	return ask(ctx, func(b bus) (bool, error) {
+		var locks []Inhibitor
+		preparing, err := b.preparing()
+		if preparing {
+			err = b.call(&locks, manager+".ListInhibitors")
+		}
+		return slices.ContainsFunc(locks, func(lock Inhibitor) bool { return lock.Who != Who && lock.covers("shutdown", "delay") }), err
+	})
+}
+
+// OffTheBus reports whether err says that the bus answers, but logind is not on it.
+func OffTheBus(err error) bool {
+	answer, _ := errors.AsType[dbus.Error](err)
+	return answer.Name == "org.freedesktop.DBus.Error.NameHasNoOwner" || answer.Name == "org.freedesktop.DBus.Error.ServiceUnknown"
+}

@@ -16,9 +16,10 @@ import (
 )
 
 const (
-	// dropIn is the name under which the package installs its limit. It sorts
-	// early, so that drop-ins from kubelet and from the admin win.
-	dropIn = "10-spot-agent.conf"
+	// dropIn sorts early, so that drop-ins from kubelet and from the admin win. Only
+	// a running agent has one: a packaged file could not see what it overrides.
+	dropIn     = "10-spot-agent.conf"
+	dropInPath = "run/systemd/logind.conf.d/" + dropIn
 
 	defaultLimit = 5 * time.Second
 	forever      = time.Duration(math.MaxInt64)
@@ -40,37 +41,42 @@ func Configured(root string) Setting {
 	return all[len(all)-1]
 }
 
-// RaiseLimit makes the agent's drop-in ask for at least need, and for no less
-// than the files that it overrides. It does so with a copy in /run, which hides
-// the packaged one and is gone after a reboot. A later drop-in still wins.
-func RaiseLimit(root string, need time.Duration) error {
-	override := filepath.Join(root, "run/systemd/logind.conf.d", dropIn)
-	// without is the limit up to and including our drop-in; below is the one before it.
-	var without, below time.Duration
-	for _, s := range settings(root, override) {
-		name, isDropIn := filepath.Base(s.File), strings.HasSuffix(filepath.Dir(s.File), ".d")
-		if !isDropIn || name < dropIn {
-			below = s.Limit
+// OwnersLimit returns the limit that the machine would have without the agent.
+func OwnersLimit(root string) time.Duration {
+	all := settings(root, filepath.Join(root, dropInPath))
+	return all[len(all)-1].Limit
+}
+
+// RaiseLimit keeps the agent's drop-in for as long as the files that it overrides
+// ask for less than need. A later drop-in still wins.
+func RaiseLimit(root string, need time.Duration) (changed bool, err error) {
+	path := filepath.Join(root, dropInPath)
+	var overridden time.Duration
+	for _, s := range settings(root, path) {
+		if !strings.HasSuffix(filepath.Dir(s.File), ".d") || filepath.Base(s.File) <= dropIn {
+			overridden = s.Limit
 		}
-		if !isDropIn || name <= dropIn {
-			without = s.Limit
-		}
 	}
-	want := max(need, below)
-	if without >= want {
-		if err := os.Remove(override); !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		return nil
+	if overridden >= need {
+		return WithdrawLimit(root)
 	}
-	value := "infinity"
-	if want != forever {
-		value = fmt.Sprintf("%.0f", math.Ceil(want.Seconds()))
+	text := fmt.Sprintf("# Written by spot-agent while it runs.\n[Login]\nInhibitDelayMaxSec=%.0f\n", math.Ceil(need.Seconds()))
+	if old, _ := os.ReadFile(path); string(old) == text {
+		return false, nil
 	}
-	if err := os.MkdirAll(filepath.Dir(override), 0o755); err != nil {
-		return err
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return false, err
 	}
-	return os.WriteFile(override, []byte("# Written by spot-agent.\n[Login]\nInhibitDelayMaxSec="+value+"\n"), 0o644)
+	return true, os.WriteFile(path, []byte(text), 0o644)
+}
+
+// WithdrawLimit removes the agent's drop-in. logind keeps its limit until it next
+// reads its files.
+func WithdrawLimit(root string) (changed bool, err error) {
+	if err = os.Remove(filepath.Join(root, dropInPath)); errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // settings lists the default and what overrides it, in logind's order, as if

@@ -20,41 +20,46 @@ func write(t *testing.T, root, name, text string) {
 
 func TestRaiseLimit(t *testing.T) {
 	const (
-		packaged = "usr/lib/systemd/logind.conf.d/" + dropIn
-		override = "run/systemd/logind.conf.d/" + dropIn
-		main     = "etc/systemd/logind.conf"
-		early    = "etc/systemd/logind.conf.d/00-site.conf"
-		kubelet  = "etc/systemd/logind.conf.d/99-kubelet.conf"
+		main    = "etc/systemd/logind.conf"
+		early   = "etc/systemd/logind.conf.d/00-site.conf"
+		kubelet = "etc/systemd/logind.conf.d/99-kubelet.conf"
 	)
 	type files map[string]string
 	for name, c := range map[string]struct {
-		files      files
-		need, want int // seconds
-		from       string
+		files              files
+		need, want, owners int // seconds
+		from               string
 	}{
-		"the package is enough":     {files{packaged: "30"}, 25, 30, packaged},
-		"no package":                {nil, 25, 25, override},
-		"a longer budget":           {files{packaged: "30"}, 115, 115, override},
-		"a longer main file":        {files{packaged: "30", main: "2min"}, 25, 120, override},
-		"a shorter main file":       {files{packaged: "30", main: "10"}, 25, 30, packaged},
-		"a longer early drop-in":    {files{packaged: "30", early: "1min 30s"}, 25, 90, override},
-		"kubelet asks for more":     {files{packaged: "30", kubelet: "120"}, 60, 120, kubelet},
-		"a later file asks less":    {files{packaged: "30", kubelet: "10"}, 25, 10, kubelet},
-		"an override has gone old":  {files{packaged: "30", override: "115"}, 25, 30, packaged},
-		"the main file has grown":   {files{packaged: "30", override: "115", main: "200"}, 115, 200, override},
-		"the main file is enough":   {files{main: "60"}, 25, 60, main},
-		"a value logind would skip": {files{packaged: "30", main: "2 fortnights"}, 25, 30, packaged},
+		"the default":               {nil, 30, 30, 5, dropInPath},
+		"a longer main file":        {files{main: "2min"}, 30, 120, 120, main},
+		"a shorter main file":       {files{main: "10"}, 30, 30, 10, dropInPath},
+		"a longer early drop-in":    {files{early: "1min 30s"}, 30, 90, 90, early},
+		"kubelet asks for more":     {files{kubelet: "120"}, 60, 120, 120, kubelet},
+		"a later file asks less":    {files{kubelet: "10"}, 30, 10, 10, kubelet},
+		"the budget has shrunk":     {files{dropInPath: "115"}, 30, 30, 5, dropInPath},
+		"the main file has grown":   {files{dropInPath: "115", main: "200"}, 115, 200, 200, main},
+		"a value logind would skip": {files{main: "2 fortnights"}, 30, 30, 5, dropInPath},
 	} {
 		t.Run(name, func(t *testing.T) {
 			root := t.TempDir()
 			for file, value := range c.files {
 				write(t, root, file, "[Login]\r\n#InhibitDelayMaxSec=999\r\n InhibitDelayMaxSec = "+value+"\r\n[Other]\nInhibitDelayMaxSec=998")
 			}
-			if err := RaiseLimit(root, time.Duration(c.need)*time.Second); err != nil {
+			need, owners := time.Duration(c.need)*time.Second, time.Duration(c.owners)*time.Second
+			if _, err := RaiseLimit(root, need); err != nil {
 				t.Fatal(err)
 			}
 			if got, want := Configured(root), (Setting{filepath.Join(root, c.from), time.Duration(c.want) * time.Second}); got != want {
 				t.Errorf("got %v, want %v", got, want)
+			}
+			if changed, err := RaiseLimit(root, need); changed || err != nil {
+				t.Errorf("a second call: changed %t, %v", changed, err)
+			}
+			if got := OwnersLimit(root); got != owners {
+				t.Errorf("the owner's limit is %v, want %v", got, owners)
+			}
+			if _, err := WithdrawLimit(root); err != nil || Configured(root).Limit != owners {
+				t.Errorf("once the agent has gone: got %v, %v", Configured(root), err)
 			}
 		})
 	}
@@ -63,15 +68,7 @@ func TestRaiseLimit(t *testing.T) {
 func TestNoLimitStaysNoLimit(t *testing.T) {
 	root := t.TempDir()
 	write(t, root, "etc/systemd/logind.conf", "[Login]\nInhibitDelayMaxSec=infinity\n")
-	shipped, err := os.ReadFile("../../systemd/logind.conf")
-	if err != nil {
-		t.Fatal(err)
-	}
-	write(t, root, "usr/lib/systemd/logind.conf.d/"+dropIn, string(shipped))
-	if got := Configured(root).Limit; got != 30*time.Second {
-		t.Fatalf("the packaged limit is %v", got)
-	}
-	if err := RaiseLimit(root, time.Minute); err != nil || Configured(root).Limit != forever {
+	if _, err := RaiseLimit(root, time.Minute); err != nil || Configured(root).Limit != forever {
 		t.Errorf("got %v, %v", Configured(root), err)
 	}
 }

@@ -42,6 +42,8 @@ type Lock struct {
 	files     []*os.File // logind holds the shutdown until every copy is closed
 	preparing bool
 	err       error
+	// bus is the latest connection. It may have closed.
+	bus bus
 }
 
 // NewLock takes over the lock that an earlier process left in the store, if any.
@@ -54,6 +56,16 @@ func (l *Lock) State() State {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return State{Held: len(l.files) > 0 && l.err == nil, Preparing: l.preparing, Err: l.err}
+}
+
+// Limit asks for the longest time for which logind honours the lock. Nothing
+// announces a change of it.
+func (l *Lock) Limit() (time.Duration, error) {
+	var b bus
+	if l.update(func() { b = l.bus }); b.Conn == nil {
+		return 0, errors.New("not connected to D-Bus yet")
+	}
+	return b.limit()
 }
 
 // Release lets the shutdown that has begun go on. At any other time it does
@@ -122,6 +134,7 @@ func (l *Lock) follow(ctx context.Context, report func(error), retry func() <-ch
 		return err
 	}
 	defer b.Close()
+	l.update(func() { l.bus = b })
 	signals := make(chan *dbus.Signal, 1)
 	b.Signal(signals)
 	if err := errors.Join(

@@ -28,8 +28,10 @@ type Inhibitor struct {
 }
 
 // Blocks reports whether the lock forbids, and not just delays, the given operation.
-func (i Inhibitor) Blocks(what string) bool {
-	return i.Mode == "block" && slices.Contains(strings.Split(i.What, ":"), what)
+func (i Inhibitor) Blocks(what string) bool { return i.covers(what, "block") }
+
+func (i Inhibitor) covers(what, mode string) bool {
+	return i.Mode == mode && slices.Contains(strings.Split(i.What, ":"), what)
 }
 
 // Inspect asks logind how it is set up, and changes nothing.

@@ -74,12 +74,16 @@ func TestTriggersShareOneEvent(t *testing.T) {
 
 // triggerFrom calls the daemon as a trigger that runs in the unit does.
 func triggerFrom(t *testing.T, m *harness.Machine, unit string, receive func(*event.Report)) {
+	harness.Must(t, callTrigger(t, m, unit, receive))
+}
+
+func callTrigger(t *testing.T, m *harness.Machine, unit string, receive func(*event.Report)) error {
 	request := struct {
 		Units []string `json:"units"`
 	}{[]string{unit}}
 	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
 	defer cancel()
-	harness.Must(t, control.Call(ctx, m.RuntimeDir, "/trigger", request, receive))
+	return control.Call(ctx, m.RuntimeDir, "/trigger", request, receive)
 }
 
 func wantWholeNotice(t *testing.T, report *event.Report) {

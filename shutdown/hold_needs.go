@@ -1,0 +1,127 @@
+package shutdown
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"spot-agent/handlers"
+	"spot-agent/internal/event"
+	"spot-agent/internal/relay"
+	"spot-agent/internal/triage"
+)
+
+const (
+	// flushPoll is how soon a hold sees that a flush has gone from its ask to its sync.
+	flushPoll = 50 * time.Millisecond
+	// usageTimeout bounds the search for a handler's targets, which may be what it hangs on.
+	usageTimeout = 2 * time.Second
+)
+
+// HoldsOS reports whether any handler needs the OS to stand still.
+func (p *Plan) HoldsOS() bool {
+	return slices.ContainsFunc(p.steps, func(s step) bool { return s.HoldsOS("") })
+}
+
+// holder is a handler that has not ended, and needs the OS. turn is nil before it starts.
+type holder struct {
+	*handlers.Spec
+	turn *handlers.Turn
+}
+
+// holders also returns a channel that is closed when the engine has changed.
+func (e *Engine) holders() (holders []holder, changed <-chan struct{}) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if o := e.current; o != nil && o.phase() == Running {
+		for i, s := range o.plan.steps {
+			if !o.runs[i].ended() && s.HoldsOS(o.report.ID) {
+				holders = append(holders, holder{s.Spec, o.runs[i].turn})
+			}
+		}
+	}
+	return holders, e.changed
+}
+
+// AwaitHolders returns when no handler needs the OS any more, or ctx ends. A flush
+// does not: a sync loses nothing to a shutdown that goes on beside it.
+func (h *Hold) AwaitHolders(ctx context.Context) {
+	for ctx.Err() == nil {
+		holders, changed := h.engine.holders()
+		if len(holders) == 0 {
+			return
+		}
+		var again <-chan time.Time
+		if slices.ContainsFunc(holders, func(h holder) bool { return h.Flushes && h.turn != nil }) {
+			again = time.After(flushPoll)
+		}
+		select {
+		case <-changed:
+		case <-again:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// usage keeps what each holder was last found to use.
+type usage struct {
+	engine *Engine
+
+	mu    sync.Mutex
+	known map[string]triage.Use
+	// searching has the handlers whose search has not returned.
+	searching map[string]bool
+}
+
+func newUsage(engine *Engine) *usage {
+	return &usage{engine: engine, known: map[string]triage.Use{}, searching: map[string]bool{}}
+}
+
+func (u *usage) current(ctx context.Context) (uses []triage.Use) {
+	ctx, cancel := context.WithTimeout(ctx, usageTimeout)
+	defer cancel()
+	holders, _ := u.engine.holders()
+	var searches sync.WaitGroup
+	u.mu.Lock()
+	for _, h := range holders {
+		if !u.searching[h.Name] {
+			u.searching[h.Name] = true
+			searches.Go(func() { u.note(h.Usage(ctx, h.turn)) })
+		}
+	}
+	u.mu.Unlock()
+	relay.Within(usageTimeout, searches.Wait)
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for _, h := range holders {
+		use, found := u.known[h.Name]
+		if !found {
+			use = h.DeclaredUsage()
+		}
+		uses = append(uses, use)
+	}
+	return uses
+}
+
+// note keeps the earlier targets too: a search that ran out of time has found none.
+func (u *usage) note(use triage.Use) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	use.PIDs = slices.Compact(slices.Sorted(slices.Values(append(use.PIDs, u.known[use.Handler].PIDs...))))
+	u.known[use.Handler], u.searching[use.Handler] = use, false
+}
+
+// mayRunMore reports whether the key, if it turned now, would start a handler.
+func (e *Engine) mayRunMore() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.current == nil || e.current.plan.PreemptionAdds(e.current.report.Reason)
+}
+
+// PreemptionAdds reports whether a preemption runs a handler that reason does not.
+func (p *Plan) PreemptionAdds(reason event.Reason) bool {
+	return slices.ContainsFunc(p.steps, func(s step) bool {
+		return slices.Contains(s.When, event.Preemption) && !slices.Contains(s.When, reason)
+	})
+}
