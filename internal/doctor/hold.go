@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"spot-agent/internal/event"
@@ -29,27 +30,35 @@ func (p *patient) checkHold(ctx context.Context) (findings []finding.Finding) {
 	} else if p.daemonErr == nil {
 		findings = append(findings, finding.Failed("lock", "the daemon's shutdown lock is "+lock.String(), startLogind))
 	}
+	var powerKey []finding.Finding
 	if setup, err := logind.Inspect(ctx); err != nil {
 		findings = append(findings, finding.Failed("logind", err.Error(), startLogind))
 	} else {
-		findings = append(findings, judgeLimit(setup.Limit, p.plan.Timing.Window(event.Shutdown)), judgePowerKey(setup))
+		findings = append(findings, judgeLimit(setup.Limit, p.plan.Timing.Window(event.Shutdown)))
+		powerKey = append(powerKey, judgePowerKey(setup))
 	}
 	err := units.Do(ctx, func(m *units.Manager) error {
+		if acpid := judgeAcpid(ctx, m); acpid != nil {
+			powerKey = append(slices.DeleteFunc(powerKey, func(f finding.Finding) bool { return f.Status == finding.Pass }), acpid...)
+		}
 		if p.daemonErr == nil {
 			findings = append(findings, judgeGuard(m.Running(ctx, units.Guard)))
 		}
 		for _, name := range p.plan.KillAtDeadline {
-			findings = append(findings, judgeDoomed(name, m.Running(ctx, name)))
+			findings = append(findings, judgeExistence("kill_at_deadline", name, m.Running(ctx, name)))
 		}
+		findings = append(findings, p.judgeWaiting(ctx, m)...)
 		return nil
 	})
+	findings = append(findings, powerKey...)
 	if err != nil {
 		findings = append(findings, finding.Failed("systemd", err.Error(), "systemctl start dbus, or run doctor as root"))
 	}
 	return findings
 }
 
-const startLogind = "install dbus, then: systemctl unmask systemd-logind; systemctl start dbus systemd-logind"
+// A logind that has outlived its D-Bus counts as started, so only a restart brings it back.
+const startLogind = "install dbus, then: systemctl unmask systemd-logind; systemctl start dbus; systemctl restart systemd-logind"
 
 func judgeLimit(limit, need time.Duration) finding.Finding {
 	if limit < need {
@@ -86,10 +95,10 @@ func judgeGuard(running error) finding.Finding {
 	return finding.Passed("guard", "%s covers shutdowns that bypass the lock", units.Guard)
 }
 
-// judgeDoomed judges a unit of kill_at_deadline, which need not be running.
-func judgeDoomed(name string, running error) finding.Finding {
+// judgeExistence judges a unit that a key names, and that need not be running.
+func judgeExistence(key, name string, running error) finding.Finding {
 	if errors.Is(running, proc.ErrNotRunning) && !errors.Is(running, units.ErrNotFound) {
 		running = nil
 	}
-	return finding.Of("unit", running, "kill_at_deadline: "+name+" exists", "correct `kill_at_deadline`")
+	return finding.Of("unit", running, key+": "+name+" exists", "correct `"+key+"`")
 }

@@ -1,0 +1,62 @@
+package doctor
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"spot-agent/internal/finding"
+	"spot-agent/internal/plain"
+	"spot-agent/internal/triage"
+	"spot-agent/internal/units"
+)
+
+// judgeWaiting shows who would wait for each handler if it were slow, and who would not.
+func (p *patient) judgeWaiting(ctx context.Context, m *units.Manager) (findings []finding.Finding) {
+	const check = "waiting"
+	if !p.plan.HoldsOS() {
+		return []finding.Finding{finding.Passed(check, "no unit would wait for its SIGTERM")}
+	}
+	if !units.Local() {
+		return nil
+	}
+	survey := triage.NewSurvey(p.daemon.PID)
+	inventory, err := m.Inventory(ctx, nil)
+	if err == nil {
+		err = survey.Glance()
+	}
+	if err != nil {
+		return []finding.Finding{finding.Warned(check, "cannot tell what the handlers use, so every unit would wait for them: "+err.Error(), "modprobe unix_diag, and run doctor as root")}
+	}
+	var uses []triage.Use
+	for _, spec := range p.plan.Specs() {
+		if !spec.HoldsOS("") {
+			continue
+		}
+		use := spec.Usage(ctx, nil)
+		uses = append(uses, use)
+		own := []finding.Finding{finding.Passed(check, "only the base system would wait until it ends; name in `uses` what else it needs")}
+		if held := survey.Decide(inventory, []triage.Use{use}).HeldFor(spec.Name); len(held) > 0 {
+			own[0] = finding.Passed(check, "these would wait until it ends: %s", listUnits(held))
+		}
+		for _, name := range spec.DeclaredUsage().Units {
+			own = append(own, judgeExistence("uses", name, m.Running(ctx, name)))
+		}
+		for _, f := range own {
+			f.Handler = spec.Name
+			findings = append(findings, f)
+		}
+	}
+	verdict := survey.Decide(inventory, uses)
+	for _, id := range verdict.Containers {
+		verdict.Stop = append(verdict.Stop, "container "+id[:12])
+	}
+	if len(verdict.Stop) > 0 {
+		findings = append(findings, finding.Passed(check, "these would wait until %s before the power cut at most: %s", triage.Lead, listUnits(verdict.Stop)))
+	}
+	return findings
+}
+
+func listUnits(names []string) string {
+	return plain.Shorten(strings.Join(slices.Sorted(slices.Values(names)), ", "), 2000)
+}
