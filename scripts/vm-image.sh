@@ -23,7 +23,7 @@ mmdebstrap --quiet --variant=apt \
 	--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
 	--include='systemd systemd-sysv libpam-systemd dbus dbus-user-session udev kmod
 		iproute2 procps passwd curl tmux busybox-static e2fsprogs qemu-guest-agent
-		tiny-initramfs linux-image-cloud-amd64 google-guest-agent docker.io rpm' \
+		tiny-initramfs linux-image-cloud-amd64 google-guest-agent docker.io rpm acpid' \
 	bookworm "$root" "$(mirror)"
 
 echo '/dev/vda / ext4 defaults 0 0' >"$root/etc/fstab"
@@ -73,7 +73,7 @@ UNIT
 
 units=$root/etc/systemd/system
 ln -s ../test-control.service "$units/sysinit.target.wants/"
-rm "$units"/*.wants/docker.* "$units"/*.wants/containerd.service
+rm "$units"/*.wants/docker.* "$units"/*.wants/containerd.service "$units"/*.wants/acpid.*
 for unit in google-guest-agent.service google-startup-scripts.service getty.target apt-daily.timer \
 	apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap.service fstrim.timer; do
 	ln -s /dev/null "$units/$unit"

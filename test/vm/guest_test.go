@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -151,4 +153,17 @@ func (d *Disk) Read(path string) string {
 	content, err := host("debugfs", "-R", fmt.Sprintf(`cat "%s"`, path), d.path)
 	d.guest.must(err)
 	return strings.TrimSpace(content)
+}
+
+// lastRecord returns the text of the latest event's record.
+func (d *Disk) lastRecord() string {
+	d.guest.t.Helper()
+	const events = "/var/lib/spot-agent/events/"
+	listing, err := host("debugfs", "-R", "ls -p "+events, d.path)
+	d.guest.must(err)
+	names := regexp.MustCompile(`\d[^/]*\.jsonl`).FindAllString(listing, -1)
+	if len(names) == 0 {
+		return ""
+	}
+	return d.Read(events + slices.Max(names))
 }

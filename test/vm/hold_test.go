@@ -126,6 +126,8 @@ func TestKeyLongBeforeButton(t *testing.T) {
 	harness.WantText(t, g.Run("systemd-inhibit --list"), "spot-agent")
 	g.Run("echo more >/data/since-the-flush")
 	g.Button()
+	g.Await(`[ "$(systemd-inhibit --list --no-legend | cut -d' ' -f1)" = stall ]`)
+	g.Run("systemctl stop spot-agent; systemctl start spot-agent") // it leaves only once the sync is over
 	disk := cutAfterRelease(t, g, 0)
 	wantStory(t, disk.Read("/data/log"), "preemption disks=ok")
 	want(t, "what was written between flush and button", disk.Read("/data/since-the-flush"), "more")

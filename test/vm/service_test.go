@@ -114,7 +114,9 @@ func TestLimitAndDoctor(t *testing.T) {
 	awaitLimit(g, "300")
 
 	g.Write("/etc/systemd/logind.conf.d/99-kubelet.conf", "[Login]\nInhibitDelayMaxSec=10\nHandlePowerKey=ignore\n")
-	g.Run("systemctl kill -s HUP systemd-logind; systemctl reload spot-agent")
+	g.Run("systemctl kill -s HUP systemd-logind")
+	awaitLimit(g, "10")
+	harness.WantText(t, g.Run("spot-agent status"), "good for 10s")
 	g.Await("journalctl -u spot-agent -p warning | grep -q 99-kubelet.conf")
 	findings, err := g.Try("spot-agent doctor")
 	if err == nil {
@@ -127,11 +129,11 @@ func TestLimitAndDoctor(t *testing.T) {
 	if output, err := g.Try("systemctl reload spot-agent"); err == nil {
 		t.Errorf("a bad config was reloaded: %s", output)
 	}
-	// The restarts go on, but a lock with no agent behind it would only do harm.
-	g.Run("systemctl restart --no-block spot-agent")
-	g.Await(`[ -z "$(` + theLock + `)" ]`)
-	g.Write("/etc/spot-agent/config.yaml", "")
+	g.Await("spot-agent status --json | grep -q handlerz")
+	g.Run("systemctl restart spot-agent")
 	awaitProtection(g)
+	status, _ := g.Try("spot-agent status")
+	harness.WantText(t, status, "handlerz", "stop trainr.service")
 	want(t, "complaints about the units", g.Run("journalctl -q _PID=1 -p warning | grep -iE 'cycle|dependency|unknown' || true"), "")
 }
 

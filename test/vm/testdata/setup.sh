@@ -1,6 +1,6 @@
 # Runs once in the guest, before the snapshot from which every test starts.
 cd /opt/test
-for program in note job; do install "$program" /usr/bin/; done
+for program in note job saver query; do install "$program" /usr/bin/; done
 chmod 777 /data
 install -m 666 /dev/null /data/log
 
@@ -52,6 +52,20 @@ ExecStart=/usr/bin/job shard
 ExecStop=/bin/sleep 1
 Restart=always
 UNIT
+# No handler names these three.
+unit saver <<'UNIT'
+[Service]
+ExecStart=/usr/bin/saver
+KillMode=mixed
+UNIT
+for server in unix:/run/store.sock tcp:127.0.0.1:5555; do
+	unit "${server%%:*}-store" <<UNIT
+[Service]
+ExecStart=/usr/bin/systemd-socket-activate --listen ${server#*:} --accept --inetd sed -n '/^\\r/{s|.*|HTTP/1.0 200 OK\\n|p;q}'
+ExecStopPost=/usr/bin/note %N died
+StandardError=null
+UNIT
+done
 
 # Debian's 90 s can pass on a slow host.
 printf '[Service]\nTimeoutStopSec=10min\n' >/etc/systemd/system/google-shutdown-scripts.service.d/patience.conf
