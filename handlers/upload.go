@@ -39,7 +39,7 @@ func (h *checkpoint) archive(ctx context.Context, stateDir string, identify func
 	instance := event.Instance{}
 	for wait := time.Duration(0); h.Upload.lacks(instance); wait = min(2*wait+5*time.Millisecond, time.Second) {
 		if pause(ctx, wait) != nil {
-			return nil, fmt.Errorf("%s needs this VM's name and zone, which the metadata server has not given", h.Upload)
+			break
 		}
 		instance = identify()
 	}
@@ -51,7 +51,7 @@ func (h *checkpoint) archive(ctx context.Context, stateDir string, identify func
 	defer h.opening.Unlock()
 	if h.opened == nil {
 		h.opened = archive.New(archive.Config{
-			Location: location, Path: string(h.Path), Keep: h.Keep, MustRestore: h.Restore,
+			Location: location, Path: string(h.Path), Keep: h.Keep, MustRestore: h.Restore, Instance: identify,
 			// Renaming the handler must not make this a VM that has not restored.
 			StateFile: ledger.File(stateDir, location.String()+" "+string(h.Path), "archive"),
 		})

@@ -1,6 +1,7 @@
 package handlers
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,6 +13,8 @@ import (
 
 // destination is a gs:// URL, in which a few variables are replaced.
 type destination string
+
+var errNoName = errors.New("it needs this VM's name and zone, which the metadata server has not given")
 
 // destinationVariables stay the same from an upload to its restore.
 var destinationVariables = []string{"SPOT_INSTANCE", "SPOT_ZONE", "SPOT_HANDLER"}
@@ -35,6 +38,9 @@ func (u *destination) UnmarshalText(text []byte) error {
 }
 
 func (u destination) locate(handler string, instance event.Instance) (archive.Location, error) {
+	if u.lacks(instance) {
+		return archive.Location{}, errNoName
+	}
 	url, err := template(u).expand(&Turn{Handler: handler, Instance: instance}, nil)
 	if err != nil {
 		return archive.Location{}, err

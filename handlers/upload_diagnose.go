@@ -18,6 +18,18 @@ const namePatience = time.Second
 
 // diagnoseUpload writes nothing, so only a rehearsal proves an upload.
 func (h *checkpoint) diagnoseUpload(ctx context.Context, host Host) []finding.Finding {
+	aside, err := archive.CheckPath(string(h.Path), h.Restore)
+	if err != nil {
+		return []finding.Finding{finding.Failed("upload", err.Error(), "set `path` to the real file or folder, with no symlink on the way")}
+	}
+	findings := h.diagnoseBucket(ctx, host)
+	for _, folder := range aside {
+		findings = append(findings, finding.Warned("restore", folder+" holds files that a restore moved aside", "take what you need from it, and delete it"))
+	}
+	return findings
+}
+
+func (h *checkpoint) diagnoseBucket(ctx context.Context, host Host) []finding.Finding {
 	naming, cancel := context.WithTimeout(ctx, namePatience)
 	defer cancel()
 	store, err := h.archive(naming, host.StateDir, host.Instance)

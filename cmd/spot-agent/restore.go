@@ -22,7 +22,9 @@ func newRestoreCommand() *cobra.Command {
 handlers, back to its path. The path changes only once every byte has been verified.
 
 An empty bucket is success. If the latest checkpoint is damaged, the one before it is used.
-Newer local work is never replaced without --force.
+A restore deletes only what a checkpoint holds. Anything else in its way is moved to a
+folder .spot-agent-aside.*, and named. Newer work and unrelated files are moved only with
+--force, and a file that a process is using never is.
 
 Until a VM has restored, its uploads are set aside and do not become the latest. To go on
 from this VM's files instead of the bucket's, use --keep-local.`,
@@ -32,7 +34,7 @@ from this VM's files instead of the bucket's, use --keep-local.`,
 	}
 	configFile, logs := addConfigFlag(cmd), addLogFlags(cmd, logrus.WarnLevel)
 	var opts archive.RestoreOptions
-	cmd.Flags().BoolVar(&opts.Force, "force", false, "replace local work even if it is newer")
+	cmd.Flags().BoolVar(&opts.Force, "force", false, "move aside newer work and unrelated files too")
 	cmd.Flags().BoolVar(&opts.KeepLocal, "keep-local", false, "fetch nothing, and let this VM's next upload become the latest")
 	cmd.Flags().StringVar(&opts.Checkpoint, "checkpoint", "", "restore the one with this `ID` instead of the latest")
 	list := cmd.Flags().Bool("list", false, "only list the checkpoints that the bucket keeps")

@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"spot-agent/internal/event"
 	"spot-agent/internal/gcs"
 )
 
@@ -37,7 +38,9 @@ type Config struct {
 	// MustRestore sets an upload aside, instead of making it the latest, if the
 	// bucket has a checkpoint and this VM has not restored.
 	MustRestore bool
-	Client      gcs.Options
+	// Instance, if set, gives as much as is known of this VM.
+	Instance func() event.Instance
+	Client   gcs.Options
 }
 
 // Archive is safe for concurrent use. Uploads take turns.
@@ -58,6 +61,7 @@ type tuning struct {
 	abandonAfter     time.Duration
 	filesystem       func(path string) string
 	isFixed          func(path string) bool
+	beforeMove       func()
 }
 
 // New touches neither the disk nor the network.
@@ -68,7 +72,7 @@ func New(config Config) *Archive {
 		Config: config,
 		tuning: tuning{
 			minPart: 8 << 20, maxPart: 32 << 20, abandonAfter: 24 * time.Hour,
-			filesystem: filesystemOf, isFixed: isFixedFolder,
+			filesystem: filesystemOf, isFixed: isFixedFolder, beforeMove: func() {},
 		},
 		uploading: make(chan struct{}, 1),
 	}

@@ -17,11 +17,8 @@ var isRoot = sync.OnceValue(func() bool { return os.Geteuid() == 0 })
 func (s *stage) finish(e *entry) error {
 	name := stagedName(e)
 	switch {
-	case e.Kind == kindFolder && e.Path == rootPath:
-		// It must stay writable to be renamed; swap sets the rest.
-		writable := *e
-		writable.Mode |= 0o700
-		return setAttributesOf(s.root, name, &writable)
+	case e.Kind == kindFolder:
+		return setAttributesOf(s.root, name, writable(e)) // the swap sets the rest
 	case e.Kind != kindSymlink:
 		return setAttributesOf(s.root, name, e)
 	}
@@ -40,6 +37,16 @@ func (s *stage) finish(e *entry) error {
 	defer dir.Close()
 	times := timesOf(e)
 	return os.NewSyscallError("utimensat", unix.UtimesNanoAt(int(dir.Fd()), path.Base(name), times[:], unix.AT_SYMLINK_NOFOLLOW))
+}
+
+// writable returns a folder with a mode under which this process can rename it and its entries.
+func writable(folder *entry) *entry {
+	if isRoot() {
+		return folder
+	}
+	opened := *folder
+	opened.Mode |= 0o700
+	return &opened
 }
 
 func setAttributesOf(root *os.Root, name string, e *entry) error {

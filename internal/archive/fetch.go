@@ -22,21 +22,23 @@ type download struct {
 	stage *stage
 	ix    *index
 	done  atomic.Int64
+	total int64
 	// large holds the checksums of the parts of each file that has several.
 	large map[int][]gcs.CRC
 }
 
-// fetch writes and verifies every entry of ix, and makes it durable.
-func (r *restore) fetch(ctx context.Context, stage *stage, ix *index) error {
+// fetch writes and verifies every entry of ix that does not stay, and makes it durable.
+func (r *restore) fetch(ctx context.Context, stage *stage, ix *index, stays map[string]bool) error {
 	d := &download{restore: r, stage: stage, ix: ix, large: map[int][]gcs.CRC{}}
 	var work workload
 	for i := range ix.entries {
-		switch e := &ix.entries[i]; e.Kind {
-		case kindFolder:
+		switch e := &ix.entries[i]; {
+		case e.Kind == kindFolder:
 			if err := stage.root.Mkdir(stagedName(e), 0o700); err != nil {
 				return err
 			}
-		case kindFile:
+		case e.Kind == kindFile && !stays[e.Path]:
+			d.total += e.Size
 			if err := d.plan(&work, i); err != nil {
 				return err
 			}
@@ -53,12 +55,13 @@ func (r *restore) fetch(ctx context.Context, stage *stage, ix *index) error {
 	// Symlinks come after all writing, so that nothing is written through one,
 	// and a folder after its contents, which would change its time.
 	for i := range slices.Backward(ix.entries) {
-		if e := &ix.entries[i]; e.Kind != kindFile || d.large[i] != nil {
+		if e := &ix.entries[i]; !stays[e.Path] && (e.Kind != kindFile || d.large[i] != nil) {
 			if err := stage.finish(e); err != nil {
 				return err
 			}
 		}
 	}
+	r.result.Fetched = d.total
 	return stage.sync()
 }
 
@@ -184,7 +187,7 @@ func (w *partWriter) Write(p []byte) (int, error) {
 	}
 	w.offset += int64(n)
 	if done := w.d.done.Add(int64(n)); w.d.Progress != nil {
-		w.d.Progress(done, w.d.ix.Bytes)
+		w.d.Progress(done, w.d.total)
 	}
 	return n, err
 }

@@ -49,7 +49,9 @@ type entry struct {
 	Size     int64     `json:"size,omitempty"`
 	content
 
-	stamp stamp // of the local file; zero when read from an index
+	// These describe the local file, and are zero when read from an index.
+	stamp         stamp
+	device, inode uint64
 }
 
 // content says where a file's bytes are stored and how to recognise them.
@@ -74,6 +76,8 @@ type storedEntry struct {
 type index struct {
 	Version int `json:"version"`
 	Checkpoint
+	// Source is the path that was uploaded. An index need not have it.
+	Source  string `json:"source,omitempty"`
 	entries []entry
 }
 

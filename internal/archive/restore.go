@@ -7,13 +7,16 @@ import (
 	"io/fs"
 	"path/filepath"
 	"time"
+
+	"spot-agent/internal/confine"
+	"spot-agent/internal/event"
 )
 
 // RestoreOptions adjust a restore. The zero value brings back the latest.
 type RestoreOptions struct {
 	// Checkpoint names the one to restore. There is then no fallback.
 	Checkpoint string
-	// Force replaces local work even if it is newer.
+	// Force moves aside newer work and unrelated files too.
 	Force bool
 	// KeepLocal fetches nothing, and declares that the local work continues the
 	// bucket's, so that its next upload becomes the latest.
@@ -33,104 +36,154 @@ const (
 	KeptLocal    Outcome = "kept_local"
 )
 
-// RestoreResult describes a restore. Damage is meaningful after an error too.
+// RestoreResult describes a restore. Damage and what was moved aside are meaningful
+// after an error too.
 type RestoreResult struct {
 	Outcome    Outcome
 	Checkpoint Checkpoint
+	// Fetched counts the bytes that Path did not have already.
+	Fetched int64
 	// Damage lists what was passed over on the way to Checkpoint.
-	Damage  []error
-	Elapsed time.Duration
+	Damage     []error
+	MovedAside *MovedAside
+	// EarlierAside lists the folders that earlier restores left, even one that was cut.
+	EarlierAside []string
+	Elapsed      time.Duration
 }
 
 // ErrNewerLocal means that Path holds newer work that does not come from the checkpoint.
 var ErrNewerLocal = errors.New("newer local work")
 
 // Restore makes Path equal to the newest checkpoint that is whole. Path changes
-// only once every byte has been verified.
-func (a *Archive) Restore(ctx context.Context, opts RestoreOptions) (result RestoreResult, err error) {
+// only once every byte has been verified, and nothing is deleted that no checkpoint holds.
+func (a *Archive) Restore(ctx context.Context, opts RestoreOptions) (RestoreResult, error) {
 	began := time.Now()
-	defer func() { result.Elapsed = time.Since(began) }()
-	place, err := claim(ctx, a.Path, a.isFixed(a.Path))
-	if err != nil {
-		return result, err
-	}
-	defer place.release()
-
-	job := &restore{Archive: a, RestoreOptions: opts, place: place, state: a.loadState()}
-	if job.local, err = scanIfPresent(ctx, a.Path); err != nil {
-		return result, err
-	} else if job.local != nil {
-		defer job.local.close()
-	}
-	if opts.KeepLocal {
-		return RestoreResult{Outcome: KeptLocal}, job.markContinued()
-	}
-	if job.local == nil || len(job.local.entries) == 1 && job.local.entries[0].Kind == kindFolder {
-		// The work is gone. If this restore fails, what is begun in its place must not become the latest.
-		job.state = state{}
-	}
-	job.state.RestoreOwed = job.state.RestoreOwed || opts.Checkpoint == ""
-	if err := a.saveState(job.state); err != nil {
-		return result, err
-	}
-	if job.remote, err = a.connect(); err != nil {
-		return result, err
-	}
-	err = job.run(ctx, &result)
-	return result, err
+	r := &restore{Archive: a, RestoreOptions: opts, tried: map[string]bool{}}
+	defer r.close()
+	err := r.run(ctx)
+	r.result.Elapsed = time.Since(began)
+	return r.result, err
 }
 
-func scanIfPresent(ctx context.Context, path string) (*tree, error) {
-	t, err := scan(ctx, path)
+type restore struct {
+	*Archive
+	RestoreOptions
+	result RestoreResult
+
+	place    *place // nil while Path has no parent
+	local    *tree  // nil if Path does not exist
+	state    state
+	instance event.Instance
+
+	remote   remote
+	manifest *manifest
+	// index is the checkpoint in hand. tried has it, and the damaged ones after it.
+	index *index
+	tried map[string]bool
+}
+
+func (r *restore) run(ctx context.Context) (err error) {
+	if err := r.open(ctx); err != nil {
+		return err
+	}
+	r.state = r.loadState()
+	if r.KeepLocal {
+		return r.keepLocal(ctx)
+	}
+	if r.local == nil || len(r.local.entries) == 1 && r.local.entries[0].Kind == kindFolder {
+		// The work is gone. If this restore fails, what is begun in its place must not become the latest.
+		r.state = state{}
+	}
+	r.state.RestoreOwed = r.state.RestoreOwed || r.Checkpoint == ""
+	if err := r.saveState(r.state); err != nil {
+		return err
+	}
+	if r.remote, err = r.connect(); err != nil {
+		return err
+	}
+	if r.manifest, err = r.remote.readHistory(ctx); err != nil {
+		return err
+	}
+	if r.manifest.damage != nil {
+		r.result.Damage = append(r.result.Damage, fmt.Errorf("%s: %w", manifestName, r.manifest.damage))
+	}
+	// The bucket has answered, so the metadata server should be up too.
+	r.state, r.instance = r.adopt(ctx, r.state)
+	return r.tryCheckpoints(ctx)
+}
+
+// open locks and scans Path, if it has a parent.
+func (r *restore) open(ctx context.Context) (err error) {
+	if r.place, err = r.findPlace(); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := r.place.claim(ctx); err != nil {
+		return err
+	}
+	r.result.EarlierAside = r.place.asideFolders()
+	r.local, err = r.scanIfPresent(ctx)
+	return err
+}
+
+func (r *restore) close() {
+	if r.local != nil {
+		r.local.close()
+	}
+	if r.place != nil {
+		r.place.close()
+	}
+}
+
+func (r *restore) scanIfPresent(ctx context.Context) (*tree, error) {
+	t, err := scanIn(ctx, r.place.parent, r.place.name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	return t, err
 }
 
-type restore struct {
-	*Archive
-	RestoreOptions
-	remote remote
-	place  *place
-	state  state
-	local  *tree // nil if Path does not exist
-}
-
-func (r *restore) run(ctx context.Context, result *RestoreResult) error {
-	tried := map[string]bool{}
-	for {
-		// Read anew each time: what looks like damage may be another VM's pruning.
-		m, err := r.remote.readHistory(ctx)
-		if err != nil {
+func (r *restore) keepLocal(ctx context.Context) error {
+	if r.local != nil && r.local.halfSwap {
+		if err := r.place.unmark(); err != nil {
 			return err
 		}
-		if m.damage != nil && len(tried) == 0 {
-			result.Damage = append(result.Damage, fmt.Errorf("%s: %w", manifestName, m.damage))
-		}
-		c, found := r.choose(m, tried)
+	}
+	r.state, r.instance = r.adopt(ctx, r.state)
+	r.state.Instance, r.result.Outcome = r.instance, KeptLocal
+	return r.markContinued()
+}
+
+func (r *restore) tryCheckpoints(ctx context.Context) error {
+	for {
+		c, found := r.choose()
 		switch {
-		case !found && len(result.Damage) > 0:
+		case !found && len(r.result.Damage) > 0:
 			return errors.New("no whole checkpoint to restore")
 		case !found && r.Checkpoint != "":
 			return fmt.Errorf("%s keeps no checkpoint %q", r.Location, r.Checkpoint)
 		case !found:
-			result.Outcome = NothingSaved
+			r.result.Outcome = NothingSaved
 			return r.markContinued()
 		}
-		tried[c.ID] = true
-		outcome, err := r.bringBack(ctx, c, tried)
+		r.tried[c.ID] = true
+		outcome, err := r.bringBack(ctx, c)
 		if !isDamage(err) {
-			result.Outcome, result.Checkpoint = outcome, c
+			r.result.Outcome, r.result.Checkpoint = outcome, c
 			return err
 		}
-		result.Damage = append(result.Damage, fmt.Errorf("checkpoint %s: %w", c.ID, err))
+		r.result.Damage = append(r.result.Damage, fmt.Errorf("checkpoint %s: %w", c.ID, err))
+		// What looks like damage may be another VM's pruning.
+		if r.manifest, err = r.remote.readHistory(ctx); err != nil {
+			return err
+		}
 	}
 }
 
-func (r *restore) choose(m *manifest, tried map[string]bool) (Checkpoint, bool) {
-	for _, c := range m.Checkpoints {
-		if !tried[c.ID] && (c.ID == r.Checkpoint || r.Checkpoint == "" && !c.Aside) {
+func (r *restore) choose() (Checkpoint, bool) {
+	for _, c := range r.manifest.Checkpoints {
+		if !r.tried[c.ID] && (c.ID == r.Checkpoint || r.Checkpoint == "" && !c.Aside) {
 			return c, true
 		}
 	}
@@ -142,71 +195,50 @@ func (r *restore) markContinued() error {
 	return r.saveState(r.state)
 }
 
-// bringBack is given c and the damaged checkpoints after it in tried.
-func (r *restore) bringBack(ctx context.Context, c Checkpoint, tried map[string]bool) (Outcome, error) {
-	ix, err := r.remote.readIndex(ctx, c.ID)
-	if err != nil {
+func (r *restore) bringBack(ctx context.Context, c Checkpoint) (_ Outcome, err error) {
+	if r.index, err = r.remote.readIndex(ctx, c.ID); err != nil {
 		return "", err
 	}
+	if r.place == nil {
+		if err := r.makeParents(ctx); err != nil {
+			return "", err
+		}
+	}
 	if r.local != nil && !r.local.halfSwap && !r.Force {
-		descends := tried[r.state.Checkpoint] && r.continues(r.state, r.local.entries)
-		switch diff, err := r.compare(ctx, ix, descends); {
+		descends := r.tried[r.state.Checkpoint] && r.continues(r.state, r.local.entries)
+		switch diff, err := r.compare(ctx, r.index, descends); {
 		case err != nil:
 			return "", err
 		case diff.identical:
-			return UpToDate, r.record(c, r.local)
+			return UpToDate, r.record(r.local)
 		case diff.newer != "" && descends && r.Checkpoint == "":
 			return KeptLocal, r.markContinued()
-		case diff.newer != "":
+		case diff.newer != "" && !r.state.inherited: // what came with an image is no work of this VM's
 			return "", fmt.Errorf("%w: %q in %s is newer than checkpoint %s", ErrNewerLocal, diff.newer, r.Path, c.ID)
 		}
 	}
-	if err := r.replace(ctx, ix); err != nil {
+	if err := r.replace(ctx); err != nil {
 		return "", err
 	}
 	return Restored, nil
 }
 
-// replace builds the checkpoint out of sight, then swaps it in.
-func (r *restore) replace(ctx context.Context, ix *index) error {
-	if r.local != nil {
-		for _, e := range r.local.entries[1:] {
-			if isMountPoint(filepath.Join(r.Path, e.Path)) {
-				return fmt.Errorf("%q in %s is a mount point, which a restore would empty", e.Path, r.Path)
-			}
-		}
-	}
-	stage, err := r.place.stage(ix.entries[0].Kind)
+// makeParents gives the missing folders above Path to the checkpoint's owner, who is the job.
+func (r *restore) makeParents(ctx context.Context) error {
+	top := &r.index.entries[0]
+	parent, err := confine.MkdirAllFor(filepath.Dir(r.Path), 0o755, top.UID, top.GID)
 	if err != nil {
 		return err
 	}
-	defer stage.discard()
-	if err := r.fetch(ctx, stage, ix); err != nil {
+	_ = parent.Close()
+	if err := r.open(ctx); err != nil || r.place != nil {
 		return err
 	}
-	if err := r.checkUndisturbed(ctx); err != nil {
-		return err
-	}
-	if err := stage.swap(&ix.entries[0]); err != nil {
-		return fmt.Errorf("moving the checkpoint into place: %w", err)
-	}
-	restored, err := scan(context.WithoutCancel(ctx), r.Path)
-	if err != nil {
-		return err
-	}
-	defer restored.close()
-	// A file that is written from here on must not pass for the checkpoint's.
-	stored := byPath(ix.entries)
-	for i := range restored.entries {
-		if e := &restored.entries[i]; stored[e.Path] == nil || !e.Modified.Equal(stored[e.Path].Modified) {
-			e.stamp = 0
-		}
-	}
-	return r.record(ix.Checkpoint, restored)
+	return fmt.Errorf("%s was removed during the restore", filepath.Dir(r.Path))
 }
 
-// record notes that t matches c.
-func (r *restore) record(c Checkpoint, t *tree) error {
+// record notes that t matches the checkpoint in hand.
+func (r *restore) record(t *tree) error {
 	t.settle()
-	return r.saveState(state{Checkpoint: c.ID, Stamps: packStamps(t.entries), ContinuedOn: r.filesystem(r.Path)})
+	return r.saveState(state{Instance: r.instance, Checkpoint: r.index.ID, Stamps: packStamps(t.entries), ContinuedOn: r.filesystem(r.Path)})
 }

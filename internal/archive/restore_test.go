@@ -84,7 +84,7 @@ func TestWorkWrittenDuringARestoreStays(t *testing.T) {
 		v.write(files{"eager": "2"})
 		return nil
 	})
-	if _, err := v.Restore(t.Context(), RestoreOptions{}); !errors.Is(err, ErrNewerLocal) {
+	if _, err := v.Restore(t.Context(), RestoreOptions{}); !errors.Is(err, ErrInUse) {
 		t.Errorf("got %v", err)
 	}
 	readFile(t, v.file("eager"))
@@ -137,8 +137,8 @@ func TestADamagedManifestIsRebuilt(t *testing.T) {
 func TestAFailedRestoreChangesNothing(t *testing.T) {
 	server := start(t)
 	v, source := newVM(t, server), newVM(t, server)
-	v.write(files{"old": "0"})
-	must(t, os.Chtimes(v.file("old"), time.Time{}, time.Now().Add(-time.Hour)))
+	v.write(files{"b": "0"})
+	must(t, os.Chtimes(v.file("b"), time.Time{}, time.Now().Add(-time.Hour)))
 	before := v.tree()
 	v.Client.Patience = 50 * time.Millisecond
 	first := source.save(files{"a": "1", "b": "1"})
@@ -180,9 +180,12 @@ func TestRestoreIntoAMountPoint(t *testing.T) {
 	}
 	before, err := os.Stat(v.Path)
 	must(t, err)
-	v.restore(RestoreOptions{}, Restored)
+	aside := v.expectAside(v.restore(RestoreOptions{}, Restored), files{"a": "half", "stale": "x"})
+	if uploaded := v.save(nil); filepath.Dir(aside) != v.Path || uploaded.Files != 2 {
+		t.Errorf("moved aside to %s, and then uploaded %d files", aside, uploaded.Files)
+	}
 	after, err := os.Stat(v.Path)
-	must(t, err, os.Remove(v.file("lost+found/inode")), os.Remove(v.file("lost+found")), os.Chtimes(v.Path, time.Time{}, after.ModTime()))
+	must(t, err, os.RemoveAll(aside), os.Remove(v.file("lost+found/inode")), os.Remove(v.file("lost+found")), os.Chtimes(v.Path, time.Time{}, after.ModTime()))
 	if !os.SameFile(before, after) {
 		t.Error("the folder itself was replaced")
 	}

@@ -6,65 +6,75 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sys/unix"
+
+	"spot-agent/internal/confine"
 )
 
 const (
-	// stagingName starts the name of everything that a restore keeps on the disk.
+	// stagingName starts the name of everything that a restore needs while it works.
 	stagingName = ".spot-agent-restore"
 	// swapMarker exists in a folder while its contents are being exchanged.
 	swapMarker = stagingName + ".swapping"
 
-	stagedTree  = "new"
-	retiredTree = "old"
+	stagedTree = "new"
 )
 
-// place is where a restore works: beside the path, so that one rename swaps the
-// checkpoint in, or inside it if it is a mount point and cannot be renamed.
+// place is where a restore keeps its own folders: beside the path, or inside it
+// if it is a mount point, which no rename can leave.
 type place struct {
-	dir     *os.Root // the path's parent or, if inside, the path
-	lock    *os.File // dir, open and locked
-	name    string
-	inside  bool
+	parent *confine.Path // of the path
+	name   string        // of the path, in parent
+	inside bool
+
+	dir     *confine.Path // the path's parent or, if inside, the path
+	lock    *os.File      // dir, open and locked
 	staging string
 }
 
-// claim waits for other restores to the same place, and clears up after any that was cut.
-func claim(ctx context.Context, target string, inside bool) (*place, error) {
-	parent := filepath.Dir(target)
-	if err := os.MkdirAll(parent, 0o755); err != nil {
-		return nil, err
-	}
-	p := &place{name: filepath.Base(target), inside: inside}
-	p.staging = fmt.Sprintf("%s.%016x", stagingName, xxhash.Sum64String(p.name))
-	var err error
-	if p.inside {
-		parent = target
-	}
-	if p.dir, err = os.OpenRoot(parent); err != nil {
-		return nil, err
-	}
-	if p.lock, err = p.dir.Open("."); err == nil {
-		err = waitForLock(ctx, p.lock)
-	}
-	if err == nil {
-		err = removeTree(p.dir, p.staging)
-	}
+// findPlace changes nothing. fs.ErrNotExist means that Path has no parent yet.
+func (a *Archive) findPlace() (*place, error) {
+	parent, err := resolveParent(a.Path)
 	if err != nil {
-		p.release()
+		return nil, err
+	}
+	p := &place{parent: parent, name: filepath.Base(a.Path)}
+	p.staging = stagingName + "." + p.tag()
+	pinned := parent.Pinned() + "/" + p.name
+	p.inside = a.isFixed(pinned) || isFolder(pinned) && parent.Allows(confine.Write) != nil
+	dir := "."
+	if p.inside {
+		dir = p.name
+	}
+	if p.dir, err = parent.Below(dir, confine.Enter); err != nil {
+		_ = parent.Close()
 		return nil, err
 	}
 	return p, nil
 }
 
-func (p *place) release() {
+// tag tells this path's folders from those of its neighbours.
+func (p *place) tag() string { return fmt.Sprintf("%016x", xxhash.Sum64String(p.name)) }
+
+// claim waits for other restores to the same place, and clears up after any that was cut.
+func (p *place) claim(ctx context.Context) (err error) {
+	if p.lock, err = p.dir.Open(os.O_RDONLY); err != nil {
+		return err
+	}
+	if err := waitForLock(ctx, p.lock); err != nil {
+		return err
+	}
+	return p.clearStaging()
+}
+
+func (p *place) close() {
 	_ = p.lock.Close()
 	_ = p.dir.Close()
+	_ = p.parent.Close()
 }
 
 func waitForLock(ctx context.Context, f *os.File) error {
@@ -79,13 +89,55 @@ func waitForLock(ctx context.Context, f *os.File) error {
 	return nil
 }
 
-// isFixedFolder reports whether path is a folder that this process cannot rename.
-func isFixedFolder(path string) bool {
-	info, err := os.Lstat(path)
-	if err != nil || !info.IsDir() {
-		return false
+// clearStaging deletes the staged tree, which holds only what came from the bucket.
+// Anything else that has the staging folder's name, or lies in it, is moved aside.
+func (p *place) clearStaging() error {
+	var stat unix.Stat_t
+	if unix.Fstatat(p.dir.Fd(), p.staging, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil || p.dir.AllowsRemoving(stat.Uid) != nil {
+		return nil
 	}
-	return isMountPoint(path) || unix.Access(filepath.Dir(path), unix.W_OK) != nil
+	if staging, err := p.dir.Below(p.staging, confine.Look); err == nil {
+		defer staging.Close()
+		if staging.IsPrivate() {
+			if err := removeTree(staging, stagedTree); err != nil {
+				return err
+			}
+			if unix.Unlinkat(p.dir.Fd(), p.staging, unix.AT_REMOVEDIR) == nil {
+				return nil
+			}
+		}
+	}
+	return os.NewSyscallError("rename", renameNoReplace(p.dir, p.staging, p.dir, p.newAsideName()))
+}
+
+// removeTree also removes read-only folders, which stop anyone but root.
+func removeTree(dir *confine.Path, name string) error {
+	root, err := os.OpenRoot(dir.Pinned())
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if err := root.RemoveAll(name); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	_ = fs.WalkDir(root.FS(), name, func(path string, d fs.DirEntry, err error) error {
+		if err == nil && d.IsDir() {
+			_ = root.Chmod(path, 0o700)
+		}
+		return nil
+	})
+	return root.RemoveAll(name)
+}
+
+func isFolder(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.IsDir()
+}
+
+// isFixedFolder reports whether path is a folder from which this process can rename
+// nothing into its parent.
+func isFixedFolder(path string) bool {
+	return isFolder(path) && (isMountPoint(path) || unix.Access(filepath.Dir(path), unix.W_OK) != nil)
 }
 
 // isMountPoint knows of bind mounts within one filesystem from Linux 5.8.
@@ -102,120 +154,30 @@ func isMountPoint(path string) bool {
 // stage is a private folder in which a checkpoint is put together.
 type stage struct {
 	*place
-	root *os.Root
-	file *os.File // root, open
+	folder *confine.Path
+	root   *os.Root // folder, open
 }
 
-func (p *place) stage(k kind) (*stage, error) {
-	if p.inside && k != kindFolder {
-		return nil, fmt.Errorf("the checkpoint is one file, but %s is a folder that cannot be replaced", p.dir.Name())
-	}
-	if err := p.dir.Mkdir(p.staging, 0o700); err != nil {
-		return nil, err
-	}
-	s := &stage{place: p}
-	var err error
-	if s.root, err = p.dir.OpenRoot(p.staging); err != nil {
-		return nil, err
-	}
-	if s.file, err = s.root.Open("."); err == nil {
-		err = checkPrivate(s.file)
-	}
+func (p *place) stage() (*stage, error) {
+	folder, err := p.dir.MkdirPrivate(p.staging)
 	if err != nil {
-		_ = s.root.Close()
 		return nil, err
 	}
-	return s, nil
+	root, err := os.OpenRoot(folder.Pinned())
+	if err != nil {
+		_ = folder.Close()
+		return nil, err
+	}
+	return &stage{place: p, folder: folder, root: root}, nil
 }
 
-// checkPrivate guards against the parent's owner having swapped the folder for one of theirs.
-func checkPrivate(dir *os.File) error {
-	var stat unix.Stat_t
-	if err := unix.Fstat(int(dir.Fd()), &stat); err != nil {
-		return err
-	}
-	if int(stat.Uid) != os.Geteuid() || stat.Mode&0o022 != 0 {
-		return fmt.Errorf("%s is not private to this user", dir.Name())
-	}
-	return nil
-}
-
-// discard removes what is left: an unfinished checkpoint, or the tree that it replaced.
+// discard removes what is left of the checkpoint. Should it fail, the next restore tries again.
 func (s *stage) discard() {
-	_ = s.file.Close()
 	_ = s.root.Close()
-	_ = removeTree(s.dir, s.staging) // the next restore tries again
+	_ = removeTree(s.folder, stagedTree)
+	_ = s.folder.Close()
+	_ = unix.Unlinkat(s.dir.Fd(), s.staging, unix.AT_REMOVEDIR)
 }
 
-// removeTree also removes read-only folders, which stop anyone but root.
-func removeTree(root *os.Root, name string) error {
-	if err := root.RemoveAll(name); !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	_ = fs.WalkDir(root.FS(), name, func(path string, d fs.DirEntry, err error) error {
-		if err == nil && d.IsDir() {
-			_ = root.Chmod(path, 0o700)
-		}
-		return nil
-	})
-	return root.RemoveAll(name)
-}
-
-// sync makes the staged tree durable. One call costs less than one for each file.
-func (s *stage) sync() error { return os.NewSyscallError("syncfs", unix.Syncfs(int(s.file.Fd()))) }
-
-// swap puts the staged tree in the path's place.
-func (s *stage) swap(root *entry) error {
-	if s.inside {
-		return s.swapContents(root)
-	}
-	from, to := int(s.file.Fd()), int(s.lock.Fd())
-	err := unix.Renameat2(from, stagedTree, to, s.name, unix.RENAME_EXCHANGE)
-	if errors.Is(err, unix.EINVAL) { // NFS cannot exchange
-		if err = unix.Renameat(to, s.name, from, retiredTree); err == nil {
-			err = unix.ENOENT
-		}
-	}
-	if errors.Is(err, unix.ENOENT) {
-		err = unix.Renameat(from, stagedTree, to, s.name)
-	}
-	if err != nil {
-		return err
-	}
-	if root.Kind == kindFolder {
-		if err := setAttributesOf(s.dir, s.name, root); err != nil {
-			return err
-		}
-	}
-	return s.lock.Sync()
-}
-
-// swapContents takes one rename for each name at the top. Should it be cut, the
-// marker stops uploads until a restore has finished.
-func (s *stage) swapContents(root *entry) error {
-	old, staged := path.Join(s.staging, retiredTree), path.Join(s.staging, stagedTree)
-	err := errors.Join(s.dir.Mkdir(old, 0o700), s.dir.WriteFile(swapMarker, nil, 0o600), s.lock.Sync())
-	if err != nil {
-		return err
-	}
-	if err := s.moveAll(".", old); err != nil {
-		return err
-	}
-	if err := s.moveAll(staged, "."); err != nil {
-		return err
-	}
-	if err := s.lock.Sync(); err != nil {
-		return err
-	}
-	return errors.Join(s.dir.Remove(swapMarker), removeTree(s.dir, s.staging), setAttributes(s.lock, root), s.lock.Sync())
-}
-
-func (s *stage) moveAll(from, to string) error {
-	names, err := fs.ReadDir(s.dir.FS(), from)
-	for _, d := range names {
-		if err == nil && !isForeign(d.Name()) {
-			err = s.dir.Rename(path.Join(from, d.Name()), path.Join(to, d.Name()))
-		}
-	}
-	return err
-}
+// sync makes all that was written or moved durable. One call costs less than one for each file.
+func (p *place) sync() error { return os.NewSyscallError("syncfs", unix.Syncfs(int(p.lock.Fd()))) }

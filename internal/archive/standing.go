@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 
+	"spot-agent/internal/confine"
 	"spot-agent/internal/gcs"
 )
 
@@ -21,6 +23,34 @@ func (a *Archive) Lacks(ctx context.Context) ([]string, error) {
 		return nil, fmt.Errorf("cannot list (storage.objects.list): %w", err)
 	}
 	return r.Lacks(ctx, gcs.MayCreate, gcs.MayDelete, gcs.MayGet)
+}
+
+// CheckPath returns the folders that restores have moved files aside to, and whether
+// the rule for paths refuses to upload or restore the top of Path. It changes nothing.
+func CheckPath(path string, restores bool) (aside []string, err error) {
+	p, err := New(Config{Path: path}).findPlace()
+	if err != nil {
+		return nil, unlessAbsent(err)
+	}
+	defer p.close()
+	top, _, err := resolveTop(p.parent, p.name)
+	if err == nil {
+		defer top.Close()
+	}
+	if err = unlessAbsent(err); err == nil && restores {
+		err = p.dir.Allows(confine.Write)
+	}
+	if err == nil && restores && top != nil && top.IsDir() {
+		err = top.Allows(confine.Write)
+	}
+	return p.asideFolders(), err
+}
+
+func unlessAbsent(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }
 
 // Standing is how this VM stands to the bucket.
@@ -54,7 +84,7 @@ func (a *Archive) Standing(ctx context.Context) (Standing, error) {
 		return s, err
 	}
 	if line := m.line(); len(line) > 0 {
-		known := a.loadState()
+		known, _ := a.adopt(ctx, a.loadState())
 		s.Latest, s.Aside = &line[0], a.MustRestore && (known.isBehind(line[0].ID) || !a.continues(known, local))
 	}
 	return s, nil

@@ -1,16 +1,25 @@
 package archive
 
 import (
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
+
+	"spot-agent/internal/confine"
+	"spot-agent/internal/event"
 )
+
+// maxStateSize is well above the stamps of the largest tree.
+const maxStateSize = 32 * maxEntries
 
 // state is what this VM remembers. Losing it costs time, and with MustRestore
 // another restore, but never data.
@@ -27,6 +36,36 @@ type state struct {
 	ContinuedOn string `json:"continued_on,omitempty"`
 	// RestoreOwed says that a restore began and has not succeeded.
 	RestoreOwed bool `json:"restore_owed,omitempty"`
+	// Instance is the VM that all this is true of, if it knew.
+	Instance event.Instance `json:"instance,omitzero"`
+
+	// inherited says that Path holds the work of the VM that this one's disk was copied from.
+	inherited bool
+}
+
+// identityWait is for an agent that has only just started to ask who it is.
+const identityWait = time.Second
+
+// adopt returns what holds of s on this VM, and the VM. State counts unless it is
+// known to be another's: trusting it keeps local work, and so destroys nothing.
+func (a *Archive) adopt(ctx context.Context, s state) (state, event.Instance) {
+	if a.Instance == nil {
+		return s, event.Instance{}
+	}
+	ctx, cancel := context.WithTimeout(ctx, identityWait)
+	defer cancel()
+	self := a.Instance()
+	for !self.Known() && s.Instance.Known() && ctx.Err() == nil {
+		time.Sleep(identityWait / 50)
+		self = a.Instance()
+	}
+	if self.Disowns(s.Instance) {
+		s = state{inherited: s.ContinuedOn != ""}
+	}
+	if self.Known() {
+		s.Instance = self
+	}
+	return s, self
 }
 
 // isBehind reports whether another VM has made the latest checkpoint, and this
@@ -59,9 +98,13 @@ func filesystemOf(path string) string {
 // loadState returns an empty state if the file is missing, unreadable or about
 // something else.
 func (a *Archive) loadState() state {
+	file, err := confine.OpenFile(a.StateFile, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return state{}
+	}
+	defer file.Close()
 	var s state
-	data, err := os.ReadFile(a.StateFile)
-	if err != nil || json.Unmarshal(data, &s) != nil ||
+	if json.NewDecoder(io.LimitReader(file, maxStateSize)).Decode(&s) != nil ||
 		s.Version != formatVersion || s.Location != a.Location.String() || s.Path != a.Path {
 		return state{}
 	}
@@ -72,15 +115,24 @@ func (a *Archive) saveState(s state) error {
 	s.Version, s.Location, s.Path = formatVersion, a.Location.String(), a.Path
 	data, err := json.Marshal(s)
 	if err == nil {
-		err = os.MkdirAll(filepath.Dir(a.StateFile), 0o700)
-	}
-	if err == nil {
-		err = renameio.WriteFile(a.StateFile, append(data, '\n'), 0o600)
+		err = replaceFile(a.StateFile, append(data, '\n'))
 	}
 	if err != nil {
 		return fmt.Errorf("saving %s: %w", a.StateFile, err)
 	}
 	return nil
+}
+
+func replaceFile(path string, data []byte) error {
+	folder, err := confine.MkdirAll(filepath.Dir(path), 0o700)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	if err := folder.Allows(confine.Write | confine.Enter); err != nil {
+		return err
+	}
+	return renameio.WriteFile(folder.Pinned()+"/"+filepath.Base(path), data, 0o600, renameio.WithTempDir(folder.Pinned()))
 }
 
 func packStamps(entries []entry) []byte {

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+
+	"spot-agent/internal/confine"
 )
 
 // keptModeBits leaves out setuid and setgid.
@@ -38,6 +40,7 @@ func stampOf(path string, info fs.FileInfo) stamp {
 
 // tree is a local file or folder as it was at one moment.
 type tree struct {
+	top *confine.Path
 	// root is the folder itself or, for a single file, its parent. Nothing
 	// opened through it can lie outside it.
 	root    *os.Root
@@ -46,28 +49,67 @@ type tree struct {
 	taken   time.Time
 
 	lastChange time.Time
-	skipped    int  // sockets, pipes and devices
-	halfSwap   bool // a restore was cut while it moved files into place
+	skipped    []string // sockets, pipes and devices
+	halfSwap   bool     // a restore was cut while it moved files into place
+}
+
+func resolveParent(path string) (*confine.Path, error) {
+	return confine.Resolve(filepath.Dir(path)+"/", confine.Enter)
 }
 
 // scan lists path without following any symlink in it. The caller closes the tree.
 func scan(ctx context.Context, path string) (*tree, error) {
-	info, err := os.Lstat(path)
+	parent, err := resolveParent(path)
 	if err != nil {
 		return nil, err
 	}
-	rootDir := path
+	defer parent.Close()
+	return scanIn(ctx, parent, filepath.Base(path))
+}
+
+// resolveTop returns the file or folder that is to be archived.
+func resolveTop(parent *confine.Path, name string) (*confine.Path, fs.FileInfo, error) {
+	path := filepath.Join(parent.Real, name)
+	info, err := os.Lstat(parent.Pinned() + "/" + name)
 	switch {
-	case info.Mode().IsRegular():
-		rootDir = filepath.Dir(path)
+	case err != nil:
+		return nil, nil, &fs.PathError{Op: "lstat", Path: path, Err: errors.Unwrap(err)}
 	case info.Mode()&fs.ModeSymlink != 0:
-		return nil, fmt.Errorf("%s is a symlink, and symlinks are never followed: set path to its target", path)
-	case !info.IsDir():
-		return nil, fmt.Errorf("%s is neither a file nor a folder", path)
+		return nil, nil, fmt.Errorf("%s is a symlink, and symlinks are never followed: set path to its target", path)
+	case !info.IsDir() && !info.Mode().IsRegular():
+		return nil, nil, fmt.Errorf("%s is neither a file nor a folder", path)
 	}
-	t := &tree{name: filepath.Base(path), taken: time.Now()}
-	if t.root, err = os.OpenRoot(rootDir); err != nil {
+	top, err := reach(parent, name, info)
+	return top, info, err
+}
+
+// reach applies the rule for paths to reading the very file or folder that info describes.
+func reach(from *confine.Path, name string, info fs.FileInfo) (*confine.Path, error) {
+	need := confine.Read
+	if info.IsDir() {
+		need |= confine.Enter
+	}
+	found, err := from.Below(name, need)
+	if stat := info.Sys().(*syscall.Stat_t); err == nil && (found.Stat.Ino != stat.Ino || found.Stat.Dev != stat.Dev) {
+		_ = found.Close()
+		return nil, fmt.Errorf("%q %w", name, ErrChanged)
+	}
+	return found, err
+}
+
+func scanIn(ctx context.Context, parent *confine.Path, name string) (*tree, error) {
+	t := &tree{name: name, taken: time.Now()}
+	top, info, err := resolveTop(parent, name)
+	if err != nil {
 		return nil, err
+	}
+	rootDir := parent
+	if t.top = top; info.IsDir() {
+		rootDir = top
+	}
+	if t.root, err = os.OpenRoot(rootDir.Pinned()); err != nil {
+		_ = top.Close()
+		return nil, &fs.PathError{Op: "open", Path: rootDir.Real, Err: errors.Unwrap(err)}
 	}
 	t.add(rootPath, kindFile, info)
 	if info.IsDir() {
@@ -75,7 +117,7 @@ func scan(ctx context.Context, path string) (*tree, error) {
 		err = t.walk(ctx, t.root, rootPath, info)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("%s %w: %s", path, ErrChanged, err.Error())
+		err = fmt.Errorf("%s %w: %s", top.Real, ErrChanged, err.Error())
 	}
 	if err != nil {
 		t.close()
@@ -84,10 +126,13 @@ func scan(ctx context.Context, path string) (*tree, error) {
 	return t, nil
 }
 
-func (t *tree) close() { _ = t.root.Close() }
+func (t *tree) close() {
+	_ = t.root.Close()
+	_ = t.top.Close()
+}
 
 func (t *tree) walk(ctx context.Context, dir *os.Root, dirPath string, dirInfo fs.FileInfo) error {
-	names, err := namesIn(dir, dirInfo)
+	names, err := namesIn(dir, dirPath, dirInfo)
 	if err != nil {
 		return err
 	}
@@ -95,25 +140,25 @@ func (t *tree) walk(ctx context.Context, dir *os.Root, dirPath string, dirInfo f
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if dirPath == rootPath && isForeign(name) {
-			t.halfSwap = t.halfSwap || name == swapMarker
-			continue
-		}
-		if err := t.visit(ctx, dir, name, path.Join(dirPath, name)); err != nil {
+		if below := path.Join(dirPath, name); isForeign(below) {
+			t.halfSwap = t.halfSwap || below == swapMarker
+		} else if err := t.visit(ctx, dir, name, below); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// isForeign reports whether a name at the top of the folder is no part of the work.
-func isForeign(name string) bool {
-	return name == "lost+found" || strings.HasPrefix(name, stagingName)
+// isForeign reports whether a path below the folder is no part of the work. A restore's
+// folders can lie at any depth, since a path may hold the path of another handler or config.
+func isForeign(below string) bool {
+	name := path.Base(below)
+	return below == "lost+found" || strings.HasPrefix(name, stagingName) || strings.HasPrefix(name, asideName)
 }
 
 // namesIn lists dir in order, provided that it is the folder that was expected
 // and not a symlink that has taken its place.
-func namesIn(dir *os.Root, expected fs.FileInfo) ([]string, error) {
+func namesIn(dir *os.Root, dirPath string, expected fs.FileInfo) ([]string, error) {
 	f, err := dir.Open(".")
 	if err != nil {
 		return nil, err
@@ -122,7 +167,7 @@ func namesIn(dir *os.Root, expected fs.FileInfo) ([]string, error) {
 	if info, err := f.Stat(); err != nil {
 		return nil, err
 	} else if !os.SameFile(info, expected) {
-		return nil, fmt.Errorf("%q %w", dir.Name(), ErrChanged)
+		return nil, fmt.Errorf("%q %w", dirPath, ErrChanged)
 	}
 	names, err := f.Readdirnames(-1)
 	slices.Sort(names)
@@ -131,6 +176,9 @@ func namesIn(dir *os.Root, expected fs.FileInfo) ([]string, error) {
 
 func (t *tree) visit(ctx context.Context, dir *os.Root, name, path string) error {
 	info, err := dir.Lstat(name)
+	if err == nil {
+		err = t.checkReach(path, info)
+	}
 	switch {
 	case err != nil:
 		return err
@@ -153,16 +201,31 @@ func (t *tree) visit(ctx context.Context, dir *os.Root, name, path string) error
 		defer sub.Close()
 		return t.walk(ctx, sub, path, info)
 	default:
-		t.skipped++
+		t.skipped = append(t.skipped, path)
 	}
 	return err
+}
+
+// checkReach spares the rule's calls where it cannot refuse: no user has steered the
+// top, no symlink below it is followed, and this is no hard link.
+func (t *tree) checkReach(path string, info fs.FileInfo) error {
+	isRead := info.IsDir() || info.Mode().IsRegular()
+	isHardLink := !info.IsDir() && info.Sys().(*syscall.Stat_t).Nlink > 1
+	if !isRead || !isHardLink && t.top.Users() == nil {
+		return nil
+	}
+	found, err := reach(t.top, path, info)
+	if err != nil {
+		return err
+	}
+	return found.Close()
 }
 
 func (t *tree) add(path string, k kind, info fs.FileInfo) *entry {
 	stat := info.Sys().(*syscall.Stat_t)
 	e := entry{
 		Path: path, Kind: k, Mode: stat.Mode & keptModeBits, UID: stat.Uid, GID: stat.Gid,
-		Modified: info.ModTime().UTC(), stamp: stampOf(path, info),
+		Modified: info.ModTime().UTC(), stamp: stampOf(path, info), device: stat.Dev, inode: stat.Ino,
 	}
 	if k == kindFile {
 		e.Size = info.Size()

@@ -77,7 +77,7 @@ func (a *Archive) Upload(ctx context.Context, opts UploadOptions) (result Upload
 	}
 	defer t.close()
 	result.Files, result.Bytes = measure(t.entries)
-	result.Left, result.Skipped = result.Bytes, t.skipped
+	result.Left, result.Skipped = result.Bytes, len(t.skipped)
 	r, err := a.connect()
 	if err != nil {
 		return result, err
@@ -87,7 +87,8 @@ func (a *Archive) Upload(ctx context.Context, opts UploadOptions) (result Upload
 	defer m.report(opts.Progress)()
 	for {
 		m.stored.Store(0)
-		u := &upload{Archive: a, remote: r, tree: t, opts: opts, state: a.loadState(), meter: m}
+		u := &upload{Archive: a, remote: r, tree: t, opts: opts, meter: m}
+		u.state, _ = a.adopt(ctx, a.loadState())
 		checkpoint, err := u.run(ctx)
 		if errors.Is(err, errOvertaken) {
 			continue
@@ -143,7 +144,7 @@ func (u *upload) run(ctx context.Context) (Checkpoint, error) {
 	if err := u.tree.checkAll(ctx); err != nil {
 		return Checkpoint{}, err
 	}
-	ix := &index{entries: u.tree.entries, Checkpoint: Checkpoint{
+	ix := &index{Source: u.Path, entries: u.tree.entries, Checkpoint: Checkpoint{
 		ID: u.id, Created: u.tree.taken.UTC(), Instance: u.opts.Instance, Reason: u.opts.Reason, Aside: u.aside,
 	}}
 	ix.Files, ix.Bytes = measure(ix.entries)
@@ -184,7 +185,7 @@ func (u *upload) commit(ctx context.Context, m *manifest, c Checkpoint) error {
 // remember records a commit on this VM.
 func (u *upload) remember() error {
 	u.carried = carryOver{continues: !u.aside, committed: u.id}
-	next := state{Checkpoint: u.id, Stamps: packStamps(u.tree.entries)}
+	next := state{Instance: u.state.Instance, Checkpoint: u.id, Stamps: packStamps(u.tree.entries)}
 	if !u.aside {
 		next.ContinuedOn = u.filesystem(u.Path)
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -66,7 +65,13 @@ type Result struct {
 	TookMS     event.Millis       `json:"took_ms"`
 	// Damage lists what was passed over.
 	Damage []string `json:"damage,omitempty"`
-	Error  string   `json:"error,omitempty"`
+	// MovedAside is what left Path and is in no checkpoint, and EarlierAside lists
+	// the folders that earlier restores left.
+	MovedAside   *archive.MovedAside `json:"moved_aside,omitempty"`
+	EarlierAside []string            `json:"earlier_aside,omitempty"`
+	Error        string              `json:"error,omitempty"`
+
+	fetched int64
 }
 
 // Run restores one handler's checkpoint.
@@ -79,13 +84,22 @@ func Run(ctx context.Context, log logrus.FieldLogger, stateDir string, spec *han
 	}
 	result.Path, result.From = store.Path, store.Location.String()
 	done, err := store.Restore(ctx, opts)
-	result.TookMS = event.MillisOf(done.Elapsed)
+	result.TookMS, result.fetched = event.MillisOf(done.Elapsed), done.Fetched
+	result.MovedAside, result.EarlierAside = done.MovedAside, done.EarlierAside
+	if aside := done.MovedAside; aside != nil {
+		log.WithFields(logrus.Fields{"handler": spec.Name, "folder": aside.Folder, "files": someOf(aside.Names)}).
+			Warn("the restore moved aside files that no checkpoint holds")
+	}
 	for _, damage := range done.Damage {
 		result.Damage = append(result.Damage, damage.Error())
 	}
 	switch {
 	case errors.Is(err, archive.ErrNewerLocal):
-		result.Error = err.Error() + "; replace it with --force, or go on from it with --keep-local"
+		result.Error = err.Error() + "; move it aside with --force, or go on from it with --keep-local"
+	case errors.Is(err, archive.ErrUnrelated):
+		result.Error = err.Error() + "; correct `path`, move them aside with --force, or go on from them with --keep-local"
+	case errors.Is(err, archive.ErrInUse):
+		result.Error = err.Error() + "; stop what uses " + result.Path + ", and restore again"
 	case errors.Is(err, context.Canceled):
 		result.Error = "interrupted"
 	case err != nil:
@@ -102,9 +116,9 @@ func Run(ctx context.Context, log logrus.FieldLogger, stateDir string, spec *han
 
 // Open returns the handler's archive.
 func Open(ctx context.Context, stateDir string, spec *handlers.Spec) (*archive.Archive, error) {
-	ctx, cancel := context.WithTimeout(ctx, namePatience)
+	naming, cancel := context.WithTimeout(ctx, namePatience)
 	defer cancel()
-	return spec.Archive(ctx, handlers.Host{StateDir: stateDir, Instance: func() event.Instance { return identify(ctx) }})
+	return spec.Archive(naming, handlers.Host{StateDir: stateDir, Instance: func() event.Instance { return identify(ctx) }})
 }
 
 // identify leaves empty what the metadata server does not give at once.
@@ -114,10 +128,12 @@ func identify(ctx context.Context) (instance event.Instance) {
 	client := gce.NewClient(nil)
 	defer client.Reconnect()
 	name, _ := client.Get(ctx, gce.Name)
-	if zone, _ := client.Get(ctx, gce.Zone); zone.Value != "" {
-		instance.Zone = path.Base(zone.Value)
+	zone, _ := client.Get(ctx, gce.Zone)
+	id, _ := client.Get(ctx, gce.ID)
+	instance = event.Instance{Name: name.Value, Zone: zone.Value, ID: id.Value}
+	if project, zone, found := strings.Cut(strings.TrimPrefix(zone.Value, "projects/"), "/zones/"); found {
+		instance.Project, instance.Zone = project, zone
 	}
-	instance.Name = name.Value
 	return instance
 }
 
@@ -132,17 +148,35 @@ func (r Result) Lines() (lines []string) {
 	switch c, took := r.Checkpoint, r.TookMS.Duration(); {
 	case r.Outcome == archive.Restored:
 		say("restored %s from checkpoint %s (%s old): %s, %s in %s at %s", r.Path, c.ID, plain.Duration(time.Since(c.Created)),
-			plain.Count(c.Files, "file"), plain.Bytes(c.Bytes), plain.Duration(took), plain.Rate(c.Bytes, took))
+			plain.Count(c.Files, "file"), plain.Bytes(c.Bytes), plain.Duration(took), plain.Rate(r.fetched, took))
 	case r.Outcome == archive.NothingSaved:
 		say("nothing to restore: %s has no checkpoint yet", r.From)
 	case r.Outcome == archive.UpToDate:
 		say("%s already matches checkpoint %s", r.Path, c.ID)
 	case r.Outcome == archive.KeptLocal && c.ID != "":
-		say("kept %s, which is newer than checkpoint %s; --force would replace it", r.Path, c.ID)
+		say("kept %s, which is newer than checkpoint %s; --force would move it aside", r.Path, c.ID)
 	case r.Outcome == archive.KeptLocal:
 		say("kept %s; its next upload becomes the latest", r.Path)
 	default:
 		say("not restored: %s", r.Error)
 	}
+	if aside := r.MovedAside; aside != nil {
+		say("moved aside to %s, because no checkpoint holds it: %s", aside.Folder, someOf(aside.Names))
+	}
+	for _, folder := range r.EarlierAside {
+		say("%s still holds what an earlier restore moved aside", folder)
+	}
 	return lines
+}
+
+// someOf keeps a long list to one line. --json has every name.
+func someOf(names []string) string {
+	const shown = 20
+	switch {
+	case len(names) == 0:
+		return "all that is there"
+	case len(names) > shown:
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
 }

@@ -9,6 +9,7 @@ import (
 )
 
 func TestWhatCheckRefuses(t *testing.T) {
+	t.Setenv("SPOT_AGENT_STATE_DIR", "")
 	const (
 		sent    = "path: /data, upload: gs://bucket/run"
 		signals = "signal: USR1, process: {name: job}"

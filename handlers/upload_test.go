@@ -1,0 +1,28 @@
+package handlers
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"spot-agent/internal/event"
+)
+
+func TestAPrefixWithAMissingValueIsAnError(t *testing.T) {
+	for url, known := range map[destination]event.Instance{
+		"gs://bucket/${SPOT_INSTANCE}":              {Zone: "zone"},
+		"gs://bucket/run-${SPOT_INSTANCE}":          {},
+		"gs://bucket/${SPOT_INSTANCE}-${SPOT_ZONE}": {Name: "vm"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			h := &checkpoint{spec: &Spec{Name: "job"}, offsite: offsite{Upload: url}}
+			if store, err := h.archive(ctx, t.TempDir(), func() event.Instance { return known }); !errors.Is(err, errNoName) {
+				t.Errorf("%s: got %v, %v", url, store, err)
+			}
+		})
+	}
+}
