@@ -108,6 +108,13 @@ func (a *action) describe(before, after string) string {
 
 // run asks and waits. It returns the files that served as evidence.
 func (a *action) run(ctx context.Context, turn *Turn) (files []string, err error) {
+	return a.runAround(ctx, turn, justSend)
+}
+
+func justSend(send func() error) error { return send() }
+
+// runAround is run with the ask made through around.
+func (a *action) runAround(ctx context.Context, turn *Turn, around func(send func() error) error) (files []string, err error) {
 	var before scene
 	recalled := turn.Restarted && json.Unmarshal([]byte(turn.recall(sceneMemo)), &before) == nil
 	if !recalled {
@@ -124,7 +131,7 @@ func (a *action) run(ctx context.Context, turn *Turn) (files []string, err error
 	if !turn.Restarted || turn.recall(askedMemo) == "" {
 		// A noted scene is also the intent to signal, and that is done at most once.
 		if wait.signalMayBeLost = recalled && a.Signal != 0; !wait.signalMayBeLost {
-			if err := a.send(ctx, turn, before); err != nil {
+			if err := around(func() error { return a.send(ctx, turn, before) }); err != nil {
 				return nil, err
 			}
 			turn.remember(askedMemo, yes)

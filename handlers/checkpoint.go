@@ -6,7 +6,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sirupsen/logrus"
+
 	"spot-agent/internal/durable"
+	"spot-agent/internal/event"
 	"spot-agent/internal/finding"
 	"spot-agent/internal/ledger"
 	"spot-agent/internal/plain"
@@ -58,14 +61,13 @@ func (h *checkpoint) Describe() string {
 }
 
 func (h *checkpoint) Run(ctx context.Context, turn *Turn) error {
-	h.endPeriodicRun()
-	return h.save(ctx, turn)
+	return h.save(ctx, turn, justSend)
 }
 
 // save is the whole job, in an event or on the timer.
-func (h *checkpoint) save(ctx context.Context, turn *Turn) error {
+func (h *checkpoint) save(ctx context.Context, turn *Turn, around func(send func() error) error) error {
 	askedTwice := h.unanswered.Swap(true)
-	saved, verdict := h.run(ctx, turn)
+	saved, verdict := h.runAround(ctx, turn, around)
 	if ctx.Err() == nil {
 		h.unanswered.Store(false)
 	}
@@ -114,6 +116,20 @@ func (h *checkpoint) sync(turn *Turn, saved []string, confirmed bool) error {
 // noteGood dates the last checkpoint that a new start could use.
 func (h *checkpoint) noteGood(turn *Turn, at time.Time) {
 	h.ledger.Update(turn.StateDir, turn.Log, func(page *ledger.Page) { page.LastGood = at })
+}
+
+// Identify tells the handler which VM it is on, so that its Ledger shows no other's runs.
+func (s *Spec) Identify(vm func() event.Instance) {
+	if h, ok := s.Handler.(*checkpoint); ok {
+		h.ledger.Identify(vm)
+	}
+}
+
+// ClaimLedger puts that VM's name on the runs that were noted without one.
+func (s *Spec) ClaimLedger(stateDir string, log logrus.FieldLogger) {
+	if h, ok := s.Handler.(*checkpoint); ok {
+		h.ledger.Claim(stateDir, log)
+	}
 }
 
 // Ledger returns what is known of a checkpoint's runs. It is empty for other

@@ -30,7 +30,10 @@ const (
 const slowConnect = 100 * time.Millisecond
 
 // Lasts reports whether a memo belongs in the record.
-func Lasts(key string) bool { return key == disturbedMemo || key == unitsMemo }
+// A periodic run has no journal, so its record also names its command.
+func Lasts(key string, reason event.Reason) bool {
+	return key == disturbedMemo || key == unitsMemo || key == leaderMemo && reason == event.Periodic
+}
 
 // asker is a type that embeds action.
 type asker interface{ asking() *action }

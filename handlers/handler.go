@@ -58,7 +58,8 @@ type steadyResumer interface {
 type anticipator interface{ anticipate() }
 
 // server works in the daemon between events. ctx ends when handlers become due
-// and on a reload; serve is called again once the agent is armed.
+// and on a reload; serve is called again once the agent is armed, and may still be
+// finishing its work then.
 type server interface {
 	serve(ctx context.Context, host Host)
 }
@@ -78,4 +79,6 @@ type Host struct {
 	Allowance time.Duration
 	// Started is when the daemon did.
 	Started time.Time
+	// Scheduler is nil outside the daemon.
+	Scheduler Scheduler
 }

@@ -1,6 +1,7 @@
 package handlers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -23,8 +24,6 @@ const leastPeriodicLimit = 5 * time.Minute
 type periodic struct {
 	Every time.Duration `yaml:"every"`
 
-	// endRun ends the latest run.
-	endRun atomic.Pointer[func()]
 	// unanswered says that the last ask was cut before its evidence came.
 	unanswered atomic.Bool
 }
@@ -66,6 +65,9 @@ func (h *checkpoint) serve(ctx context.Context, host Host) {
 		return
 	}
 	// The ledger keeps the beat across reloads and rehearsals.
+	if host.Scheduler != nil {
+		host.Scheduler.AwaitPeriodic(ctx, h.spec)
+	}
 	last := host.Started
 	if runs := h.ledger.Read(host.StateDir).Periodic; len(runs) > 0 && runs[0].Began.After(last) && time.Since(runs[0].Began) > 0 {
 		last = runs[0].Began
@@ -81,47 +83,53 @@ func (h *checkpoint) serve(ctx context.Context, host Host) {
 	}
 }
 
-// runPeriodically returns only when the run has, so that no two overlap.
-func (h *checkpoint) runPeriodically(ctx context.Context, host Host) {
-	began, limit := time.Now(), h.spec.Timeout
-	if limit == 0 {
-		limit = max(h.Every, leastPeriodicLimit)
-	}
-	turn := &Turn{
-		EventID: began.UTC().Format("20060102T150405.000000Z-") + string(event.Periodic), Reason: event.Periodic,
-		Handler: h.spec.Name, Instance: host.Instance(), Identify: host.Instance, StateDir: host.StateDir, Log: host.Log,
-		Noticed: began, Started: began, Deadline: func() time.Time { return began.Add(limit) },
-	}
-	ctx, cancel := context.WithCancel(ctx)
+// runPeriodically returns only when the run has, so that no two overlap. Once the
+// run has begun, the end of serving does not cut it.
+func (h *checkpoint) runPeriodically(serving context.Context, host Host) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(serving))
 	defer cancel()
-	h.endRun.Store(new(func() {
-		cancel() // first, so that the command's death does not pass for its failure
-		turn.Cut(event.Interrupted, "")
-	}))
-	defer h.endRun.Store(nil)
-
-	done := make(chan event.Outcome, 1)
-	go func() { done <- h.spec.attempt(turn, func() error { return h.save(ctx, turn) }) }()
-	select {
-	case outcome := <-done:
-		if ctx.Err() != nil && outcome.Result != event.OK {
-			host.Log.Info("the periodic checkpoint gave way")
+	turn := &Turn{Reason: event.Periodic, Handler: h.spec.Name, Identify: host.Instance, StateDir: host.StateDir, Log: host.Log}
+	run := &PeriodicRun{Spec: h.spec, h: h, turn: turn, cancel: cancel, done: make(chan struct{})}
+	for _, past := range h.ledger.Read(host.StateDir).Periodic {
+		run.usual = cmp.Or(run.usual, past.CommandMS.Duration())
+	}
+	if host.Scheduler != nil {
+		var ok bool
+		if turn.EventID, turn.Memory, ok = host.Scheduler.BeginPeriodic(serving, run); !ok {
 			return
 		}
-		h.notePeriodic(host, began, outcome)
-	case <-time.After(limit):
-		outcome := turn.Cut(event.Timeout, "cut after "+plain.Duration(limit))
-		cancel()
-		h.notePeriodic(host, began, outcome)
-		<-done
 	}
-}
+	began, limit := time.Now(), cmp.Or(h.spec.Timeout, max(h.Every, leastPeriodicLimit))
+	turn.Instance, turn.Noticed, turn.Started = host.Instance(), began, began
+	turn.Deadline = func() time.Time { return began.Add(limit) }
 
-// endPeriodicRun kills a periodic run's command before it returns, and does not
-// wait for the rest of that run to wind down.
-func (h *checkpoint) endPeriodicRun() {
-	if end := h.endRun.Load(); end != nil {
-		(*end)()
+	var saving sync.WaitGroup
+	defer saving.Wait()
+	ended := make(chan event.Outcome, 1)
+	saving.Go(func() { ended <- h.spec.attempt(turn, func() error { return h.save(ctx, turn, run.timeCommand) }) })
+	select {
+	case run.outcome = <-ended:
+	case <-ctx.Done():
+	case <-time.After(limit):
+		run.outcome = turn.Cut(event.Timeout, "cut after "+plain.Duration(limit))
+	}
+	gaveWay := ctx.Err() != nil && run.outcome.Result != event.OK
+	if cancel(); gaveWay {
+		run.outcome = event.Outcome{Result: event.Interrupted, Error: "it gave way to an event"}
+		host.Log.Info("the periodic checkpoint gave way")
+	} else {
+		h.notePeriodic(host, began, run)
+	}
+	close(run.done)
+	if host.Scheduler == nil {
+		return
+	}
+	if resumed := host.Scheduler.EndPeriodic(serving, run, run.outcome); resumed != nil && resumed.Result.FellShort() {
+		h.ledger.Update(host.StateDir, host.Log, func(page *ledger.Page) {
+			if len(page.Periodic) > 0 && page.Periodic[0].Began.Equal(began) && !page.Periodic[0].Result.FellShort() {
+				page.Periodic[0].Result, page.Periodic[0].Error = event.Failed, "its resume: "+resumed.Error
+			}
+		})
 	}
 }
 
@@ -143,10 +151,11 @@ func (h *checkpoint) uploadEitherAnswer(ctx context.Context, turn *Turn, saved [
 	return h.syncAndUpload(ctx, turn, saved)
 }
 
-func (h *checkpoint) notePeriodic(host Host, began time.Time, outcome event.Outcome) {
-	took := time.Since(began)
+func (h *checkpoint) notePeriodic(host Host, began time.Time, run *PeriodicRun) {
+	took, outcome := time.Since(began), run.outcome
+	_, command := run.command()
 	h.ledger.Update(host.StateDir, host.Log, func(page *ledger.Page) {
-		page.Add(ledger.Run{Began: began.UTC(), TookMS: event.MillisOf(took), Result: outcome.Result, Error: outcome.Error})
+		page.Add(ledger.Run{Began: began.UTC(), TookMS: event.MillisOf(took), Result: outcome.Result, Error: outcome.Error, CommandMS: event.MillisOf(command)})
 	})
 	log := host.Log.WithField("result", outcome.Result).WithField("took", plain.Duration(took))
 	switch outcome.Result {

@@ -33,11 +33,11 @@ func TestTheBeatOfPeriodicRuns(t *testing.T) {
 		spells         []time.Duration // between reloads
 		want           string
 	}{
-		"quick runs keep the beat":        {takes: m, spells: []time.Duration{35 * m}, want: "[10m0s 20m0s 30m0s]"},
-		"a beat during a run is dropped":  {takes: 14 * m, timeout: 20 * m, spells: []time.Duration{55 * m}, want: "[10m0s 30m0s 50m0s]"},
-		"reloads do not put a run off":    {takes: m, spells: []time.Duration{7 * m, 7 * m, 9 * m, 8*m + 1}, want: "[10m0s 20m0s 30m0s]"},
-		"a run that gave way is repeated": {takes: 3 * m, spells: []time.Duration{11 * m, 12 * m}, want: "[10m0s 11m0s 21m0s]"},
-		"a run that hangs is cut":         {takes: time.Hour, timeout: 2 * m, spells: []time.Duration{25 * m}, want: "[10m0s 20m0s]"},
+		"quick runs keep the beat":       {takes: m, spells: []time.Duration{35 * m}, want: "[10m0s 20m0s 30m0s]"},
+		"a beat during a run is dropped": {takes: 14 * m, timeout: 20 * m, spells: []time.Duration{55 * m}, want: "[10m0s 30m0s 50m0s]"},
+		"reloads do not put a run off":   {takes: m, spells: []time.Duration{7 * m, 7 * m, 9 * m, 8*m + 1}, want: "[10m0s 20m0s 30m0s]"},
+		"a reload lets a run end":        {takes: 3 * m, spells: []time.Duration{11 * m, 12 * m}, want: "[10m0s 20m0s]"},
+		"a run that hangs is cut":        {takes: time.Hour, timeout: 2 * m, spells: []time.Duration{25 * m}, want: "[10m0s 20m0s]"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			log, _ := test.NewNullLogger()

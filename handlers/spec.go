@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -43,11 +44,17 @@ type Spec struct {
 	Flushes bool
 	// Scope points at the handler in the config.
 	Scope strict.Scope
+
+	// source and sourceDir are kept until definition is made from them.
+	source     *yaml.Node
+	sourceDir  string
+	defining   sync.Once
+	definition event.Definition
 }
 
 // Decode reads one entry of `handlers`, and reports its mistakes to d.
 func Decode(d *strict.Decoder, node *yaml.Node) *Spec {
-	spec := &Spec{Type: "hook", When: event.DefaultReasons}
+	spec := &Spec{Type: "hook", When: event.DefaultReasons, source: node, sourceDir: d.Dir}
 	spec.Scope = strict.Scope{Label: "handler", Position: d.PositionOf(node), Elsewhere: whereKeyBelongs}
 	d.Enter(spec.Scope)
 	pairs := d.Pairs(node, true)
@@ -124,8 +131,22 @@ func (s *Spec) prepare(d *strict.Decoder) {
 }
 
 // Run gives the handler its turn, and turns the way it ended into an outcome.
-func (s *Spec) Run(ctx context.Context, turn *Turn) event.Outcome {
-	return s.attempt(turn, func() error { return s.Handler.Run(ctx, turn) })
+// It takes over from the periodic runs that save the same thing.
+func (s *Spec) Run(ctx context.Context, turn *Turn, periodic ...*PeriodicRun) event.Outcome {
+	return s.attempt(turn, func() error { return s.run(ctx, turn, periodic) })
+}
+
+func (s *Spec) run(ctx context.Context, turn *Turn, periodic []*PeriodicRun) error {
+	for _, run := range periodic {
+		unanswered := run.h.unanswered.Load()
+		if stoodIn, err := run.handOver(ctx, turn); stoodIn {
+			return err
+		}
+		if h, ok := s.Handler.(*checkpoint); ok && h != run.h && unanswered {
+			h.unanswered.Store(true)
+		}
+	}
+	return s.Handler.Run(ctx, turn)
 }
 
 // Resumes reports whether Resume has anything to do.
@@ -145,6 +166,9 @@ func (s *Spec) Resume(ctx context.Context, turn *Turn) event.Outcome {
 			if err != nil || s.Undo == nil {
 				return err
 			}
+		}
+		if turn.Reason == event.Periodic {
+			awaitOrphan(ctx, turn)
 		}
 		if s.Undo != nil {
 			if err := endEarlierStep(ctx, turn, "resume"); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"spot-agent/handlers"
 	"spot-agent/internal/event"
 )
 
@@ -28,8 +29,8 @@ type Options struct {
 	// Settle returns once the entries so far would survive a crash of the agent,
 	// or after a few milliseconds. A handler acts only after it.
 	Settle func()
-	// Persist, if set, is Settle for a power cut. It may take a fraction of a second.
-	Persist func()
+	// Persist, if set, is Settle for a power cut. It waits for up to limit.
+	Persist func(limit time.Duration)
 	// ShutdownPending, if set, says whether the OS is going down. A triggered
 	// shutdown does not lapse while it is.
 	ShutdownPending func() bool
@@ -48,6 +49,14 @@ type Engine struct {
 	// debts lists the resumes that are owed, in the order of their handlers' starts.
 	debts    []*debt
 	resuming *resumeRun
+	// earlier holds handlers of earlier configs, by their definition's ID.
+	earlier map[string]*handlers.Spec
+
+	periodic       []periodicRun
+	periodicPauses int
+	// lastPeriodic is when the latest periodic run began, in Unix microseconds.
+	lastPeriodic int64
+
 	// withheld says that the resumes are left to a later agent.
 	withheld bool
 	stopped  bool
@@ -56,7 +65,23 @@ type Engine struct {
 
 // NewEngine returns an engine that is armed with plan.
 func NewEngine(plan *Plan, options Options) *Engine {
-	return &Engine{options: options, plan: plan, changed: make(chan struct{})}
+	e := &Engine{options: options, plan: plan, earlier: map[string]*handlers.Spec{}, changed: make(chan struct{})}
+	e.prepare(plan)
+	return e
+}
+
+// prepare does ahead of the notice what the plan's handlers would have to do at it.
+func (e *Engine) prepare(plan *Plan) {
+	for _, s := range plan.steps {
+		s.Definition()
+		s.Identify(e.options.Instance)
+	}
+}
+
+func (e *Engine) persist(limit time.Duration) {
+	if e.options.Persist != nil {
+		e.options.Persist(limit)
+	}
 }
 
 // Phase is what the engine is doing.
@@ -84,6 +109,8 @@ type State struct {
 	Deadline time.Time
 	// Draining says that the VM should get no new work.
 	Draining bool
+	// Periodic says that a periodic run, or its resume, is under way.
+	Periodic bool
 }
 
 // State returns a snapshot, and a channel that is closed when it is outdated.
@@ -91,7 +118,13 @@ func (e *Engine) State() (State, <-chan struct{}) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	state := State{Phase: Armed}
-	state.Draining = slices.ContainsFunc(e.debts, func(d *debt) bool { return d.report.Reason != event.Migration })
+	state.Periodic = len(e.periodic) > 0
+	resuming := false
+	for _, d := range e.debts {
+		resuming = resuming || d.event != nil
+		state.Draining = state.Draining || d.event != nil && d.event.report.Reason != event.Migration
+		state.Periodic = state.Periodic || d.event == nil && e.mayResume(d)
+	}
 	if len(e.reports) > 0 {
 		state.Report = e.reports[len(e.reports)-1].Clone()
 	}
@@ -99,7 +132,7 @@ func (e *Engine) State() (State, <-chan struct{}) {
 	case o != nil:
 		state.Phase, state.Report, state.Deadline = o.phase(), o.report.Clone(), o.deadline
 		state.Draining = state.Draining || o.isDue && o.report.Reason != event.Migration
-	case len(e.debts) > 0:
+	case resuming:
 		state.Phase = Resuming
 	}
 	return state, e.changed
@@ -118,6 +151,7 @@ func (e *Engine) Report(id string) *event.Report {
 // SetPlan arms the next event with plan. An event keeps its plan once the handlers
 // are due. Before that it is replaced by one with the same notice.
 func (e *Engine) SetPlan(plan *Plan) {
+	e.prepare(plan)
 	e.change(func() {
 		e.plan = plan
 		if o := e.current; o != nil && !o.isDue {
@@ -156,6 +190,7 @@ func (e *Engine) Notify(notice event.Notice) {
 // Rehearse runs plan now, as if notice had come, and then resumes. A real notice
 // takes over at once. It returns the event's ID.
 func (e *Engine) Rehearse(plan *Plan, notice event.Notice) (id string, err error) {
+	e.prepare(plan)
 	notice.Source, notice.Seen = event.FromRehearsal, time.Now()
 	err = errors.New("the agent is stopping")
 	e.change(func() {
@@ -216,9 +251,7 @@ func (e *Engine) change(edit func()) {
 			break
 		}
 	}
-	if e.current == nil || !e.current.isDue {
-		e.startResuming()
-	}
+	e.startResuming()
 	close(e.changed)
 	e.changed = make(chan struct{})
 }
@@ -253,7 +286,7 @@ func (e *Engine) close(closure event.Closure) {
 	e.current = nil
 	o.timer.Stop()
 	o.emit(event.Entry{Kind: event.Closed, Closure: closure})
-	e.owe(o.plan, o.story, sameBootAttempts)
+	e.owe(o.story, sameBootAttempts)
 }
 
 func (e *Engine) keep(report *event.Report) {

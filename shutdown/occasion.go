@@ -132,6 +132,9 @@ func (o *occasion) advance() {
 	if beginning {
 		o.isDue = true
 		o.engine.pauseResuming()
+		for _, run := range o.engine.periodic {
+			run.GiveWay()
+		}
 		o.emit(event.Entry{Kind: event.Due})
 		o.shareTime()
 	}

@@ -3,6 +3,7 @@ package shutdown
 import (
 	"time"
 
+	"spot-agent/handlers"
 	"spot-agent/internal/event"
 )
 
@@ -20,7 +21,7 @@ func (e *Engine) CarryOn(entries []event.Entry, noticed time.Time) {
 		if o.report.Closed != "" {
 			o.timer.Stop()
 			if !o.report.Settled {
-				e.owe(e.plan, o.story, sameBootAttempts)
+				e.owe(o.story, sameBootAttempts)
 			}
 			return
 		}
@@ -56,25 +57,39 @@ func (o *occasion) replay(entry event.Entry) {
 	o.isDue = o.isDue || entry.Kind == event.Due
 }
 
-// Inherit takes on an event from before this agent's time, such as the last
-// boot's, and runs the resumes that it still calls for.
-func (e *Engine) Inherit(report *event.Report) {
+// Learn gives the engine a handler of an earlier config, for the resume of an event
+// that it is about to carry on or inherit.
+func (e *Engine) Learn(spec *handlers.Spec) {
+	e.change(func() { e.earlier[spec.Definition().ID] = spec })
+}
+
+// Inherit takes on periodic runs and then events from before this agent's time, such
+// as the last boot's, and runs the resumes that they still call for.
+func (e *Engine) Inherit(reports ...*event.Report) {
 	e.change(func() {
-		// The wall clock is the only one that spans boots.
-		s := newStory(e, report.NoticedAt)
-		s.report = report.Clone()
-		for _, h := range report.Handlers {
-			for key, value := range h.Memos {
-				s.memos[memoKey{h.Name, key}] = value
-			}
+		for _, report := range reports {
+			e.inherit(report)
 		}
-		e.keep(s.report)
-		if report.Settled {
-			return
-		}
-		if report.Closed == "" {
-			s.emit(event.Entry{Kind: event.Closed, Closure: event.Rebooted})
-		}
-		e.owe(e.plan, s, nextBootAttempts)
 	})
+}
+
+func (e *Engine) inherit(report *event.Report) {
+	// The wall clock is the only one that spans boots.
+	s := newStory(e, report.NoticedAt)
+	s.report = report.Clone()
+	for _, h := range report.Handlers {
+		for key, value := range h.Memos {
+			s.memos[keyOf(h.Name, key)] = value
+		}
+	}
+	if !s.isPeriodic() {
+		e.keep(s.report)
+	}
+	if report.Settled {
+		return
+	}
+	if report.Closed == "" {
+		s.emit(event.Entry{Kind: event.Closed, Closure: event.Rebooted})
+	}
+	e.owe(s, nextBootAttempts)
 }

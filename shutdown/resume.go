@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"spot-agent/handlers"
@@ -24,53 +25,83 @@ type debt struct {
 	*story
 	spec     *handlers.Spec
 	attempts int
+	// event is the story itself, or for a periodic run the event that took over from
+	// it, if one did.
+	event *story
 }
+
+func (d *debt) key() string { return d.spec.ResumeKey(d.lockedTurn(d.spec.Name)) }
 
 // resumeRun is the goroutine that pays the debts.
 type resumeRun struct {
 	cancel context.CancelFunc
 	turn   *handlers.Turn
+	// debts are paid together: one resume undoes a handler, however many events it ran in.
+	debts []*debt
 }
 
-// owe notes the resumes that a closed event calls for.
-func (e *Engine) owe(plan *Plan, s *story, attempts int) {
-	for _, h := range s.report.Handlers {
-		if h.Started && h.Result != event.Skipped && !plan.has(h.Name) {
-			e.options.Log.WithField("handler", h.Name).Warn("a handler that had started is no longer in the config, so nothing resumes it")
+// specOf returns the handler as it was configured when it started, or failing that
+// the one that has its name now. It is nil if there is nothing to resume it with.
+func (e *Engine) specOf(s *story, h event.Handler) *handlers.Spec {
+	if h.Definition == event.NoResume {
+		return nil
+	}
+	if spec := cmp.Or(s.specs[h.Definition], e.earlier[h.Definition]); spec != nil {
+		return spec
+	}
+	for _, step := range e.plan.steps {
+		if strings.EqualFold(step.Name, h.Name) {
+			return step.Spec
 		}
 	}
-	var debts []*debt
-	for _, i := range plan.order {
-		spec := plan.steps[i].Spec
-		h := s.report.Handler(spec.Name)
-		if h == nil || !h.Started || h.Resume != nil {
+	if h.Result != event.Skipped {
+		e.options.Log.WithField("handler", h.Name).Warn("a handler that had started is no longer in the config, so nothing resumes it")
+	}
+	return nil
+}
+
+// owe notes the resumes that a closed event, or a periodic run, calls for.
+func (e *Engine) owe(s *story, attempts int) {
+	var owner *story
+	if !s.isPeriodic() {
+		owner = s
+	}
+	for _, d := range e.debts {
+		if d.event == nil && s.report.Reason != event.Migration {
+			d.event = owner
+		}
+	}
+	for _, name := range s.report.Starts {
+		h := s.report.Handler(name)
+		if h.Resume != nil {
 			continue
 		}
-		if turn := s.lockedTurn(h.Name); spec.Disturbed(turn, h.Result) && spec.Resumes(turn) {
-			debts = append(debts, &debt{s, spec, attempts})
+		if spec, turn := e.specOf(s, *h), s.lockedTurn(name); spec != nil && spec.Disturbed(turn, h.Result) && spec.Resumes(turn) {
+			e.debts = append(e.debts, &debt{s, spec, attempts, owner})
 		}
 	}
-	e.debts = append(e.debts, debts...)
-	slices.SortStableFunc(e.debts, func(a, b *debt) int {
-		return cmp.Or(cmp.Compare(a.report.ID, b.report.ID), cmp.Compare(a.report.Handler(a.spec.Name).StartMS, b.report.Handler(b.spec.Name).StartMS))
-	})
+	slices.SortStableFunc(e.debts, func(a, b *debt) int { return cmp.Compare(a.report.ID, b.report.ID) })
 	e.settleIfPaid(s)
 }
 
 func (e *Engine) settleIfPaid(s *story) {
-	if !slices.ContainsFunc(e.debts, func(d *debt) bool { return d.story == s }) {
+	if !s.report.Settled && !slices.ContainsFunc(e.debts, func(d *debt) bool { return d.story == s || d.event == s }) {
 		s.emit(event.Entry{Kind: event.Settled})
 	}
 }
 
+func (e *Engine) mayResume(d *debt) bool {
+	return !e.withheld && (e.current == nil || !e.current.isDue || d.event == nil && !e.keepsPaused(d.spec.Name))
+}
+
 func (e *Engine) startResuming() {
-	if e.resuming != nil || e.withheld || len(e.debts) == 0 {
-		return
+	for _, owed := range slices.Backward(e.debts) {
+		if e.resuming == nil && e.mayResume(owed) {
+			ctx, cancel := context.WithCancel(context.Background())
+			e.resuming = &resumeRun{cancel: cancel, debts: slices.DeleteFunc(slices.Clone(e.debts), func(d *debt) bool { return d.key() != owed.key() })}
+			go e.pay(ctx, e.resuming, owed)
+		}
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	run := &resumeRun{cancel: cancel}
-	e.resuming = run
-	go e.pay(ctx, run, e.debts[len(e.debts)-1])
 }
 
 // pauseResuming cuts the resume that is under way. It stays owed.
@@ -103,15 +134,27 @@ func (e *Engine) pay(ctx context.Context, run *resumeRun, owed *debt) {
 			return
 		}
 		e.resuming = nil
-		// One resume undoes the handler, however many events it ran in.
-		for _, d := range slices.Clone(e.debts) {
-			if d.spec.Name == owed.spec.Name {
-				e.debts = slices.DeleteFunc(e.debts, func(other *debt) bool { return other == d })
-				d.emit(event.Entry{Kind: event.Undone, Handler: d.spec.Name, Resumed: resumed})
-				e.settleIfPaid(d.story)
+		e.debts = slices.DeleteFunc(e.debts, func(d *debt) bool { return slices.Contains(run.debts, d) })
+		for _, d := range run.debts {
+			d.emit(event.Entry{Kind: event.Undone, Handler: d.spec.Name, Resumed: resumed})
+		}
+		for _, d := range run.debts {
+			if d.event != nil && d.event != d.story {
+				e.showInEvent(d, resumed)
+				e.settleIfPaid(d.event)
 			}
+			e.settleIfPaid(d.story)
 		}
 	})
+}
+
+// showInEvent reports a periodic run's resume in the event that took over from it,
+// unless that has a resume of its own for the handler.
+func (e *Engine) showInEvent(paid *debt, resumed *event.Resumed) {
+	h := paid.event.report.Handler(paid.spec.Name)
+	if h != nil && h.Resume == nil && !slices.ContainsFunc(e.debts, func(d *debt) bool { return d.story == paid.event && strings.EqualFold(d.spec.Name, h.Name) }) {
+		paid.event.emit(event.Entry{Kind: event.Undone, Handler: h.Name, Resumed: resumed})
+	}
 }
 
 func (e *Engine) attempt(ctx context.Context, run *resumeRun, owed *debt) event.Outcome {
@@ -122,10 +165,8 @@ func (e *Engine) attempt(ctx context.Context, run *resumeRun, owed *debt) event.
 	e.mu.Lock()
 	turn := owed.newTurn(owed.spec.Name, func() time.Time { return deadline })
 	var undone []*handlers.Turn
-	for _, d := range e.debts {
-		if d.spec.Name == owed.spec.Name {
-			undone = append(undone, d.lockedTurn(d.report.Handler(d.spec.Name).Name))
-		}
+	for _, d := range run.debts {
+		undone = append(undone, d.lockedTurn(d.spec.Name))
 	}
 	turn.Variables, run.turn = handlers.UnitsVariable(undone...), turn
 	e.mu.Unlock()

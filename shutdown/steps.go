@@ -113,17 +113,18 @@ func (o *occasion) begin(i int, now time.Time) {
 		return cut
 	})
 	turn.Restarted = run.result.Started
-	o.emit(event.Entry{Kind: event.Started, Handler: spec.Name})
+	o.start(spec)
 	turn.Started = o.timeOf(run.result.StartMS)
 	ctx, cancel := context.WithCancel(context.Background())
 	run.turn, run.cancel = turn, cancel
+	periodic := engine.overlapping(o.plan, spec)
 	go func() {
 		growStack(0)
 		engine.options.Settle()
 		if ctx.Err() != nil {
 			return
 		}
-		outcome := spec.Run(ctx, turn)
+		outcome := spec.Run(ctx, turn, periodic...)
 		engine.change(func() {
 			if run.turn == turn { // otherwise it was cut, and has its result
 				o.end(i, outcome)

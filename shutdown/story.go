@@ -1,11 +1,15 @@
 package shutdown
 
 import (
+	"strings"
 	"time"
 
 	"spot-agent/handlers"
 	"spot-agent/internal/event"
 )
+
+// memoPersist is all that a stuck disk can cost an ask that waits for the record.
+const memoPersist = 250 * time.Millisecond
 
 // story is an event's report and its handlers' memos. It changes only through
 // emit, so a replay of its entries rebuilds it. The engine's lock guards it.
@@ -15,18 +19,22 @@ type story struct {
 	// noticed is the report's zero, on the monotonic clock.
 	noticed time.Time
 	memos   map[memoKey]string
+	// specs holds the handlers that this agent has started, by their definition's ID.
+	specs map[string]*handlers.Spec
 }
 
 type memoKey struct{ handler, key string }
 
+func keyOf(handler, key string) memoKey { return memoKey{strings.ToLower(handler), key} }
+
 func newStory(engine *Engine, noticed time.Time) *story {
-	return &story{engine: engine, report: &event.Report{}, noticed: noticed, memos: map[memoKey]string{}}
+	return &story{engine: engine, report: &event.Report{}, noticed: noticed, memos: map[memoKey]string{}, specs: map[string]*handlers.Spec{}}
 }
 
 func (s *story) apply(entry event.Entry) {
 	s.report.Apply(entry)
 	if entry.Memo != nil {
-		s.memos[memoKey{entry.Handler, entry.Memo.Key}] = entry.Memo.Value
+		s.memos[keyOf(entry.Handler, entry.Memo.Key)] = entry.Memo.Value
 	}
 }
 
@@ -36,6 +44,14 @@ func (s *story) emit(entry event.Entry) {
 	entry.EventID = s.report.ID
 	s.engine.options.Observe(entry)
 }
+
+func (s *story) start(spec *handlers.Spec) {
+	definition := spec.Definition()
+	s.specs[definition.ID] = spec
+	s.emit(event.Entry{Kind: event.Started, Handler: spec.Name, Definition: &definition})
+}
+
+func (s *story) isPeriodic() bool { return s.report.Reason == event.Periodic }
 
 func (s *story) millis(t time.Time) event.Millis { return event.MillisOf(t.Sub(s.noticed)) }
 
@@ -59,13 +75,13 @@ type memory struct {
 func (m memory) Remember(key, value string) {
 	engine := m.story.engine
 	engine.mu.Lock()
-	outdates := handlers.Lasts(key) && lockedMemory(m).Recall(key) != ""
+	outdates := handlers.Lasts(key, m.story.report.Reason) && lockedMemory(m).Recall(key) != ""
 	lockedMemory(m).Remember(key, value)
 	engine.mu.Unlock()
 	engine.options.Settle()
 	// A record that lacks a memo errs towards resuming. One that is outdated does not.
-	if outdates && engine.options.Persist != nil {
-		engine.options.Persist()
+	if outdates {
+		engine.persist(memoPersist)
 	}
 }
 
@@ -81,11 +97,11 @@ type lockedMemory memory
 func (m lockedMemory) Remember(key, value string) {
 	// A handler that was cut can still be running, long after its event.
 	if !m.story.report.Settled {
-		m.story.emit(event.Entry{Kind: event.Noted, Handler: m.handler, Memo: &event.Memo{Key: key, Value: value, Lasting: handlers.Lasts(key)}})
+		m.story.emit(event.Entry{Kind: event.Noted, Handler: m.handler, Memo: &event.Memo{Key: key, Value: value, Lasting: handlers.Lasts(key, m.story.report.Reason)}})
 	}
 }
 
-func (m lockedMemory) Recall(key string) string { return m.story.memos[memoKey{m.handler, key}] }
+func (m lockedMemory) Recall(key string) string { return m.story.memos[keyOf(m.handler, key)] }
 
 // lockedTurn lets the engine put a question to a handler while it holds its lock.
 func (s *story) lockedTurn(handler string) *handlers.Turn {

@@ -25,6 +25,7 @@ func newRehearseCommand() *cobra.Command {
 their resumes. Services that they stop are stopped, so it asks first.
 
 If the daemon is running it does the work, and a real notice takes over at once.
+A periodic checkpoint that is under way ends first.
 Ctrl-C cuts the handlers and still resumes.`,
 		Example: `  sudo spot-agent rehearse
   spot-agent rehearse --config spot.yaml --reason shutdown --yes --json`,

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
+	"spot-agent/internal/agent"
 	"spot-agent/internal/record"
 )
 
@@ -15,7 +17,8 @@ func newReportCommand() *cobra.Command {
 		Use:   "report",
 		Short: "Show what happened in the last event",
 		Long: `Draws the last event from the record in state_dir, with or without a daemon. Handlers that
-the power cut left without a result are shown as interrupted.
+the power cut left without a result are shown as interrupted. Events of another VM, such as the
+one that the image was baked on, are left out if the metadata server says which VM this is.
 
 The exit status is 1 if a handler of the last event fell short.`,
 		Example: `  sudo spot-agent report
@@ -25,13 +28,20 @@ The exit status is 1 if a handler of the last event fell short.`,
 	configFile := addConfigFlag(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print one JSON object per event")
 	all := cmd.Flags().Bool("all", false, "show every kept event, oldest first")
+	anyVM := cmd.Flags().Bool("any-vm", false, "also show the events of other VMs that had this disk")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		settings, err := configFile.settings()
 		if err != nil {
 			return err
 		}
 		events, readErr := record.Read(string(settings.StateDir))
-		if len(events) == 0 && readErr == nil {
+		kept := len(events)
+		if !*anyVM && slices.ContainsFunc(events, func(s record.Stored) bool { return s.Maker.Known() }) {
+			events = record.Of(agent.Identify(cmd.Context(), string(settings.RuntimeDir)), events)
+		}
+		if len(events) == 0 && kept > 0 {
+			fmt.Fprintf(cmd.ErrOrStderr(), "No event is recorded for this VM in %s. --any-vm shows those of the VM that the disk came from.\n", settings.StateDir)
+		} else if kept == 0 && readErr == nil {
 			fmt.Fprintf(cmd.ErrOrStderr(), "No event is recorded in %s.\n", settings.StateDir)
 		}
 		if !*all {

@@ -14,6 +14,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"spot-agent/internal/config"
+	"spot-agent/internal/confine"
 	"spot-agent/internal/event"
 	"spot-agent/internal/record"
 	"spot-agent/internal/relay"
@@ -28,8 +29,6 @@ const (
 	firstLookPatience = time.Second
 	// exitPatience is how long a stopping agent waits for each secondary thing.
 	exitPatience = 2 * time.Second
-	// persistPatience is all that a stuck disk can cost an ask that waits for the record.
-	persistPatience = 250 * time.Millisecond
 )
 
 // Options configures an agent.
@@ -84,14 +83,17 @@ func New(options Options) *Agent {
 	a.config.Store(cfg)
 	a.reloadError.Store(new(string))
 	// If this fails, so does taking the lock, which says why.
-	_ = os.MkdirAll(string(cfg.RuntimeDir), 0o755)
+	if dir, err := confine.MkdirAll(string(cfg.RuntimeDir), 0o755); err == nil {
+		_ = dir.Close()
+	}
 	a.journal = record.NewJournal(string(cfg.RuntimeDir), a.log)
 	a.recorder = record.NewRecorder(string(cfg.StateDir), a.log, a.journal.Settle)
+	a.recorder.Instance = a.watcher.Instance
 	a.announcer = newAnnouncer(a)
 	a.engine = shutdown.NewEngine(cfg.Plan, shutdown.Options{
 		Log: a.log, Instance: a.watcher.Instance, Observe: a.observe, Settle: a.journal.Settle,
 		ShutdownPending: a.shutdownPending, StateDir: string(cfg.StateDir),
-		Persist: func() { a.recorder.Flush(persistPatience) },
+		Persist: a.recorder.Flush,
 	})
 	a.system = newSystem(options)
 	a.hold = shutdown.NewHold(a.engine, a.system, a.log)
@@ -99,12 +101,18 @@ func New(options Options) *Agent {
 }
 
 func (a *Agent) observe(entry event.Entry) {
-	a.journal.Observe(entry)
 	a.recorder.Observe(entry)
-	a.announcer.observe(entry)
+	// A periodic run is no event. It is recorded only for its resume.
+	isEvent := !event.IsPeriodic(entry.EventID)
+	if isEvent {
+		a.journal.Observe(entry)
+	}
+	if isEvent || entry.Kind == event.Undone {
+		a.announcer.observe(entry)
+	}
 }
 
-// Run is the daemon. When ctx ends it lets running handlers finish, and returns.
+// Run is the daemon. When ctx ends it lets running handlers and periodic runs finish, and returns.
 // Its only error is ErrAlreadyRunning.
 func (a *Agent) Run(ctx context.Context) error {
 	return a.run(ctx, func() { <-ctx.Done() })
@@ -150,16 +158,22 @@ func (a *Agent) run(ctx context.Context, stay func()) error {
 		carriedOn = a.carryOn()
 		a.serveControl(life)
 	}
+	a.armRecorder(a.config.Load())
 	a.logPlan(a.config.Load(), "started")
 	a.tasks.Go(func() { a.watcher.Run(life, a.engine.Notify) })
 	a.tasks.Go(func() { a.inherit(life, carriedOn) })
+	a.tasks.Go(func() { a.claimState(life) })
 	a.tasks.Go(func() { a.listener.serve(life, a) })
 	a.tasks.Go(func() { a.serveHandlers(life) })
 	a.tasks.Go(func() { a.reloadOnSignal(life) })
 	a.tasks.Go(func() { a.holdShutdowns(life) })
 	a.tasks.Go(func() { a.reportToSystemd(life) })
 	stay()
+	a.engine.PausePeriodic()
 	a.seeShutdownThrough(life)
+	if a.finishPeriodic(life) {
+		a.seeShutdownThrough(life) // a notice may have come meanwhile
+	}
 	a.stop(func() {
 		a.outlastStops() // with the control socket open, for a late trigger
 		end()

@@ -3,12 +3,17 @@ package agent
 import (
 	"context"
 	"sync"
+	"time"
 
 	"spot-agent/handlers"
 	"spot-agent/internal/event"
 	"spot-agent/internal/relay"
+	"spot-agent/internal/service"
 	"spot-agent/shutdown"
 )
+
+// lingerTime is how far ahead a stopping agent keeps systemd's timeout.
+const lingerTime = time.Minute
 
 // serveHandlers lets handlers do their work between events: from when the agent
 // is armed until the VM starts draining or the config is reloaded.
@@ -23,13 +28,14 @@ func (a *Agent) serveHandlers(ctx context.Context) {
 		for _, slot := range cfg.Plan.Schedule(event.Preemption) {
 			host := handlers.Host{
 				Log: a.log.WithField("handler", slot.Name), Instance: a.watcher.Instance, Allowance: slot.Most,
-				StateDir: string(cfg.StateDir), RuntimeDir: string(cfg.RuntimeDir), Started: a.started,
+				StateDir: string(cfg.StateDir), RuntimeDir: string(cfg.RuntimeDir), Started: a.started, Scheduler: a.engine,
 			}
 			servers.Go(func() { slot.Serve(spell, host) })
 		}
 		go func() {
 			select {
 			case <-a.reloaded:
+				a.armRecorder(a.config.Load())
 				end()
 			case <-spell.Done():
 			}
@@ -38,4 +44,24 @@ func (a *Agent) serveHandlers(ctx context.Context) {
 		end()
 		relay.Within(exitPatience, servers.Wait)
 	}
+}
+
+// finishPeriodic lets the periodic runs that are under way end, and resume, before
+// the agent stops. It stays armed meanwhile, and waits no longer than the VM lasts.
+func (a *Agent) finishPeriodic(ctx context.Context) (waited bool) {
+	isOver := func(state shutdown.State) bool {
+		return !state.Periodic || isGoing(state) && time.Now().After(state.Deadline)
+	}
+	for state, _ := a.engine.State(); !isOver(state); state, _ = a.engine.State() {
+		if !waited {
+			a.log.Info("asked to stop; a periodic checkpoint finishes first")
+		}
+		if waited = true; a.supervised() {
+			service.Linger(lingerTime)
+		}
+		round, cancel := context.WithTimeout(ctx, time.Second)
+		a.await(round, isOver)
+		cancel()
+	}
+	return waited
 }

@@ -3,9 +3,14 @@ package agent
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"syscall"
 
+	"github.com/google/renameio/v2"
+
+	"spot-agent/internal/confine"
 	"spot-agent/internal/event"
 	"spot-agent/internal/record"
 	"spot-agent/internal/units"
@@ -48,20 +53,25 @@ func (a *Agent) markShutdown(ctx context.Context) {
 }
 
 func writeMark(runtimeDir, eventID string, job uint32) error {
-	dir, err := os.OpenRoot(runtimeDir) // so that no link leads elsewhere
+	folder, err := confine.Resolve(runtimeDir, confine.Write|confine.Enter)
 	if err != nil {
 		return err
 	}
-	defer dir.Close()
-	return dir.WriteFile(markFile, fmt.Appendln(nil, eventID, job), 0o600)
+	defer folder.Close()
+	// A new file, so that no link in its place leads elsewhere.
+	return renameio.WriteFile(filepath.Join(folder.Pinned(), markFile), fmt.Appendln(nil, eventID, job), 0o600, renameio.WithTempDir(folder.Pinned()))
 }
 
 // isMarked reports whether the event belongs to the shutdown that is under way.
 func (a *Agent) isMarked(ctx context.Context, eventID string) bool {
-	mark, _ := os.ReadFile(filepath.Join(string(a.config.Load().RuntimeDir), markFile))
+	mark, err := confine.OpenFile(filepath.Join(string(a.config.Load().RuntimeDir), markFile), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return false
+	}
+	defer mark.Close()
 	var markedID string
 	var markedJob uint32
-	if _, err := fmt.Sscan(string(mark), &markedID, &markedJob); err != nil || markedID != eventID {
+	if _, err := fmt.Fscan(io.LimitReader(mark, 1<<10), &markedID, &markedJob); err != nil || markedID != eventID {
 		return false
 	}
 	job, _ := ask(ctx, a.system, (*units.Manager).ShutdownJob)

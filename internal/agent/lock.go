@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"spot-agent/internal/confine"
 )
 
 // ErrAlreadyRunning says that another agent has the same runtime_dir.
@@ -15,7 +17,7 @@ var ErrAlreadyRunning = errors.New("another spot-agent is already running")
 // lockRuntimeDir takes a POSIX lock, which unlike flock's is not shared with a
 // command that was forked just as the agent died.
 func lockRuntimeDir(dir string) (unlock func(), err error) {
-	file, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
+	file, err := confine.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}

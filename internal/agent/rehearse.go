@@ -11,6 +11,8 @@ import (
 	"spot-agent/shutdown"
 )
 
+var errNotBegun = errors.New("interrupted before the rehearsal began")
+
 type rehearsalRequest struct {
 	Config string       `json:"config"`
 	Reason event.Reason `json:"reason"`
@@ -24,13 +26,20 @@ type rehearsalRequest struct {
 func Rehearse(ctx context.Context, options Options, reason event.Reason, show func(*event.Report)) error {
 	dir, life := string(options.Config.RuntimeDir), context.WithoutCancel(ctx)
 	var armAbort sync.Once
-	err := control.Call(life, dir, rehearseRoute, rehearsalRequest{options.Config.Path, reason}, func(report *event.Report) {
+	// Until the rehearsal has begun, it is enough to hang up.
+	call, hangUp := context.WithCancel(life)
+	defer hangUp()
+	keepCall := context.AfterFunc(ctx, hangUp)
+	err := control.Call(call, dir, rehearseRoute, rehearsalRequest{options.Config.Path, reason}, func(report *event.Report) {
 		armAbort.Do(func() {
+			keepCall()
 			context.AfterFunc(ctx, func() { _ = control.Call(life, dir, abortRoute, report.ID, func(struct{}) {}) })
 		})
 		show(report)
 	})
-	if errors.Is(err, control.ErrNoDaemon) {
+	if call.Err() != nil {
+		return errNotBegun
+	} else if errors.Is(err, control.ErrNoDaemon) {
 		return New(options).rehearseAlone(ctx, reason, show)
 	}
 	return err
@@ -87,8 +96,13 @@ func (a *Agent) serveRehearsal(ctx context.Context, request rehearsalRequest, se
 }
 
 func (a *Agent) startRehearsal(ctx context.Context, plan *shutdown.Plan, reason event.Reason) (id string, err error) {
-	if ctx.Err() != nil {
-		return "", errors.New("interrupted before the rehearsal began")
+	// A rehearsal is in no hurry, and must not cut a save that is real.
+	defer a.engine.PausePeriodic()()
+	if state, _ := a.engine.State(); state.Periodic {
+		a.log.Info("the rehearsal waits for a periodic checkpoint to end")
+	}
+	if a.await(ctx, func(state shutdown.State) bool { return !state.Periodic }); ctx.Err() != nil {
+		return "", errNotBegun
 	}
 	return a.engine.Rehearse(plan, event.Notice{Reason: reason, Warning: a.watcher.Warning()})
 }

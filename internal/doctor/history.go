@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"spot-agent/internal/agent"
 	"spot-agent/internal/event"
 	"spot-agent/internal/finding"
 	"spot-agent/internal/plain"
@@ -20,17 +21,21 @@ const (
 	gapTolerance = time.Minute
 )
 
-func (p *patient) checkHistory(context.Context) (findings []finding.Finding) {
+func (p *patient) checkHistory(ctx context.Context) (findings []finding.Finding) {
+	vm := agent.Identify(ctx, string(p.config.RuntimeDir))
 	stored, err := record.Read(string(p.config.StateDir))
 	if err != nil {
 		findings = append(findings, finding.Warned("history", err.Error(), "run doctor as the daemon's user"))
 	}
 	var newestFirst []*event.Report
-	for _, s := range slices.Backward(stored) {
+	for _, s := range slices.Backward(record.Of(vm, stored)) {
 		newestFirst = append(newestFirst, s.Report)
 	}
 	var untried []string
 	for _, slot := range p.slots() {
+		if vm.Known() {
+			slot.Identify(func() event.Instance { return vm })
+		}
 		periodic := judgePeriodic(slot, slot.Ledger(string(p.config.StateDir)).Periodic)
 		findings = append(findings, periodic...)
 		if f, known := judgeDurations(slot, newestFirst); known {

@@ -2,6 +2,8 @@ package event
 
 import (
 	"maps"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -16,7 +18,7 @@ const (
 	Joined Kind = "joined"
 	// Due marks the moment from which handlers run.
 	Due Kind = "due"
-	// Started and Ended carry Handler; Ended also carries Outcome.
+	// Started carries Handler and Definition, and Ended carries Handler and Outcome.
 	Started Kind = "started"
 	Ended   Kind = "ended"
 	// Revived takes back Handler's skip, which a sharper reason has outdated.
@@ -29,7 +31,9 @@ const (
 	Closed Kind = "closed"
 	// Undone carries Handler and Resumed.
 	Undone Kind = "resumed"
-	// Settled is an event's last entry: no resume is owed for it any more.
+	// Identified carries Instance. The record adds it whenever the VM is known.
+	Identified Kind = "identified"
+	// Settled ends an event's story: no resume is owed for it any more.
 	Settled Kind = "settled"
 )
 
@@ -46,7 +50,18 @@ type Entry struct {
 	Memo    *Memo    `json:"memo,omitempty"`
 	Closure Closure  `json:"closure,omitempty"`
 	Resumed *Resumed `json:"resume,omitempty"`
+
+	Definition *Definition `json:"definition,omitempty"`
+	Instance   *Instance   `json:"instance,omitempty"`
 }
+
+// PeriodicID names a periodic run, as an event's ID does an event.
+func PeriodicID(began time.Time) string {
+	return began.UTC().Format("20060102T150405.000000Z-") + string(Periodic)
+}
+
+// IsPeriodic reports whether id is a PeriodicID.
+func IsPeriodic(id string) bool { return strings.HasSuffix(id, "-"+string(Periodic)) }
 
 // Opening is what never changes about an event.
 type Opening struct {
@@ -113,7 +128,9 @@ func (r *Report) Apply(e Entry) {
 		r.Settled = true
 	}
 	if h := r.Handler(e.Handler); h != nil {
-		h.apply(e)
+		if h.apply(e); e.Kind == Started && !slices.Contains(r.Starts, h.Name) {
+			r.Starts = append(r.Starts, h.Name)
+		}
 	}
 }
 
@@ -121,6 +138,9 @@ func (h *Handler) apply(e Entry) {
 	switch {
 	case e.Kind == Started && !h.Started:
 		h.Started, h.StartMS = true, e.AtMS
+		if e.Definition != nil && h.Definition == "" {
+			h.Definition = e.Definition.ID
+		}
 	case e.Kind == Ended && e.Outcome != nil:
 		h.Outcome, h.EndMS = *e.Outcome, e.AtMS
 		if !h.Started {

@@ -54,6 +54,8 @@ type Report struct {
 	Settled  bool      `json:"settled"`
 	Signals  []Signal  `json:"signals"`
 	Handlers []Handler `json:"handlers"`
+	// Starts names the handlers that have started, in the order of their first starts.
+	Starts []string `json:"-"`
 }
 
 // Closure is the way in which an event was left behind.
@@ -85,6 +87,8 @@ type Handler struct {
 	EndMS   Millis `json:"end_ms"`
 	Outcome
 	Resume *Resumed `json:"resume,omitempty"`
+	// Definition is the ID of its config when it started. Old records have none.
+	Definition string `json:"-"`
 	// Memos holds those that are Lasting.
 	Memos map[string]string `json:"-"`
 }
@@ -114,6 +118,7 @@ func (r *Report) Clone() *Report {
 	clone := *r
 	clone.Signals = slices.Clone(r.Signals)
 	clone.Handlers = slices.Clone(r.Handlers)
+	clone.Starts = slices.Clone(r.Starts)
 	return &clone
 }
 

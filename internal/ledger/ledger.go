@@ -5,17 +5,21 @@ package ledger
 import (
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
+	"spot-agent/internal/confine"
 	"spot-agent/internal/event"
 	"spot-agent/internal/relay"
 )
@@ -23,6 +27,7 @@ import (
 const (
 	formatVersion = 1
 	keptRuns      = 10
+	maxSize       = 4 << 20
 	// writePatience is all that a stuck disk can cost a handler.
 	writePatience = 250 * time.Millisecond
 )
@@ -34,6 +39,8 @@ type Page struct {
 	Updated time.Time `json:"updated"`
 	// LastGood dates the last checkpoint that was made or restored here.
 	LastGood time.Time `json:"last_good,omitzero"`
+	// Instance is the VM that LastGood is about, if it was known.
+	Instance event.Instance `json:"instance,omitzero"`
 	// Periodic holds the latest runs, newest first.
 	Periodic []Run `json:"periodic,omitempty"`
 	// Every comes from the config.
@@ -46,6 +53,9 @@ type Run struct {
 	TookMS event.Millis `json:"took_ms"`
 	Result event.Result `json:"result"`
 	Error  string       `json:"error,omitempty"`
+	// CommandMS is how long its command took, if it has one and that succeeded.
+	CommandMS event.Millis   `json:"command_ms,omitempty"`
+	Instance  event.Instance `json:"instance,omitzero"`
 }
 
 // Add puts a run first, and drops the oldest.
@@ -59,6 +69,19 @@ type Book struct {
 
 	writing sync.Mutex
 	latest  atomic.Pointer[Page]
+	vm      atomic.Pointer[func() event.Instance]
+}
+
+// Identify makes this the book of one VM, which shows nothing that another has written.
+func (b *Book) Identify(vm func() event.Instance) { b.vm.Store(&vm) }
+
+// without drops the parts of the page that are by a maker.
+func (p Page) without(maker func(event.Instance) bool) Page {
+	if maker(p.Instance) {
+		p.LastGood, p.Instance = time.Time{}, event.Instance{}
+	}
+	p.Periodic = slices.DeleteFunc(slices.Clone(p.Periodic), func(run Run) bool { return maker(run.Instance) })
+	return p
 }
 
 // File names a file in state_dir about a subject, which may hold slashes and
@@ -69,10 +92,21 @@ func File(stateDir, subject, kind string) string {
 
 // Read takes a file that is missing, damaged or of another format for an empty one.
 func (b *Book) Read(stateDir string) Page {
+	page := b.read(stateDir)
+	if identify := b.vm.Load(); identify != nil {
+		vm := (*identify)()
+		return page.without(func(maker event.Instance) bool { return maker.Known() && !vm.Succeeds(maker) })
+	}
+	return page
+}
+
+func (b *Book) read(stateDir string) Page {
 	var page Page
-	data, _ := os.ReadFile(File(stateDir, b.Handler, "ledger"))
-	if json.Unmarshal(data, &page) != nil || page.Version != formatVersion {
-		page = Page{}
+	if file, err := confine.OpenFile(File(stateDir, b.Handler, "ledger"), os.O_RDONLY|syscall.O_NONBLOCK, 0); err == nil {
+		defer file.Close()
+		if json.NewDecoder(io.LimitReader(file, maxSize)).Decode(&page) != nil || page.Version != formatVersion {
+			page = Page{}
+		}
 	}
 	if own := b.latest.Load(); own != nil && own.Updated.After(page.Updated) {
 		return *own
@@ -80,13 +114,27 @@ func (b *Book) Read(stateDir string) Page {
 	return page
 }
 
-// Update changes the page. A failure to write it is only logged.
+// Update changes the page, and puts the VM's name on it. change may set LastGood,
+// but does not see it. A failure to write is only logged.
 func (b *Book) Update(stateDir string, log logrus.FieldLogger, change func(*Page)) {
 	relay.Within(writePatience, func() {
 		b.writing.Lock()
 		defer b.writing.Unlock()
-		page := b.Read(stateDir)
-		change(&page)
+		var vm event.Instance
+		if identify := b.vm.Load(); identify != nil {
+			vm = (*identify)()
+		}
+		old := b.read(stateDir).without(vm.Disowns)
+		page := Page{Periodic: old.Periodic}
+		if change(&page); page.LastGood.IsZero() {
+			page.LastGood, page.Instance = old.LastGood, old.Instance
+		}
+		if vm.Known() {
+			page.Instance = vm
+			for i := range page.Periodic {
+				page.Periodic[i].Instance = vm
+			}
+		}
 		page.Version, page.Handler, page.Updated = formatVersion, b.Handler, time.Now().UTC()
 		b.latest.Store(&page)
 		if err := write(File(stateDir, b.Handler, "ledger"), page); err != nil {
@@ -95,19 +143,35 @@ func (b *Book) Update(stateDir string, log logrus.FieldLogger, change func(*Page
 	})
 }
 
+// Claim puts the VM's name on what was written without it.
+func (b *Book) Claim(stateDir string, log logrus.FieldLogger) {
+	if nameless := b.read(stateDir).without(event.Instance.Known); !nameless.LastGood.IsZero() || len(nameless.Periodic) > 0 {
+		b.Update(stateDir, log, func(*Page) {})
+	}
+}
+
 // write does not sync: the page is only advice, and the disk may have gigabytes to write first.
 func write(path string, page Page) error {
 	data, err := json.Marshal(page)
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+	folder, err := confine.MkdirAll(filepath.Dir(path), 0o700)
+	if err != nil {
 		return err
 	}
-	draft := fmt.Sprintf("%s.%d.new", path, os.Getpid())
-	defer os.Remove(draft)
-	if err := os.WriteFile(draft, append(data, '\n'), 0o600); err != nil {
+	defer folder.Close()
+	if err := folder.Allows(confine.Write | confine.Enter); err != nil {
 		return err
 	}
-	return os.Rename(draft, path)
+	draft, err := os.CreateTemp(folder.Pinned(), ".ledger-*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(draft.Name())
+	_, err = draft.Write(append(data, '\n'))
+	if err = errors.Join(err, draft.Close()); err != nil {
+		return err
+	}
+	return os.Rename(draft.Name(), filepath.Join(folder.Pinned(), filepath.Base(path)))
 }

@@ -10,9 +10,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"syscall"
 	"time"
 
 	"spot-agent/internal/event"
@@ -94,23 +91,3 @@ func parse(data []byte) (head header, entries []event.Entry, err error) {
 	}
 	return head, entries, nil
 }
-
-// openOwn opens a regular file that no other user can have planted: its content
-// decides which commands run and which processes are watched.
-func openOwn(path string, flags int) (*os.File, error) {
-	file, err := os.OpenFile(path, flags|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	info, err := file.Stat()
-	if err == nil && (!info.Mode().IsRegular() || flags != os.O_RDONLY && int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid()) {
-		err = fmt.Errorf("%s is not a regular file of this user", path)
-	}
-	if err != nil {
-		_ = file.Close()
-		return nil, err
-	}
-	return file, nil
-}
-
-func readAll(file *os.File) ([]byte, error) { return io.ReadAll(io.LimitReader(file, maxFile)) }

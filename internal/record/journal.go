@@ -3,12 +3,12 @@ package record
 import (
 	"errors"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
+	"spot-agent/internal/confine"
 	"spot-agent/internal/event"
 	"spot-agent/internal/proc"
 	"spot-agent/internal/relay"
@@ -51,7 +51,12 @@ func NewJournal(runtimeDir string, log logrus.FieldLogger) *Journal {
 // Claim makes the journal outlive this agent, and returns this boot's latest
 // event, if there was one. Only the holder of runtime_dir's lock may call it.
 func (j *Journal) Claim() (recovered *Recovered, err error) {
-	if j.file, err = openOwn(filepath.Join(j.notice.dir, "event"+extension), os.O_RDWR|os.O_CREATE|os.O_APPEND); err != nil {
+	folder, err := confine.Resolve(j.notice.dir, writable)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	if j.file, err = openIn(folder, "event"+extension, os.O_RDWR|os.O_CREATE|os.O_APPEND); err != nil {
 		return nil, err
 	}
 	data, readErr := readAll(j.file)
@@ -67,9 +72,9 @@ func (j *Journal) Claim() (recovered *Recovered, err error) {
 		err = j.file.Truncate(0)
 	}
 	setAside(j.file, 16<<10)
-	j.notice.takeOver()
+	j.notice.takeOver(folder)
 	// The first encoding of a type is slow, and must not fall in an event.
-	newLine(event.Entry{Kind: event.Opened, Opening: &event.Opening{}}).appendTo(nil)
+	newLine(event.Entry{Kind: event.Opened, Opening: &event.Opening{}, Definition: &event.Definition{}}).appendTo(nil)
 	return recovered, errors.Join(readErr, err)
 }
 

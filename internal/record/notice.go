@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"spot-agent/internal/confine"
 	"spot-agent/internal/event"
 )
 
@@ -27,7 +28,12 @@ type Notice struct {
 
 // ReadNotice returns the current notice, or an error if there is none.
 func ReadNotice(runtimeDir string) (notice Notice, err error) {
-	data, err := os.ReadFile(filepath.Join(runtimeDir, noticeName))
+	file, err := confine.OpenFile(filepath.Join(runtimeDir, noticeName), os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return notice, err
+	}
+	defer file.Close()
+	data, err := readAll(file)
 	if err == nil {
 		err = json.Unmarshal(data, &notice)
 	}
@@ -39,8 +45,9 @@ type noticeFile struct {
 	dir string
 	// wanted is zero when there should be no file.
 	wanted, written Notice
-	// draft is opened ahead of the notice.
-	draft *os.File
+	// draft and its folder are opened ahead of the notice.
+	draft  *os.File
+	folder *confine.Path
 }
 
 func (n *noticeFile) apply(entry event.Entry) {
@@ -58,11 +65,11 @@ func (n *noticeFile) apply(entry event.Entry) {
 }
 
 // takeOver replaces whatever an earlier agent left, and gets ready for a notice.
-func (n *noticeFile) takeOver() {
+func (n *noticeFile) takeOver(folder *confine.Path) {
 	if n.wanted.ID == "" {
-		_ = os.Remove(filepath.Join(n.dir, noticeName))
+		_ = os.Remove(in(folder, noticeName))
 	}
-	drafts, _ := filepath.Glob(filepath.Join(n.dir, ".notice-*"))
+	drafts, _ := filepath.Glob(in(folder, ".notice-*"))
 	for _, draft := range drafts {
 		_ = os.Remove(draft)
 	}
@@ -72,8 +79,14 @@ func (n *noticeFile) takeOver() {
 }
 
 func (n *noticeFile) openDraft() (err error) {
-	if n.draft, err = os.CreateTemp(n.dir, ".notice-*"); err != nil {
+	if n.folder != nil {
+		_ = n.folder.Close()
+	}
+	if n.folder, err = confine.Resolve(n.dir, writable); err != nil {
 		return err
+	}
+	if n.draft, err = os.CreateTemp(n.folder.Pinned(), ".notice-*"); err != nil {
+		return cause(n.dir, err)
 	}
 	setAside(n.draft, 1<<10)
 	return n.draft.Chmod(0o644)
@@ -83,30 +96,30 @@ func (n *noticeFile) write() error {
 	if n.wanted == n.written {
 		return nil
 	}
-	path, previous := filepath.Join(n.dir, noticeName), n.written
+	previous := n.written
 	if n.written = n.wanted; n.wanted.ID == "" {
 		// A daemon's real notice may have replaced that of a rehearsal beside it.
-		if current, err := ReadNotice(n.dir); err == nil && current.ID == previous.ID {
-			return os.Remove(path)
+		if current, err := ReadNotice(n.dir); err == nil && current.ID == previous.ID && n.folder != nil {
+			return cause(n.dir, os.Remove(in(n.folder, noticeName)))
 		}
 		return nil
 	}
 	// The draft may have been swept away in the weeks since it was opened.
-	if n.draft != nil && n.publish(path) == nil {
+	if n.draft != nil && n.publish() == nil {
 		return nil
 	}
 	if err := n.openDraft(); err != nil {
 		return err
 	}
-	return n.publish(path)
+	return cause(n.dir, n.publish())
 }
 
-func (n *noticeFile) publish(path string) error {
+func (n *noticeFile) publish() error {
 	draft := n.draft
 	n.draft = nil
 	_, err := draft.Write(appendJSON(nil, n.wanted))
 	if err = errors.Join(err, draft.Close()); err == nil {
-		err = unix.Rename(draft.Name(), path)
+		err = unix.Rename(draft.Name(), in(n.folder, noticeName))
 	}
 	if err != nil {
 		_ = os.Remove(draft.Name())

@@ -5,56 +5,90 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"spot-agent/internal/confine"
 	"spot-agent/internal/event"
 )
 
-const extension = ".jsonl"
+const (
+	eventsFolder = "events"
+	extension    = ".jsonl"
+	// periodicExtension marks the record of a periodic run, which is no event. It
+	// is there only until the run has been resumed.
+	periodicExtension = ".periodic"
+)
 
-func eventsDir(stateDir string) string { return filepath.Join(stateDir, "events") }
+func eventsDir(stateDir string) string { return filepath.Join(stateDir, eventsFolder) }
+
+func fileName(id string) string {
+	if event.IsPeriodic(id) {
+		return id + periodicExtension
+	}
+	return id + extension
+}
 
 // Stored is an event as state_dir has it.
 type Stored struct {
 	// Report has the result interrupted for handlers that never got another.
 	Report *event.Report
+	// Maker is the VM that it happened on, if the agent ever knew.
+	Maker event.Instance
 	// Live says that an agent is still writing it.
 	Live bool
+	// Own says that no other user can have written it.
+	Own bool
 }
 
 // Read returns the kept events, oldest first. A file that cannot be read is named
 // in the error, and hides no other.
-func Read(stateDir string) (events []Stored, err error) {
-	paths, err := list(stateDir)
-	for _, path := range paths {
-		stored, readErr := readFile(path)
+func Read(stateDir string) ([]Stored, error) { return read(stateDir, extension) }
+
+// ReadPeriodic is Read for the periodic runs that may not have been resumed.
+func ReadPeriodic(stateDir string) ([]Stored, error) { return read(stateDir, periodicExtension) }
+
+// Of leaves out what happened on another VM. It leaves out nothing if vm is not known.
+func Of(vm event.Instance, events []Stored) []Stored {
+	return slices.DeleteFunc(slices.Clone(events), func(s Stored) bool { return vm.Disowns(s.Maker) })
+}
+
+func read(stateDir, extension string) ([]Stored, error) {
+	folder, err := confine.Resolve(eventsDir(stateDir), confine.Enter)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	return readFolder(folder, extension)
+}
+
+func readFolder(folder *confine.Path, extensions ...string) (events []Stored, err error) {
+	names, err := list(folder, extensions...)
+	for _, name := range names {
+		stored, readErr := readFile(folder, name)
 		if readErr == nil {
 			events = append(events, stored)
 		} else if !errors.Is(readErr, errEmpty) && !errors.Is(readErr, os.ErrNotExist) {
-			err = errors.Join(err, fmt.Errorf("%s: %w", path, readErr))
+			err = errors.Join(err, fmt.Errorf("%s: %w", filepath.Join(folder.Real, name), readErr))
 		}
 	}
 	return events, err
 }
 
 // list relies on IDs starting with their time.
-func list(stateDir string) (paths []string, err error) {
-	entries, err := os.ReadDir(eventsDir(stateDir))
-	if errors.Is(err, os.ErrNotExist) {
-		return nil, nil
-	}
-	for _, entry := range entries {
-		if strings.HasSuffix(entry.Name(), extension) && !strings.HasPrefix(entry.Name(), ".") {
-			paths = append(paths, filepath.Join(eventsDir(stateDir), entry.Name()))
-		}
-	}
-	return paths, err
+func list(folder *confine.Path, extensions ...string) ([]string, error) {
+	names, err := listFolder(folder)
+	return slices.DeleteFunc(names, func(name string) bool {
+		return strings.HasPrefix(name, ".") || !slices.Contains(extensions, filepath.Ext(name))
+	}), err
 }
 
-func readFile(path string) (Stored, error) {
-	file, err := openOwn(path, os.O_RDONLY)
+func readFile(folder *confine.Path, name string) (Stored, error) {
+	file, err := openIn(folder, name, os.O_RDONLY)
 	if err != nil {
 		return Stored{}, err
 	}
@@ -70,12 +104,17 @@ func readFile(path string) (Stored, error) {
 	if err != nil {
 		return Stored{}, err
 	}
-	report := event.Replay(entries)
-	if report.ID+extension != filepath.Base(path) {
-		return Stored{}, fmt.Errorf("it holds event %.64q, so it was renamed or damaged", report.ID)
+	stored := Stored{Report: event.Replay(entries), Live: live, Own: isOwn(file)}
+	if fileName(stored.Report.ID) != name {
+		return Stored{}, fmt.Errorf("it holds event %.64q, so it was renamed or damaged", stored.Report.ID)
 	}
-	if !live || report.Closed != "" {
-		report.Interrupt()
+	for _, entry := range entries {
+		if entry.Instance != nil {
+			stored.Maker = *entry.Instance
+		}
 	}
-	return Stored{report, live}, nil
+	if !live || stored.Report.Closed != "" {
+		stored.Report.Interrupt()
+	}
+	return stored, nil
 }

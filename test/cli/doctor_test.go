@@ -34,10 +34,13 @@ func TestDoctorFollowsAMachineIntoHealth(t *testing.T) {
 	const config = patient + "handlers: {name: job, type: checkpoint, signal: USR1, process: {pidfile: job.pid}, until: {file: saved}}"
 	m := newMachine(t, config)
 	wantFindings(t, m, 1, "ok metadata", "ok spot", "fail daemon", "fail process job")
+	if _, err := os.Stat(m.StateDir); err == nil {
+		t.Error("doctor made state_dir")
+	}
 	startJob(t, m, `trap 'echo asked >>saved' USR1`)
 	m.Daemon()
 	wantFindings(t, m, 0, "ok daemon", "ok watching", "ok process job", "warn duration")
-	if _, err := os.Stat(m.StateDir); err == nil || m.Read("saved") != "" {
+	if m.Read("saved") != "" {
 		t.Error("doctor had a side effect")
 	}
 	m.Run(0, "rehearse", "--yes")

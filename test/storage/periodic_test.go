@@ -34,7 +34,7 @@ func TestPeriodicRunsNeverOverlapAndAreNoEvent(t *testing.T) {
 		t.Errorf("an event: %+v", last)
 	}
 	daemon.Stop(syscall.SIGTERM)
-	expectText(t, v.Read("log")+"\n", `^(periodic\nend\n){3,}(periodic\n)?$`)
+	expectText(t, v.Read("log")+"\n", `^(periodic\nend\n){3,}$`)
 	expectText(t, v.restore(0, "job", "--list"), "periodic +spot-sim +latest")
 
 	findings := v.expectFinding("periodic", finding.Pass, "this checkpoint takes at most")
@@ -92,9 +92,10 @@ func TestASecondSaveUnderTheTakeoverIsUploadedInstead(t *testing.T) {
 	expectLatest(t, server, v.tree())
 }
 
-func TestANoticeEndsAPeriodicCommand(t *testing.T) {
+func TestANoticeEndsAPeriodicCommandThatHangs(t *testing.T) {
 	server := start(t)
-	v := newVM(t, server, "every: 20ms, command: sh save.sh")
+	v := newVM(t, server, "")
+	v.configure("os_reserve: 590s\nmaintenance_lead: 1h", "every: 20ms, command: sh save.sh")
 	v.write(files{"model": ""})
 	v.Write("save.sh", `if [ $SPOT_REASON = periodic ]; then echo $$ >pid; touch begun; exec sleep 600; fi
 		while kill -0 $(cat pid) && ! grep -q 'State:.Z' /proc/$(cat pid)/status; do sleep 0.01; done`)
