@@ -220,3 +220,20 @@ func TestNewFoldersCanBeMadeForAUser(t *testing.T) {
 		t.Errorf("the owners are %d and %d:%d", made.folder().owner, made.Stat.Uid, made.Stat.Gid)
 	}
 }
+
+func TestNobodySteersWhatIsInAPrivateFolder(t *testing.T) {
+	root := newTree(t)
+	link(t, ".", root+"/home/here", app)
+	link(t, root, root+"/home/to-top", app)
+	for path, allowed := range map[string]bool{"here": true, "to-top": false} {
+		folder, err := Resolve(root+"/home/"+path, Enter)
+		must(t, err)
+		made, err := folder.MkdirPrivate("private")
+		if (err == nil) != allowed {
+			t.Fatalf("%s: got %v", path, err)
+		} else if allowed {
+			must(t, errors.Join(made.Allows(Read|Write|Enter), made.Close()))
+		}
+		must(t, folder.Close())
+	}
+}
