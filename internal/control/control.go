@@ -17,6 +17,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"spot-agent/internal/confine"
 )
 
 const socketName = "control.sock"
@@ -27,32 +29,32 @@ var ErrNoDaemon = errors.New("the daemon is not running")
 // ErrBrokeOff says that the daemon went away before its answer was complete.
 var ErrBrokeOff = errors.New("the daemon's answer broke off")
 
-// throughDir gives use a short path to the socket: an address holds 107 bytes,
-// and runtime_dir may have more.
-func throughDir(runtimeDir string, use func(address *net.UnixAddr) error) error {
-	dir, err := unix.Open(runtimeDir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(dir)
-	return use(&net.UnixAddr{Net: "unix", Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir, socketName)})
-}
-
 // Listen replaces any socket that a dead daemon left. The caller holds the lock
 // on runtime_dir.
 func Listen(runtimeDir string) (net.Listener, error) {
-	path := filepath.Join(runtimeDir, socketName)
-	_ = os.Remove(path)
-	var listener *net.UnixListener
-	err := throughDir(runtimeDir, func(address *net.UnixAddr) (err error) {
-		listener, err = net.ListenUnix("unix", address)
-		return err
-	})
+	dir, err := confine.Resolve(runtimeDir, confine.Write|confine.Enter)
 	if err != nil {
-		return nil, fmt.Errorf("listen on %s: %w", path, err)
+		return nil, err
+	}
+	defer dir.Close()
+	// The pinned path is also short: an address holds 107 bytes, and runtime_dir may have more.
+	address := &net.UnixAddr{Net: "unix", Name: dir.Pinned() + "/" + socketName}
+	_ = os.Remove(address.Name)
+	listener, err := net.ListenUnix("unix", address)
+	if err != nil {
+		return nil, fmt.Errorf("listen in %s: %w", runtimeDir, err)
 	}
 	listener.SetUnlinkOnClose(false)
-	return ownUserOnly{listener}, os.Chmod(path, 0o600)
+	socket, err := dir.Resolve(socketName, confine.Write)
+	if err == nil {
+		defer socket.Close()
+		err = os.Chmod(socket.Pinned(), 0o600)
+	}
+	if err != nil {
+		_ = listener.Close()
+		return nil, err
+	}
+	return ownUserOnly{listener}, nil
 }
 
 // ownUserOnly checks each peer, since the socket exists before its mode is set.
@@ -122,11 +124,13 @@ func Call[T any](ctx context.Context, runtimeDir, route string, request any, rec
 }
 
 func dial(runtimeDir string) (conn net.Conn, err error) {
-	err = throughDir(runtimeDir, func(address *net.UnixAddr) (err error) {
-		conn, err = net.DialUnix("unix", nil, address)
-		return err
-	})
-	switch {
+	socket, err := confine.Resolve(filepath.Join(runtimeDir, socketName), confine.Write)
+	if err == nil {
+		defer socket.Close()
+		conn, err = net.Dial("unix", socket.Pinned())
+	}
+	switch _, steered := errors.AsType[*confine.Refusal](err); {
+	case steered:
 	case errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOTDIR):
 		return nil, fmt.Errorf("%w: nothing listens in %s", ErrNoDaemon, runtimeDir)
 	case errors.Is(err, os.ErrPermission):

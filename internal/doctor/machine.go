@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"spot-agent/internal/confine"
 	"spot-agent/internal/control"
 	"spot-agent/internal/finding"
 	"spot-agent/internal/gce"
@@ -85,9 +86,9 @@ func (p *patient) checkDaemon(context.Context) []finding.Finding {
 	}
 	findings := []finding.Finding{running, watching}
 	for _, failure := range s.FailingKeys {
-		findings = append(findings, finding.Failed("watching",
+		findings = append(findings, finding.Failed("keys",
 			fmt.Sprintf("the daemon has not been able to read %s for %s, and would miss what it announces: %s", failure.Key, plain.Duration(time.Since(failure.Since)), failure.Cause),
-			"look for a proxy or a firewall that filters the metadata server's keys"))
+			"look for a proxy that filters the metadata server; a value that is unknown may need a newer agent"))
 	}
 	if s.LastEvent != nil {
 		for _, h := range s.LastEvent.Handlers {
@@ -104,14 +105,18 @@ func (p *patient) checkDaemon(context.Context) []finding.Finding {
 // checkStateDir only warns: a record that cannot be written stops no handler.
 func (p *patient) checkStateDir(context.Context) []finding.Finding {
 	dir := string(p.config.StateDir)
-	existing := dir
-	for _, err := os.Stat(existing); errors.Is(err, os.ErrNotExist); _, err = os.Stat(existing) {
-		existing = filepath.Dir(existing)
+	existing, err := confine.Resolve(dir+"/", confine.Write|confine.Enter)
+	for above := dir; errors.Is(err, os.ErrNotExist); {
+		above = filepath.Dir(above)
+		existing, err = confine.Resolve(above+"/", confine.Write|confine.Enter)
+	}
+	if err == nil {
+		defer existing.Close()
+		err = unix.Access(existing.Pinned(), unix.W_OK)
 	}
 	var fs unix.Statfs_t
-	err := unix.Access(existing+"/.", unix.W_OK)
 	switch {
-	case err != nil || unix.Statfs(existing, &fs) != nil:
+	case err != nil || unix.Statfs(existing.Pinned(), &fs) != nil:
 	case fs.Type == unix.TMPFS_MAGIC:
 		err = errors.New("it is in memory")
 	case fs.Bavail == 0:
