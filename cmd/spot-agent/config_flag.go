@@ -82,13 +82,13 @@ func (f *configFlag) find() (*config.Config, error) {
 }
 
 // settings is for commands that only need the folders. They work without the
-// default config, which may also be for root's eyes alone.
+// default config, and only root can judge it, since it may be for root's eyes alone.
 func (f *configFlag) settings() (config.Settings, error) {
 	cfg, err := f.find()
 	if err != nil {
 		return config.Settings{}, err
 	}
-	if cfg.Fallback != nil && !cfg.Fallback.NoSettings {
+	if cfg.Fallback != nil && !cfg.Fallback.NoSettings && (os.Geteuid() == 0 || f.path != config.DefaultPath) {
 		f.warn("a daemon that starts on it runs " + cfg.Fallback.Plan.Describe())
 	}
 	return cfg.Settings, nil
