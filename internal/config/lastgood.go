@@ -119,7 +119,7 @@ func readPrivate(path string) ([]byte, error) {
 	if err := confine.OwnedBy(path, 0); err != nil {
 		return nil, err
 	}
-	file, err := openRegular(path)
+	file, err := openRegular(path, true)
 	if err != nil {
 		return nil, err
 	}

@@ -63,11 +63,11 @@ func readSources(path string) []source {
 }
 
 func (r *reader) readFolder(path string) (sources []source) {
-	folder, err := confine.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
-	if errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	unsafe := r.checkOwners(path)
+	folder, err := open(path, syscall.O_DIRECTORY, unsafe == nil)
 	var names []string
 	if err == nil {
 		defer folder.Close()
@@ -98,7 +98,7 @@ func (r *reader) checkOwners(path string) error {
 
 func (r *reader) read(path string) source {
 	unsafe := r.checkOwners(path)
-	file, err := openRegular(path)
+	file, err := openRegular(path, unsafe == nil)
 	if err != nil {
 		return source{name: path, fault: cmp.Or(unsafe, err)}
 	}
@@ -107,18 +107,28 @@ func (r *reader) read(path string) source {
 	return source{path, data, cmp.Or(unsafe, err)}
 }
 
-// openRegular opens no FIFO or device, which could block for good. A link to
+// open needs no /proc for a trusted path, since an image's chroot may have none.
+// Any other is read only for what it says of restores.
+func open(path string, flag int, trusted bool) (*os.File, error) {
+	if flag |= os.O_RDONLY | syscall.O_NONBLOCK | syscall.O_NOCTTY; trusted {
+		return os.OpenFile(path, flag, 0)
+	}
+	return confine.OpenFile(path, flag, 0)
+}
+
+// openRegular refuses a FIFO or a device, which could block for good. A link to
 // /dev/null, which masks a file, passes.
-func openRegular(path string) (*os.File, error) {
-	found, err := confine.Resolve(path, confine.Read)
+func openRegular(path string, trusted bool) (*os.File, error) {
+	file, err := open(path, 0, trusted)
 	if err != nil {
 		return nil, err
 	}
-	defer found.Close()
-	if found.Stat.Mode&syscall.S_IFMT != syscall.S_IFREG && found.Real != os.DevNull {
-		return nil, errors.New("it is not a regular file")
+	null, _ := os.Stat(os.DevNull)
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() && !os.SameFile(info, null) {
+		_ = file.Close()
+		return nil, cmp.Or(err, errors.New("it is not a regular file"))
 	}
-	return found.Open(os.O_RDONLY)
+	return file, nil
 }
 
 func (r *reader) readAll(file io.Reader) ([]byte, error) {

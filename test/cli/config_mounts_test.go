@@ -1,9 +1,12 @@
 package cli
 
 import (
+	"os"
+	"syscall"
 	"testing"
 
 	"spot-agent/internal/config"
+	"spot-agent/test/internal/harness"
 )
 
 func TestAConfigMapLoadsThoughAnyoneMayWriteItsFolder(t *testing.T) {
@@ -27,4 +30,17 @@ func TestAStuckDiskDoesNotKeepTheDaemonUnarmed(t *testing.T) {
 		expect(t, "fallback", m.Status().Fallback, config.LastGood)
 		preemptAndWant(t, m, "save=ok")
 	})
+}
+
+func TestCheckNeedsNoProcAsInAnImagesChroot(t *testing.T) {
+	if os.Geteuid() != 0 && os.Getenv("CI") == "" {
+		t.Skip("needs the right to mount")
+	}
+	m := newMachine(t, goodPlan)
+	m.Write("conf.d/a.yaml", "handlers: {name: added, command: 'true'}")
+	cmd := m.Command("/bin/sh", append([]string{"-ec", `mount -t tmpfs empty /proc; exec "$@"`, "sh"}, m.Agent("check").Args...)...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	check := harness.Start(t, cmd)
+	expect(t, "exit status", check.Wait(), 0)
+	harness.WantText(t, check.Stdout.String(), "2 handlers")
 }
