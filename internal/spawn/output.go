@@ -5,12 +5,14 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
 
 	"spot-agent/internal/plain"
+	"spot-agent/internal/redact"
 )
 
 // Limits on what is kept of one handler's output.
@@ -26,6 +28,8 @@ const (
 type Output struct {
 	// Line, if set, gets each line, made printable. It must not block.
 	Line func(string)
+	// Secrets are left out of all that Output gives.
+	Secrets redact.Secrets
 
 	mu      sync.Mutex
 	lines   int
@@ -37,11 +41,12 @@ type Output struct {
 func (o *Output) Write(data []byte) (int, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.tail = append(o.tail, data[max(0, len(data)-tailLength):]...)
-	o.tail = o.tail[:copy(o.tail, o.tail[max(0, len(o.tail)-tailLength):])]
+	margin := o.Secrets.Margin()
+	o.tail = append(o.tail, data[max(0, len(data)-tailLength-margin):]...)
+	o.tail = o.tail[:copy(o.tail, o.tail[max(0, len(o.tail)-tailLength-margin):])]
 	for rest := data; len(rest) > 0 && o.Line != nil && o.lines <= maxLines; {
 		line, after, complete := bytes.Cut(rest, []byte("\n"))
-		o.partial = append(o.partial, line[:min(len(line), maxLine-len(o.partial))]...)
+		o.partial = append(o.partial, line[:min(len(line), maxLine+margin-len(o.partial))]...)
 		if rest = after; complete {
 			o.passLine()
 		}
@@ -53,7 +58,8 @@ func (o *Output) passLine() {
 	if o.lines++; o.lines > maxLines {
 		o.Line("(further output is not logged)")
 	} else {
-		o.Line(plain.Line(strings.TrimRight(string(o.partial), "\r")))
+		line := o.Secrets.Excerpt(o.partial, 0, min(len(o.partial), maxLine))
+		o.Line(plain.Line(strings.TrimRight(line, "\r")))
 	}
 	o.partial = o.partial[:0]
 }
@@ -67,10 +73,19 @@ func (o *Output) endLine() {
 }
 
 // Tail returns the end of the output.
-func (o *Output) Tail() string {
+func (o *Output) Tail() string { return o.tailWithout(o.Secrets) }
+
+// Matches tests the end of the output as it was printed, secrets and all.
+func (o *Output) Matches(pattern *regexp.Regexp) bool {
+	return pattern.MatchString(o.tailWithout(redact.Secrets{}))
+}
+
+func (o *Output) tailWithout(secrets redact.Secrets) string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return strings.TrimSpace(strings.ToValidUTF8(string(o.tail), "\uFFFD"))
+	tail := secrets.Excerpt(o.tail, max(0, len(o.tail)-tailLength), len(o.tail))
+	// A mark can be longer than its secret.
+	return strings.TrimSpace(strings.ToValidUTF8(tail[max(0, len(tail)-tailLength):], "\uFFFD"))
 }
 
 // LastLine returns the line that most often explains a failure.
