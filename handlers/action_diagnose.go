@@ -27,9 +27,14 @@ func (a *action) Diagnose(ctx context.Context, _ Host) (findings []finding.Findi
 func (a *action) diagnoseProcess(ctx context.Context) []finding.Finding {
 	found, err := a.Process.find(ctx)
 	if err != nil {
-		return []finding.Finding{missing("process", err, a.optional, "start it, correct `process`, or set `optional: true`")}
+		return []finding.Finding{missing("process", err, a.optional, remedyFor(err, "start it, correct `process`, or set `optional: true`"))}
 	}
+	found, lookAlikes := a.withoutLookAlikes(found)
 	findings := []finding.Finding{finding.Passed("process", "%s", listProcesses(found))}
+	if len(lookAlikes) > 0 {
+		findings = append(findings, finding.Warned("process", scene{LookAlikes: lookAlikes}.leftAlone(),
+			"narrow `process`: while the job is not running, they would get its signal"))
+	}
 	if u := a.Until; len(found) > 1 && u != nil && u.File != "" && u.Count == 0 && !u.Exit {
 		findings = append(findings, finding.Warned("evidence", fmt.Sprintf("the first new file confirms all %d processes", len(found)),
 			"add `count` to `until`: the number of files that they write together"))

@@ -16,15 +16,16 @@ import (
 	"spot-agent/internal/finding"
 	"spot-agent/internal/plain"
 	"spot-agent/internal/proc"
+	"spot-agent/internal/redact"
 	"spot-agent/internal/spawn"
 	"spot-agent/internal/strict"
 )
 
-const leaderMemo, stepVariable = "leader", "SPOT_STEP"
+const leaderMemo = "leader"
 
 // command is a list, executed directly, or a string for /bin/sh.
 type command struct {
-	args   []string
+	args   arguments
 	script string
 	shell  *shell
 	// step tells an until or a resume from the ask, and from what that left running.
@@ -39,7 +40,10 @@ func (c *command) DecodeYAML(d *strict.Decoder, node *yaml.Node) {
 	before := d.Errors()
 	switch node.Kind {
 	case yaml.SequenceNode:
-		d.Decode("an argument", node, &c.args)
+		d.Decode("an argument", node, (*[]string)(&c.args))
+		if err := c.args.check(); err != nil {
+			d.Reject(node, "%v", err)
+		}
 	case yaml.ScalarNode:
 		d.Decode("command", node, &c.script)
 		c.args = []string{"/bin/sh", "-c", c.script}
@@ -99,6 +103,10 @@ func (c *command) send(ctx context.Context, turn *Turn) error {
 }
 
 func (c *command) run(ctx context.Context, turn *Turn, output *spawn.Output) error {
+	args, err := c.args.expand(turn)
+	if err != nil {
+		return err
+	}
 	variables, err := c.shell.environment(turn)
 	if err != nil {
 		return err
@@ -106,13 +114,14 @@ func (c *command) run(ctx context.Context, turn *Turn, output *spawn.Output) err
 	if c.step != "" {
 		variables = append(variables, c.step)
 	}
-	command, err := c.shell.command(c.args, variables)
+	command, err := c.shell.command(args, variables)
 	if err != nil {
 		return err
 	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	output.Secrets = redact.Known()
 	running, err := command.Start()
 	if err != nil {
 		return err
@@ -166,18 +175,26 @@ func endLeftovers(ctx context.Context, turn *Turn, leader proc.Process, marks ..
 var shellWords = strings.Fields(". alias break case cd command echo eval exec exit export false for if kill printf read set source test trap true ulimit umask unset until wait while")
 
 func (c *command) diagnose(context.Context) []finding.Finding {
-	if c == nil || c.program() == "" || c.script != "" && slices.Contains(shellWords, c.program()) {
+	if c == nil || c.program() == "" || c.script != "" && slices.Contains(shellWords, c.program()) || spotPlaceholder.MatchString(c.program()) {
 		return nil
 	}
-	variables, _ := c.shell.environment(&Turn{Deadline: time.Now}) // for its PATH
-	command, _ := c.shell.command([]string{c.program()}, variables)
-	path, err := command.Program()
-	if err != nil {
-		return []finding.Finding{finding.Failed("executable", plain.Line(err.Error()), "install it, or give its full path")}
+	var variables []string
+	if path, err := c.shell.Env["PATH"].expand(&Turn{Deadline: time.Now}, nil); err == nil && path != "" {
+		variables = []string{"PATH=" + path}
 	}
+	command, _ := c.shell.command([]string{c.program()}, variables)
+	program, err := command.Program()
+	if err != nil {
+		return []finding.Finding{finding.Failed("executable", plain.Line(err.Error()), remedyFor(err, "install it, or give its full path"))}
+	}
+	path := program.Path
 	target, _ := os.Readlink(path)
-	if resolved, _ := filepath.EvalSymlinks(path); strings.HasPrefix(path, "/snap/bin/") || filepath.Base(resolved) == "snap" || strings.HasPrefix(target, "/snap/bin/") {
+	if strings.HasPrefix(path, "/snap/bin/") || filepath.Base(program.Real) == "snap" || strings.HasPrefix(target, "/snap/bin/") {
 		return []finding.Finding{finding.Failed("snap", path+" is a snap, which cannot start once shutdown has begun", "install it from a deb or an archive")}
+	}
+	if c.shell.User == "" && os.Geteuid() == 0 && len(program.Owners) > 0 {
+		return []finding.Finding{finding.Warned("executable", fmt.Sprintf("%s runs as root, and user %d can change it", path, program.Owners[0]),
+			"give the handler a `user`, or give the program to root")}
 	}
 	return []finding.Finding{finding.Passed("executable", "%s exists", path)}
 }

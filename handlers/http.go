@@ -14,6 +14,7 @@ import (
 
 	"gopkg.in/yaml.v3"
 
+	"spot-agent/internal/confine"
 	"spot-agent/internal/finding"
 	"spot-agent/internal/strict"
 )
@@ -74,7 +75,12 @@ func (r *request) prepare(d *strict.Decoder, at any, optional bool) {
 	if r.Socket != "" {
 		r.transport.Proxy = nil
 		r.transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return dialer.DialContext(ctx, "unix", string(r.Socket))
+			socket, err := confine.Resolve(string(r.Socket), confine.Write)
+			if err != nil {
+				return nil, err
+			}
+			defer socket.Close()
+			return dialer.DialContext(ctx, "unix", socket.Pinned())
 		}
 	}
 }
@@ -107,10 +113,10 @@ func (r *request) diagnose(context.Context) (findings []finding.Finding) {
 	}
 	findings = diagnoseSecrets(templates)
 	if r.Socket != "" {
-		if _, err := os.Stat(string(r.Socket)); errors.Is(err, os.ErrNotExist) {
+		if err := reach(string(r.Socket), confine.Write); errors.Is(err, os.ErrNotExist) {
 			findings = append(findings, missing("path", notListening{"there is no socket " + r.server}, r.optional, "start the server, or correct `socket`"))
 		} else {
-			findings = append(findings, finding.Of("path", err, r.server+" exists", "correct `socket`"))
+			findings = append(findings, finding.Of("path", err, r.server+" exists", remedyFor(err, "correct `socket`")))
 		}
 	}
 	return findings

@@ -15,6 +15,7 @@ import (
 	"time"
 	"unicode"
 
+	"spot-agent/internal/confine"
 	"spot-agent/internal/proc"
 )
 
@@ -83,6 +84,9 @@ func (r *request) attempt(ctx context.Context, turn *Turn) error {
 func (r *request) explain(err error) error {
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return fmt.Errorf("%s: the server's certificate is not trusted for this name", r.describe())
+	}
+	if refusal, refused := errors.AsType[*confine.Refusal](err); refused {
+		return fmt.Errorf("%s: %w", r.describe(), refusal)
 	}
 	cause := "the connection broke, or the answer was not HTTP"
 	if dns, ok := errors.AsType[*net.DNSError](err); ok {

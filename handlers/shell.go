@@ -3,7 +3,6 @@ package handlers
 import (
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -31,7 +30,7 @@ func (s *shell) check(d *strict.Decoder) {
 	for _, name := range slices.Sorted(maps.Keys(s.Env)) {
 		if d.Faulty() {
 			break
-		} else if name == "" || strings.ContainsAny(name, "=\x00") || slices.Contains(variableNames, name) || name == stepVariable {
+		} else if name == "" || strings.ContainsAny(name, "=\x00") || slices.Contains(variableNames, name) || slices.Contains(environmentOnly, name) {
 			d.Errorf(&s.Env, "env cannot set %q", strict.KeyName(name))
 		}
 	}
@@ -41,9 +40,8 @@ func (s *shell) check(d *strict.Decoder) {
 	}
 }
 
-// environment returns what a command gets on top of the agent's own variables.
-func (s *shell) environment(turn *Turn) ([]string, error) {
-	variables := turn.environment()
+// environment returns the turn's variables and those of `env`.
+func (s *shell) environment(turn *Turn) (variables []string, err error) {
 	for name, text := range s.Env {
 		value, err := text.expand(turn, nil)
 		if err != nil {
@@ -51,7 +49,7 @@ func (s *shell) environment(turn *Turn) ([]string, error) {
 		}
 		variables = append(variables, name+"="+value)
 	}
-	return variables, nil
+	return append(variables, turn.environment()...), nil
 }
 
 func (s *shell) command(args, variables []string) (spawn.Command, error) {
@@ -69,8 +67,11 @@ func (s *shell) diagnose() (findings []finding.Finding) {
 		findings = append(findings, finding.Of("user", err, "user "+s.User+" exists", "create the user, or write `user: UID:GID`"))
 	}
 	if s.Dir != "" {
-		_, err := os.Stat(string(s.Dir))
-		findings = append(findings, finding.Of("path", err, string(s.Dir)+" exists", "create the folder, or correct `dir`"))
+		folder, err := spawn.OpenDir(string(s.Dir))
+		if err == nil {
+			_ = folder.Close()
+		}
+		findings = append(findings, finding.Of("path", err, string(s.Dir)+" exists", remedyFor(err, "create the folder, or correct `dir`")))
 	}
 	return append(findings, diagnoseSecrets(slices.Sorted(maps.Values(s.Env)))...)
 }

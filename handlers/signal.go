@@ -1,14 +1,18 @@
 package handlers
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"spot-agent/internal/event"
 	"spot-agent/internal/proc"
 	"spot-agent/internal/strict"
 )
@@ -46,6 +50,9 @@ func (s signal) String() string {
 // sendTo signals every target that it can.
 func (s signal) sendTo(targets []target) error {
 	var gone, failures []error
+	if s.stops() && s != signal(unix.SIGSTOP) && slices.ContainsFunc(processesOf(targets), proc.Process.Stopped) {
+		continueJob(targets) // first, since SIGCONT discards such a signal
+	}
 	for _, t := range targets {
 		if err := t.Signal(syscall.Signal(s)); errors.Is(err, proc.ErrNotRunning) {
 			gone = append(gone, err)
@@ -57,4 +64,54 @@ func (s signal) sendTo(targets []target) error {
 		return errors.Join(gone...)
 	}
 	return errors.Join(failures...)
+}
+
+// stops is true of the signals whose default action stops a process.
+func (s signal) stops() bool {
+	return slices.Contains([]syscall.Signal{unix.SIGSTOP, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU}, syscall.Signal(s))
+}
+
+// checkSafe lets the signal go out between events only if every target handles it.
+// It goes to all or none, because ranks that save together would wait for the rest.
+func (s signal) checkSafe(ctx context.Context, targets []proc.Process) error {
+	// A thread that waits for signals shows only while it waits, so look more than once.
+	giveUp := time.Now().Add(forkPatience)
+	for _, p := range targets {
+		for why := p.Unready(syscall.Signal(s)); why != "" && !p.Exited(); why = p.Unready(syscall.Signal(s)) {
+			if time.Now().After(giveUp) {
+				return fmt.Errorf("%s was not sent, because %s %s", s, p, why)
+			}
+			if err := pause(ctx, 5*cheapPoll); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// wake follows the signal with SIGCONT, as systemd does, for whatever of the job is
+// stopped. Between events, what its owner has stopped stays so.
+func (s signal) wake(turn *Turn, targets []target) []proc.Process {
+	if s == 0 || s.stops() || turn.Reason == event.Periodic {
+		return nil
+	}
+	stopped := continueJob(targets)
+	if len(stopped) > 0 {
+		turn.Log.WithField("handler", turn.Handler).WithField("processes", listProcesses(stopped)).Info("continued what was stopped")
+	}
+	return stopped
+}
+
+func continueJob(targets []target) (woken []proc.Process) {
+	woken = proc.StoppedAround(processesOf(targets))
+	for _, p := range slices.Backward(woken) { // children first, or a parent may see them stopped
+		_ = p.Signal(unix.SIGCONT)
+	}
+	return woken
+}
+
+func stopAgain(woken []proc.Process) {
+	for _, p := range woken {
+		_ = p.Signal(unix.SIGSTOP)
+	}
 }

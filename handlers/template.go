@@ -4,14 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 
+	"spot-agent/internal/confine"
 	"spot-agent/internal/finding"
+	"spot-agent/internal/redact"
 	"spot-agent/internal/strict"
 )
 
@@ -74,12 +74,14 @@ func (t template) expand(turn *Turn, escape func(before, value string) string) (
 			text.WriteString(whole[1:])
 			continue
 		}
-		value := turn.variable(name)
-		if path, secret := strings.CutPrefix(name, secretPrefix); secret {
-			var err error
-			if value, err = readSecret(path); err != nil {
-				return "", err
-			}
+		lookUp := turn.variable
+		name, secret := strings.CutPrefix(name, secretPrefix)
+		if secret {
+			lookUp = readSecret
+		}
+		value, err := lookUp(name)
+		if err != nil {
+			return "", err
 		}
 		if escape != nil {
 			value = escape(text.String(), value)
@@ -91,9 +93,9 @@ func (t template) expand(turn *Turn, escape func(before, value string) string) (
 
 // readSecret reads at the time of use, so that a rotated secret works.
 func readSecret(path string) (string, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	file, err := confine.OpenSecret(path)
 	if err != nil {
-		return "", fmt.Errorf("secret %s: %s", path, errors.Unwrap(err).Error())
+		return "", fmt.Errorf("secret %s: %w", path, errors.Unwrap(err))
 	}
 	defer file.Close()
 	data, err := io.ReadAll(io.LimitReader(file, maxSecret+1))
@@ -106,6 +108,7 @@ func readSecret(path string) (string, error) {
 	case secret == "":
 		return "", fmt.Errorf("secret %s is empty", path)
 	}
+	redact.Remember(path, secret)
 	return secret, nil
 }
 
@@ -113,7 +116,7 @@ func diagnoseSecrets(templates []template) (findings []finding.Finding) {
 	for _, t := range templates {
 		for _, path := range t.secretFiles() {
 			_, err := readSecret(path)
-			findings = append(findings, finding.Of("secret", err, path+" is readable", "put the secret in that file"))
+			findings = append(findings, finding.Of("secret", err, path+" is readable", remedyFor(err, "put the secret in that file")))
 		}
 	}
 	return findings

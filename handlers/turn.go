@@ -3,7 +3,6 @@ package handlers
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -46,6 +45,7 @@ type Turn struct {
 
 	mu     sync.Mutex
 	note   string
+	remark string
 	output *spawn.Output
 	atCut  func()
 	isCut  bool
@@ -86,6 +86,27 @@ func (t *Turn) lastNote() string {
 	return t.note
 }
 
+// setRemark has the result say something, whatever is noted later.
+func (t *Turn) setRemark(remark string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.remark = remark
+}
+
+// detail explains an ok.
+func (t *Turn) detail() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.withRemark(t.note)
+}
+
+func (t *Turn) withRemark(text string) string {
+	if text == "" || t.remark == "" {
+		return text + t.remark
+	}
+	return text + "; " + t.remark
+}
+
 // Cut ends the turn's running command at once, and explains the result with
 // cause. It does not block. The caller also cancels Run's context.
 func (t *Turn) Cut(result event.Result, cause string) event.Outcome {
@@ -114,53 +135,11 @@ func (t *Turn) follow(kill func(), output *spawn.Output) {
 func (t *Turn) outcome(result event.Result, cause string) event.Outcome {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	outcome := event.Outcome{Result: result, Error: plain.Shorten(strings.ReplaceAll(cause, "\n", "; "), maxErrorLength)}
+	outcome := event.Outcome{Result: result, Error: plain.Shorten(strings.ReplaceAll(t.withRemark(cause), "\n", "; "), maxErrorLength)}
 	if t.output != nil {
 		outcome.Output = t.output.Tail()
 	}
 	return outcome
-}
-
-// variableNames lists what a command gets and what ${…} can name.
-var variableNames = []string{
-	"SPOT_EVENT_ID", "SPOT_REASON", "SPOT_HANDLER", "SPOT_DEADLINE", "SPOT_SECONDS_LEFT",
-	"SPOT_INSTANCE", "SPOT_ZONE", "SPOT_SUMMARY", "SPOT_REHEARSAL",
-}
-
-func (t *Turn) variable(name string) string {
-	switch name {
-	case "SPOT_EVENT_ID":
-		return t.EventID
-	case "SPOT_REASON":
-		return string(t.Reason)
-	case "SPOT_HANDLER":
-		return t.Handler
-	case "SPOT_DEADLINE":
-		return t.Deadline().UTC().Format("2006-01-02T15:04:05.000Z07:00")
-	case "SPOT_SECONDS_LEFT":
-		return strconv.Itoa(int(max(0, time.Until(t.Deadline())/time.Second)))
-	case "SPOT_INSTANCE":
-		return t.Instance.Name
-	case "SPOT_ZONE":
-		return t.Instance.Zone
-	case "SPOT_SUMMARY":
-		return t.Summary
-	case "SPOT_REHEARSAL":
-		if t.Rehearsal {
-			return "1"
-		}
-	}
-	return ""
-}
-
-func (t *Turn) environment() []string {
-	variables := make([]string, 0, len(variableNames))
-	for _, name := range variableNames {
-		if name != "SPOT_REHEARSAL" || t.Rehearsal {
-			variables = append(variables, name+"="+strings.ReplaceAll(t.variable(name), "\x00", ""))
-		}
-	}
-	return append(variables, t.Variables...)
 }
 
 // pause sleeps, and returns the context's error if that ends first.

@@ -4,12 +4,13 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 
+	"spot-agent/internal/evidence"
 	"spot-agent/internal/finding"
+	"spot-agent/internal/plain"
 	"spot-agent/internal/strict"
 )
 
@@ -98,18 +99,16 @@ func (u *until) diagnose(ctx context.Context) []finding.Finding {
 		if i := strings.IndexAny(folder, "*?["); i >= 0 {
 			folder = folder[:i]
 		}
-		findings = append(findings, diagnoseFolder(filepath.Dir(folder)))
+		found := diagnoseFolder(filepath.Dir(folder))
+		if err := evidence.Refused(string(u.File)); err != nil {
+			found = finding.Failed("path", plain.Line(err.Error()), remedyFor(err, ""))
+		}
+		findings = append(findings, found)
 	}
-	if _, err := os.Lstat(string(u.Gone)); u.Gone != "" && err != nil {
+	if err := lookUp(string(u.Gone)); isRefusal(err) {
+		findings = append(findings, finding.Failed("path", err.Error(), remedyFor(err, "")))
+	} else if u.Gone != "" && err != nil {
 		findings = append(findings, finding.Warned("path", string(u.Gone)+" is already gone, so that proves nothing", "correct `gone`"))
 	}
 	return findings
-}
-
-// diagnoseFolder checks a path that the workload may create only when asked.
-func diagnoseFolder(path string) finding.Finding {
-	if _, err := os.Stat(path); err != nil {
-		return finding.Warned("path", path+" does not exist yet", "correct the path, unless the workload creates it")
-	}
-	return finding.Passed("path", "%s exists", path)
 }

@@ -3,15 +3,11 @@ package handlers
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"os"
-	"syscall"
 	"time"
 
 	"spot-agent/internal/evidence"
 	"spot-agent/internal/plain"
-	"spot-agent/internal/proc"
 	"spot-agent/internal/spawn"
 )
 
@@ -25,55 +21,6 @@ const (
 	// could hold although it dies.
 	deathWatch = 250 * time.Millisecond
 )
-
-// scene is the state of things before the ask.
-type scene struct {
-	Targets     []target          `json:"targets,omitempty"`
-	Files       evidence.Baseline `json:"files"`
-	AlreadyGone bool              `json:"already_gone,omitempty"`
-	Absent      string            `json:"absent,omitempty"`
-	// StopSignals has, by PID, the signal with which each container is stopped.
-	StopSignals map[int]syscall.Signal `json:"stop_signals,omitempty"`
-}
-
-func (a *action) survey(ctx context.Context, turn *Turn) (before scene, err error) {
-	var found []proc.Process
-	if a.Process != nil {
-		turn.Note("still looking for %s", a.Process.describe())
-		found, err = a.Process.find(ctx)
-		if absent, partly := errors.AsType[someAbsent](err); partly {
-			before.Absent, err = string(absent), nil
-		} else if err != nil {
-			return before, err
-		}
-	} else if a.Stop != nil && a.Until != nil {
-		found, _ = a.Stop.subject.processes(ctx) // it may have none, and the ask reports the rest
-		if subject, ok := a.Stop.subject.(containerStop); ok {
-			before.StopSignals = subject.signals(ctx)
-		}
-	}
-	for _, p := range found {
-		t := target{Process: p}
-		if sent := cmp.Or(before.StopSignals[p.PID], syscall.Signal(a.sends())); sent != 0 {
-			t.Hearing = p.Hearing(sent)
-		}
-		before.Targets = append(before.Targets, t)
-	}
-	if a.Until != nil && a.Until.Gone != "" {
-		before.AlreadyGone = isGone(string(a.Until.Gone))
-	}
-	if a.Until != nil && a.Until.File != "" {
-		turn.Note("still reading %s, before the ask", a.Until.File)
-		before.Files, err = evidence.TakeBaseline(string(a.Until.File))
-	}
-	turn.Note("")
-	return before, err
-}
-
-func isGone(path string) bool {
-	_, err := os.Lstat(path)
-	return errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
-}
 
 // wait is one action's wait for its evidence.
 type wait struct {
@@ -91,7 +38,7 @@ func (a *action) newWait(before scene) *wait {
 	if a.Until != nil {
 		w.files = evidence.Files{Pattern: string(a.Until.File), Count: a.Until.Count, Baseline: before.Files}
 	}
-	if len(before.Targets) > 0 && (a.saves || a.Until != nil && (a.Until.File != "" || len(a.Until.ExitCodes) > 0)) {
+	if len(before.Targets) > 0 && a.endMatters() {
 		w.fates = watchFates(before.Targets, a.sends(), a.Until)
 		w.fates.own = before.StopSignals
 	}
@@ -105,9 +52,18 @@ func (w *wait) close() {
 }
 
 func (w *wait) run(ctx context.Context, turn *Turn) (files []string, err error) {
+	turn.setRemark(w.before.leftAlone())
+	woken := w.Signal.wake(turn, w.before.Targets)
 	if w.Until == nil {
 		return nil, w.withoutEvidence(ctx)
 	}
+	if files, err = w.awaitEvidence(ctx, turn); err == nil && turn.Rehearsal && !w.Until.Exit {
+		stopAgain(woken)
+	}
+	return files, err
+}
+
+func (w *wait) awaitEvidence(ctx context.Context, turn *Turn) (files []string, err error) {
 	interval := cheapPoll
 	if w.Until.HTTP != nil || w.Until.Command != nil {
 		interval = costlyPoll
@@ -156,20 +112,14 @@ func (w *wait) run(ctx context.Context, turn *Turn) (files []string, err error) 
 // missing names the first condition that does not hold.
 func (w *wait) missing(ctx context.Context, turn *Turn, writerDied bool) string {
 	u := w.Until
-	fileMissing := ""
-	if u.File != "" {
-		fileMissing = w.files.Check(writerDied) // first, so that it settles meanwhile
-	}
+	pathMissing := w.missingPath(turn, writerDied) // first, so that a file settles meanwhile
 	for _, t := range w.before.Targets {
 		if u.Exit && !t.Exited() {
 			return t.String() + " has not exited"
 		}
 	}
-	if fileMissing != "" {
-		return fileMissing
-	}
-	if u.Gone != "" && !isGone(string(u.Gone)) {
-		return string(u.Gone) + " is still there"
+	if pathMissing != "" {
+		return pathMissing
 	}
 	if u.Connections != 0 {
 		if count, err := evidence.Connections(u.Connections); err != nil {
@@ -192,9 +142,32 @@ func (w *wait) missing(ctx context.Context, turn *Turn, writerDied bool) string 
 		output := &spawn.Output{}
 		if err := u.Command.run(ctx, turn, output); err != nil {
 			return "the until command: " + err.Error()
-		} else if u.Output != nil && !u.Output.MatchString(output.Tail()) {
+		} else if u.Output != nil && !output.Matches(u.Output) {
 			return fmt.Sprintf("the until command printed %q, which does not match /%s/", output.LastLine(), u.Output)
 		}
+	}
+	return ""
+}
+
+// missingPath is missing for `file` and `gone`. On a dead mount it never returns.
+func (w *wait) missingPath(turn *Turn, writerDied bool) string {
+	u := w.Until
+	if path := cmp.Or(u.File, u.Gone); path != "" && turn.lastNote() == "" {
+		turn.Note("still reading %s", path)
+		defer turn.Note("")
+	}
+	if u.File != "" {
+		if missing := w.files.Check(writerDied); missing != "" {
+			return missing
+		}
+	}
+	if u.Gone == "" {
+		return ""
+	}
+	if err := lookUp(string(u.Gone)); err == nil {
+		return string(u.Gone) + " is still there"
+	} else if !isAbsence(err) {
+		return err.Error()
 	}
 	return ""
 }
@@ -220,8 +193,8 @@ func (w *wait) verdict(fate fate) error {
 		return unconfirmed(fmt.Sprintf("the agent restarted while it sent %s, which may not have arrived", w.Signal))
 	case fate.died:
 		return unconfirmed(fate.doubt + ", which does not show that it saved: add `until: {file: …}`")
-	case w.Signal != 0 && w.before.AlreadyGone && len(w.Until.conditions()) == 1:
-		return unconfirmed(fmt.Sprintf("%s was gone before %s was sent", w.Until.Gone, w.Signal))
+	case w.Signal != 0 && len(w.Until.conditions()) == 1 && w.before.mayHaveBeenGone():
+		return unconfirmed(fmt.Sprintf("%s was gone before %s was sent, or could not be read then", w.Until.Gone, w.Signal))
 	}
 	return nil
 }

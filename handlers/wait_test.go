@@ -6,10 +6,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
+	"runtime"
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"spot-agent/internal/event"
 )
@@ -157,15 +159,17 @@ func TestADeathIsNotHiddenByEvidenceThatHeldAnyway(t *testing.T) {
 func TestATargetThatIsSlowToTakeItsSignalIsStillWatched(t *testing.T) {
 	r := newTrial(t)
 	job := r.workload(idleWithoutForks)
-	r.must(job.Signal(syscall.SIGSTOP))
-	r.eventually("the job to stop", func() bool {
-		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", job.PID))
-		return strings.Contains(string(stat), ") T ")
-	})
+	// A debugger holds it, which SIGCONT does not end. Only the tracing thread can.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	r.must(unix.PtraceSeize(job.PID))
+	r.must(unix.PtraceInterrupt(job.PID))
+	_, err := unix.Wait4(job.PID, nil, unix.WALL, nil)
+	r.must(err)
 	r.start(askToSave + "until: {connections: 1}")
 	r.stillWaits("has not taken SIGUSR1 yet")
 	time.Sleep(forkPatience + 2*deathWatch)
-	r.must(job.Signal(syscall.SIGCONT))
+	r.must(unix.PtraceDetach(job.PID))
 	r.ends(event.Failed, "died of SIGUSR1")
 }
 
@@ -211,7 +215,7 @@ func TestAFileIsNotConfirmedIfItsWriterEndedWhileTheAgentWasDown(t *testing.T) {
 	r.ends(event.Unconfirmed, "may have died")
 }
 
-func TestALookAlikeThatDiesTakesNoTimeFromTheOthers(t *testing.T) {
+func TestARankThatDiesTakesNoTimeFromTheOthers(t *testing.T) {
 	r := newTrial(t)
 	name := filepath.Base(r.dir)
 	r.workload(`cp /bin/sh ` + name + `; mkfifo idle; ./` + name + ` -c 'echo $$ >deaf.pid; read never <idle' &

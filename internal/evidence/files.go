@@ -2,68 +2,25 @@
 package evidence
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
-	"hash/fnv"
-	"io/fs"
-	"os"
-	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
-	"syscall"
 	"time"
 
+	"spot-agent/internal/confine"
 	"spot-agent/internal/proc"
 )
 
 const (
-	// maxFiles bounds a look, which the ask waits for.
-	maxFiles = 100_000
 	// A closed file must stay as it is for this long, because some writers close
 	// and reopen, or close on their way to a crash. A folder gets longer, since
 	// nothing says how many files belong in it.
 	fileSettle   = 100 * time.Millisecond
 	folderSettle = time.Second
-	// busyCandidates is how many of the newest files are checked for a writer
-	// before the ask.
-	busyCandidates = 64
+	// clockSkew is how far a file server's clock may be ahead.
+	clockSkew = time.Second
 )
-
-var temporaryName = regexp.MustCompile(`(?i)^[.#]|~$|^te?mp($|[._-])|^tmp|[._-]tmp|[._-](temp|partial|incomplete|inprogress)$|\.(temp|part|partial|incomplete|inprogress|swp|lock|new)($|[._-])|-incomplete\.`)
-
-// Baseline is the state of the files before the ask.
-type Baseline struct {
-	// Versions identifies each file's content whatever its name, so that an old
-	// checkpoint which is rotated to another matching name stays old.
-	Versions []uint64 `json:"versions,omitempty"`
-	// Busy lists the inodes that were open for writing.
-	Busy []uint64 `json:"busy,omitempty"`
-}
-
-type file struct {
-	path           string
-	inode, version uint64
-	modified       time.Time
-	temporary      bool
-	inFolder       bool
-}
-
-// TakeBaseline looks at what pattern matches now.
-func TakeBaseline(pattern string) (Baseline, error) {
-	files, err := look(pattern)
-	slices.SortFunc(files, func(a, b file) int { return b.modified.Compare(a.modified) })
-	var baseline Baseline
-	for i, f := range files {
-		if !f.temporary {
-			baseline.Versions = append(baseline.Versions, f.version)
-		}
-		if i < busyCandidates && proc.OpenForWriting(f.path) {
-			baseline.Busy = append(baseline.Busy, f.inode)
-		}
-	}
-	slices.Sort(baseline.Versions)
-	return baseline, err
-}
 
 // Files waits for a finished file that is newer than a baseline.
 type Files struct {
@@ -74,6 +31,8 @@ type Files struct {
 	// Fresh holds the new files once Check is satisfied.
 	Fresh []string
 
+	// postdated has the versions that the first look found dated in the future.
+	postdated  map[uint64]bool
 	quietState uint64
 	quietSince time.Time
 }
@@ -81,21 +40,20 @@ type Files struct {
 // Check returns what is still missing, or "" when the evidence is there. With
 // writerDied, a file that was being written before the ask counts as cut short.
 func (w *Files) Check(writerDied bool) (missing string) {
-	files, err := look(w.Pattern)
-	if err != nil {
-		return err.Error()
-	}
+	began := time.Now()
+	changed, anyMatch, unreadable := w.changed()
 	w.Fresh = nil
 	state, settle := uint64(0), fileSettle
-	for _, f := range files {
-		if _, old := slices.BinarySearch(w.Baseline.Versions, f.version); old {
+	for _, f := range changed {
+		busy, err := proc.OpenForWriting(f.path)
+		if _, refused := errors.AsType[*confine.Refusal](err); refused {
+			unreadable = cmp.Or(unreadable, err)
 			continue
-		}
-		if proc.OpenForWriting(f.path) {
+		} else if busy || err != nil {
 			w.quietState = 0
 			return f.path + " is still being written"
 		}
-		if writerDied && slices.Contains(w.Baseline.Busy, f.inode) && !f.temporary {
+		if writerDied && !f.temporary && w.Baseline.mayHaveBeenBusy(f) {
 			return f.path + " was being written when its writer died"
 		}
 		state += f.version
@@ -110,62 +68,36 @@ func (w *Files) Check(writerDied bool) (missing string) {
 		w.quietState, w.quietSince = state, time.Now()
 	}
 	switch {
-	case len(w.Fresh) == 0 && len(files) == 0:
+	case len(w.Fresh) == 0 && unreadable != nil:
+		return fmt.Sprintf("no new file matches %s: %v", w.Pattern, unreadable)
+	case !anyMatch:
 		return "no file matches " + w.Pattern
 	case len(w.Fresh) == 0:
 		return "only old or temporary files match " + w.Pattern
 	case len(w.Fresh) < w.Count:
 		return fmt.Sprintf("only %d of %d new files match %s", len(w.Fresh), w.Count, w.Pattern)
-	case time.Since(w.quietSince) < settle:
+	case began.Sub(w.quietSince) < settle: // a long look does not vouch for its own time
 		return w.Fresh[0] + " has only just changed"
 	}
 	return ""
 }
 
-// look lists the regular files that pattern matches, or that lie in a folder
-// which it matches.
-func look(pattern string) (files []file, err error) {
-	matches, err := filepath.Glob(pattern)
-	if _, literalErr := os.Stat(pattern); literalErr == nil && len(matches) == 0 {
-		matches = []string{pattern} // a name with brackets in it
+// changed lists, by name, the files that the baseline did not have.
+func (w *Files) changed() (files []file, anyMatch bool, err error) {
+	first := w.postdated == nil
+	if first {
+		w.postdated = map[uint64]bool{}
 	}
-	patternParts := strings.Split(pattern, "/")
-	for _, match := range matches {
-		// The trailing slash makes the walk follow a symlink such as "latest".
-		root := match
-		if info, err := os.Stat(match); err == nil && info.IsDir() {
-			root += "/"
+	err = walk(w.Pattern, func(f file) bool {
+		// Where times are all there is to go by, a wrong one must not become new by waiting.
+		if first && !w.Baseline.Since.IsZero() && max(time.Until(f.modified), time.Until(f.changed)) > clockSkew {
+			w.postdated[f.version] = true
 		}
-		_ = filepath.WalkDir(root, func(path string, _ fs.DirEntry, _ error) error {
-			if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
-				files = append(files, newFile(path, info, isTemporary(path, patternParts), root != match))
-			}
-			if len(files) > maxFiles {
-				return filepath.SkipAll
-			}
-			return nil
-		})
-		if len(files) > maxFiles {
-			return nil, fmt.Errorf("more than %d files match %s", maxFiles, pattern)
+		if anyMatch = true; !w.postdated[f.version] && !w.Baseline.had(f) {
+			files = append(files, f)
 		}
-	}
-	return files, err
-}
-
-func newFile(path string, info fs.FileInfo, temporary, inFolder bool) file {
-	stat := info.Sys().(*syscall.Stat_t)
-	version := fnv.New64a()
-	fmt.Fprint(version, stat.Dev, stat.Ino, stat.Size, stat.Mtim)
-	return file{path, stat.Ino, version.Sum64(), info.ModTime(), temporary, inFolder}
-}
-
-// isTemporary judges only the parts of a path that the user did not spell out.
-func isTemporary(path string, patternParts []string) bool {
-	for i, part := range strings.Split(path, "/") {
-		spelled := i < len(patternParts) && (part == patternParts[i] || temporaryName.MatchString(patternParts[i]))
-		if !spelled && temporaryName.MatchString(part) {
-			return true
-		}
-	}
-	return false
+		return true
+	})
+	slices.SortFunc(files, func(a, b file) int { return cmp.Compare(a.path, b.path) })
+	return files, anyMatch, err
 }

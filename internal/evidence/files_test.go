@@ -21,9 +21,9 @@ func shell(t *testing.T, dir, script string) {
 }
 
 func watch(t *testing.T, pattern string) *Files {
-	baseline, err := TakeBaseline(pattern)
-	if err != nil {
-		t.Fatal(err)
+	baseline := TakeBaseline(pattern, time.Hour)
+	if !baseline.Since.IsZero() {
+		t.Fatal("the files were not listed")
 	}
 	return &Files{Pattern: pattern, Baseline: baseline}
 }

@@ -66,13 +66,17 @@ func (m signalMask) has(sig syscall.Signal) bool { return m>>(sig-1)&1 == 1 }
 
 // maskIn reads one field of a file in /proc. An absent field holds no signal.
 func maskIn(file []byte, field string) signalMask {
+	mask, _ := strconv.ParseUint(fieldIn(file, field), 16, 64)
+	return signalMask(mask)
+}
+
+func fieldIn(file []byte, field string) string {
 	for line := range strings.Lines(string(file)) {
-		if hex, found := strings.CutPrefix(line, field+":"); found {
-			mask, _ := strconv.ParseUint(strings.TrimSpace(hex), 16, 64)
-			return signalMask(mask)
+		if value, found := strings.CutPrefix(line, field+":"); found {
+			return strings.TrimSpace(value)
 		}
 	}
-	return 0
+	return ""
 }
 
 func (p Process) hasThreadInSigwait() bool {

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"spot-agent/internal/confine"
 )
 
 func must(t *testing.T, err error) {
@@ -121,7 +123,11 @@ func TestPidfiles(t *testing.T) {
 		"a pipe":                 {"mkfifo f", "not a regular file", false},
 		"a loop":                 {"ln -s f f", "too many levels", false},
 		"another user's":         {"echo $PID >f; chown 65534 f", "belongs to user 65534", true},
-		"another user's symlink": {"echo $PID >g; ln -s g f; chown -h 65534 f", "belongs to user 65534", true},
+		"another user's symlink": {"echo $PID >g; ln -s g f; chown -h 65534 f; chmod 755 . ..", "belongs to user 65534", true},
+		"writable by a group":    {"echo $PID >f; chgrp 65534 f; chmod 664 f", "other users can write", true},
+		"root's link, moved":     {"echo $PID >g; ln -s g f; chown 65534 .; chmod 755 ..", "belongs to user 65534", true},
+		"linked to a secret":     {"echo $PID >g; chmod 600 g; ln -s g f; chown -h 65534 f", "cannot reach", true},
+		"root's, in a user's":    {"echo $PID >f; chown 65534 .", "", true},
 		"writable by every user": {"echo $PID >f; chmod 666 f", "anyone can write", true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -189,11 +195,14 @@ func TestAWriterIsFoundWithoutALeaseToo(t *testing.T) {
 	reader, err := os.Open(file.Name())
 	must(t, err)
 	defer reader.Close()
-	if !hasWritingDescriptor(file.Name()) {
+	path, err := confine.Resolve(file.Name(), confine.Read)
+	must(t, err)
+	defer path.Close()
+	if !hasWritingDescriptor("[0-9]*", path) {
 		t.Error("the writer was missed")
 	}
 	must(t, file.Close())
-	if hasWritingDescriptor(file.Name()) {
+	if hasWritingDescriptor("[0-9]*", path) {
 		t.Error("a reader was taken for a writer")
 	}
 }

@@ -3,22 +3,12 @@
 package spawn
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
 )
-
-// serviceVariables are systemd's words to the agent, not to its commands.
-var serviceVariables = []string{"NOTIFY_SOCKET", "LISTEN_PID", "LISTEN_PIDFDID", "LISTEN_FDS", "LISTEN_FDNAMES", "WATCHDOG_PID", "WATCHDOG_USEC",
-	"JOURNAL_STREAM", "INVOCATION_ID", "SYSTEMD_EXEC_PID", "FDSTORE", "MAINPID", "SPOT_REHEARSAL", "SPOT_STEP"}
 
 var noInput = sync.OnceValues(func() (*os.File, error) { return os.Open(os.DevNull) })
 
@@ -26,7 +16,7 @@ var noInput = sync.OnceValues(func() (*os.File, error) { return os.Open(os.DevNu
 type Command struct {
 	Args []string
 	Dir  string
-	// Env is added to the agent's own environment. Later entries win.
+	// Env is added to the agent's own environment, or with User to a clean one. Later entries win.
 	Env []string
 	// User is nil for the agent's own.
 	User *User
@@ -41,6 +31,15 @@ type Running struct {
 
 // Start starts the command. Call Wait on the result.
 func (c Command) Start() (*Running, error) {
+	dir := ""
+	if c.Dir != "" {
+		folder, err := OpenDir(c.Dir)
+		if err != nil {
+			return nil, err
+		}
+		defer folder.Close()
+		dir = folder.Pinned() // the child has the descriptor until its exec
+	}
 	program, err := c.Program()
 	if err != nil {
 		return nil, err
@@ -53,7 +52,7 @@ func (c Command) Start() (*Running, error) {
 	writer := os.NewFile(uintptr(ends[1]), "output")
 	defer writer.Close()
 	cmd := &exec.Cmd{
-		Path: program, Args: c.Args, Dir: c.Dir, Env: c.environment(), Stdout: writer, Stderr: writer,
+		Path: program.Path, Args: c.Args, Dir: dir, Env: c.environment(), Stdout: writer, Stderr: writer,
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Credential: c.User.credential()},
 	}
 	if input, err := noInput(); err == nil {
@@ -65,62 +64,6 @@ func (c Command) Start() (*Running, error) {
 	}
 	_ = syscall.SetNonblock(ends[0], true)
 	return &Running{cmd: cmd, pipe: os.NewFile(uintptr(ends[0]), "output")}, nil
-}
-
-var inherited = sync.OnceValue(func() []string {
-	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		name, _, _ := strings.Cut(variable, "=")
-		return slices.Contains(serviceVariables, name)
-	})
-})
-
-func (c Command) environment() []string {
-	return slices.Concat(inherited(), c.User.variables(), c.Env)
-}
-
-// Program finds the file that the command would execute.
-//
-// It also touches that file and the folder. On a dead mount, that blocks only
-// the caller, whereas a block between fork and exec would stall the Go runtime
-// and with it every handler.
-func (c Command) Program() (string, error) {
-	if c.Dir != "" {
-		if _, err := os.Stat(c.Dir + "/."); err != nil {
-			return "", fmt.Errorf("dir %s: %w", c.Dir, errors.Unwrap(err))
-		}
-	}
-	program, err := c.lookPath()
-	if err != nil {
-		return "", err
-	}
-	if fd, err := syscall.Open(program, syscall.O_RDONLY|syscall.O_CLOEXEC, 0); err == nil {
-		_, _ = syscall.Read(fd, make([]byte, 1))
-		_ = syscall.Close(fd)
-	}
-	return program, nil
-}
-
-// lookPath differs from exec.LookPath in honouring the command's own PATH and Dir.
-func (c Command) lookPath() (string, error) {
-	name := c.Args[0]
-	if strings.Contains(name, "/") {
-		if !filepath.IsAbs(name) && c.Dir != "" {
-			name = filepath.Join(c.Dir, name)
-		}
-		return exec.LookPath(name)
-	}
-	path := cmp.Or(os.Getenv("PATH"), "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
-	for _, variable := range c.Env {
-		if own, ok := strings.CutPrefix(variable, "PATH="); ok {
-			path = own
-		}
-	}
-	for _, dir := range filepath.SplitList(path) {
-		if program, err := exec.LookPath(filepath.Join(dir, name)); err == nil && filepath.IsAbs(dir) {
-			return program, nil
-		}
-	}
-	return "", fmt.Errorf("no program %q in PATH", name)
 }
 
 // PID is also the number of the command's process group.

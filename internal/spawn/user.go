@@ -53,8 +53,5 @@ func (u *User) credential() *syscall.Credential {
 }
 
 func (u *User) variables() []string {
-	if u == nil {
-		return nil
-	}
 	return []string{"HOME=" + u.home, "USER=" + u.name, "LOGNAME=" + u.name}
 }

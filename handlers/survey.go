@@ -1,0 +1,152 @@
+package handlers
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+	"time"
+
+	"spot-agent/internal/event"
+	"spot-agent/internal/evidence"
+	"spot-agent/internal/proc"
+)
+
+// lookLimit is the longest that a look at files holds up the ask. A handler with
+// little time gives it a tenth of that time.
+const lookLimit = 250 * time.Millisecond
+
+// scene is the state of things before the ask.
+type scene struct {
+	Targets []target `json:"targets,omitempty"`
+	// LookAlikes were found with the targets, and are left alone.
+	LookAlikes  []proc.Process    `json:"look_alikes,omitempty"`
+	Files       evidence.Baseline `json:"files"`
+	AlreadyGone bool              `json:"already_gone,omitempty"`
+	Absent      string            `json:"absent,omitempty"`
+	// StopSignals has, by PID, the signal with which each container is stopped.
+	StopSignals map[int]syscall.Signal `json:"stop_signals,omitempty"`
+
+	// lateGone brings the true AlreadyGone if the ask could not wait for it.
+	lateGone chan bool
+}
+
+func (a *action) survey(ctx context.Context, turn *Turn) (before scene, err error) {
+	var found []proc.Process
+	if a.Process != nil {
+		turn.Note("still looking for %s", a.Process.describe())
+		found, err = a.Process.find(ctx)
+		if absent, partly := errors.AsType[someAbsent](err); partly {
+			before.Absent, err = string(absent), nil
+		} else if err != nil {
+			return before, err
+		}
+		found, before.LookAlikes = a.withoutLookAlikes(found)
+	} else if a.Stop != nil && a.Until != nil {
+		found, _ = a.Stop.subject.processes(ctx) // it may have none, and the ask reports the rest
+		if subject, ok := a.Stop.subject.(containerStop); ok {
+			before.StopSignals = subject.signals(ctx)
+		}
+	}
+	if len(before.LookAlikes) > 0 {
+		turn.Log.WithField("handler", turn.Handler).WithField("processes", listProcesses(before.LookAlikes)).
+			Warn("left alone what only looks like the job, and would die of its signal")
+	}
+	if a.Until != nil {
+		a.lookAtFiles(turn, &before)
+	}
+	if turn.Reason == event.Periodic && a.Signal != 0 {
+		if err := a.Signal.checkSafe(ctx, found); err != nil {
+			return before, err
+		}
+	}
+	for _, p := range found {
+		t := target{Process: p}
+		if sent := cmp.Or(before.StopSignals[p.PID], syscall.Signal(a.sends())); sent != 0 {
+			t.Hearing = p.Hearing(sent)
+		}
+		before.Targets = append(before.Targets, t)
+	}
+	turn.Note("")
+	return before, nil
+}
+
+func (a *action) lookAtFiles(turn *Turn, before *scene) {
+	limit := min(lookLimit, time.Until(turn.Deadline())/10)
+	if a.Until.File != "" {
+		turn.Note("still reading %s, before the ask", a.Until.File)
+		before.Files = evidence.TakeBaseline(string(a.Until.File), limit)
+	} else if a.Until.Gone != "" && a.Signal != 0 {
+		gone := make(chan bool, 1)
+		go func() { gone <- lookUp(string(a.Until.Gone)) != nil }()
+		select {
+		case before.AlreadyGone = <-gone:
+		case <-time.After(limit):
+			before.AlreadyGone, before.lateGone = true, gone
+		}
+	}
+}
+
+// mayHaveBeenGone is false if `gone` was seen to exist, even by a look that ended after the ask.
+func (s scene) mayHaveBeenGone() bool {
+	select {
+	case gone := <-s.lateGone:
+		return gone
+	default:
+		return s.AlreadyGone
+	}
+}
+
+// endMatters is true where the targets are asked to save.
+func (a *action) endMatters() bool {
+	return a.saves || a.Until != nil && (a.Until.File != "" || len(a.Until.ExitCodes) > 0)
+}
+
+// withoutLookAlikes sets aside what a search found beside a job that catches the
+// signal: other programs, which would only die of it. A rank that cannot hear stays
+// a target, so that the job does not pass for saved without it.
+func (a *action) withoutLookAlikes(found []proc.Process) (job, lookAlikes []proc.Process) {
+	if len(found) < 2 || a.Signal == 0 || !a.endMatters() || a.Process.Name == "" && a.Process.Match == nil {
+		return found, nil
+	}
+	sig := syscall.Signal(a.Signal)
+	programs := map[int]proc.Program{}
+	// named is false of a process that matches only by what it was given, as a linter does.
+	named := func(p proc.Process) bool {
+		return a.Process.Match == nil || proc.Matches(a.Process.Match, programs[p.PID].Command)
+	}
+	var catchers []proc.Process
+	for _, p := range found {
+		if programs[p.PID] = p.Program(); p.Catches(sig) {
+			catchers = append(catchers, p)
+		}
+	}
+	sure := catchers
+	if slices.ContainsFunc(catchers, named) {
+		sure = slices.DeleteFunc(slices.Clone(catchers), func(p proc.Process) bool { return !named(p) })
+	}
+	for _, p := range found {
+		sameJob := func(other proc.Process) bool { return programs[p.PID].SameJob(programs[other.PID]) }
+		switch {
+		case len(sure) == 0, slices.ContainsFunc(sure, sameJob):
+			job = append(job, p)
+		case named(p) && !named(sure[0]): // those that catch it are the look-alikes, and must not vouch for it
+			job = append(job, p)
+		case slices.Contains(catchers, p) && p.Unready(sig) == "":
+			job = append(job, p)
+		default:
+			lookAlikes = append(lookAlikes, p)
+		}
+	}
+	return job, lookAlikes
+}
+
+// leftAlone ends the explanation of a result.
+func (s scene) leftAlone() string {
+	if len(s.LookAlikes) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("left alone as not the job: %s", listProcesses(s.LookAlikes))
+}

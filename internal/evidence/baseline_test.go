@@ -1,0 +1,102 @@
+package evidence
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// freshAfterALook ignores whether they have settled.
+func freshAfterALook(files *Files) string {
+	files.Check(false)
+	var names []string
+	for _, path := range files.Fresh {
+		names = append(names, filepath.Base(path))
+	}
+	return strings.Join(names, " ")
+}
+
+// unlisted is a watch whose look before the ask came to nothing.
+func unlisted(pattern string) *Files {
+	files := &Files{Pattern: pattern, Baseline: Baseline{Since: time.Now()}}
+	time.Sleep(clockTick)
+	return files
+}
+
+func TestWhatCountsAsNewWithoutAListing(t *testing.T) {
+	for name, c := range map[string]struct{ before, after, fresh string }{
+		"an old file":             {"echo 1 >a", "", ""},
+		"a changed mode":          {"echo 1 >a", "chmod 600 a", ""},
+		"a rotation":              {"echo 1 >a", "mv a b; ln b c; ln -s b d", ""},
+		"one dated in the future": {"touch -d tomorrow a", "mv a b", ""},
+		"a rewrite":               {"echo 1 >a", "echo 2 >a", "a"},
+		"a rename into place":     {"echo 1 >a; echo 1 >b", "echo 2 >.a; mv .a a", "a"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			shell(t, dir, c.before)
+			files := unlisted(dir)
+			shell(t, dir, c.after)
+			if got := freshAfterALook(files); got != c.fresh {
+				t.Errorf("got %q, want %q", got, c.fresh)
+			}
+		})
+	}
+}
+
+func TestWithoutAListingAnOldFileMayHaveBeenCutShort(t *testing.T) {
+	dir := t.TempDir()
+	shell(t, dir, "echo half >a")
+	files := unlisted(dir)
+	shell(t, dir, "echo more >>a")
+	if missing := files.Check(true); !strings.Contains(missing, "when its writer died") {
+		t.Errorf("missing: %q", missing)
+	}
+}
+
+func TestAListingThatEndsLateStillShowsWhatHadNoWriter(t *testing.T) {
+	dir := t.TempDir()
+	shell(t, dir, "echo 1 >idle; echo 1 >busy")
+	writer, err := os.OpenFile(dir+"/busy", os.O_WRONLY, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	files := unlisted(dir)
+	files.Baseline.late = &atomic.Pointer[Baseline]{}
+	files.Baseline.late.Store(list(dir))
+	_ = writer.Close()
+	if shell(t, dir, "echo 2 >idle"); strings.Contains(files.Check(true), "died") || len(files.Fresh) != 1 {
+		t.Errorf("missing: %q", files.Check(true))
+	}
+	if shell(t, dir, "echo 2 >busy"); !strings.Contains(files.Check(true), "busy was being written") {
+		t.Errorf("missing: %q", files.Check(true))
+	}
+}
+
+func TestANewFileIsFoundAmongMoreThanABaselineHolds(t *testing.T) {
+	// Links are far quicker to make than files, and an inode takes only so many.
+	dir, err := os.MkdirTemp("/dev/shm", "evidence")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer os.RemoveAll(dir)
+	for i := range maxVersions + 1 {
+		name, first := fmt.Sprint(dir, "/", i), fmt.Sprint(dir, "/", i-i%1000)
+		err := os.Link(first, name)
+		if name == first {
+			err = os.WriteFile(name, nil, 0o600)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	files := &Files{Pattern: dir, Baseline: TakeBaseline(dir, time.Hour)}
+	shell(t, dir, "echo 1 >model")
+	if got := freshAfterALook(files); got != "model" || len(files.Baseline.Versions) > 0 {
+		t.Errorf("got %.100q, with %d versions", got, len(files.Baseline.Versions))
+	}
+}
