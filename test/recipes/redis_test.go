@@ -136,3 +136,18 @@ func TestRedisKeepsSomeoneElsesPause(t *testing.T) {
 		}
 	})
 }
+
+func TestRedisTakesWritesBetweenPeriodicSaves(t *testing.T) {
+	onHost(t, "redis", func(h *host) {
+		startRedis(h)
+		h.Write("config.yaml", strings.Replace(h.Read("config.yaml"), "    path:", "    every: 1s\n    path:", 1))
+		h.Daemon()
+		for _, value := range []string{"first-value", "second-value"} {
+			h.run("timeout", "60", "redis-cli", "SET", "a", value)
+			harness.Eventually(t, "a save of "+value, func() bool {
+				saved, _ := os.ReadFile("/var/lib/redis/test.rdb")
+				return strings.Contains(string(saved), value)
+			})
+		}
+	})
+}
