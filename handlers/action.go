@@ -143,7 +143,7 @@ func (a *action) runAround(ctx context.Context, turn *Turn, around func(send fun
 		}
 	}
 	files, err = wait.run(ctx, turn)
-	if before.Absent != "" && !a.optional && (err == nil || errors.Is(err, errUnconfirmed)) {
+	if before.Absent != "" && !a.optional && !turn.isRepeat() && (err == nil || errors.Is(err, errUnconfirmed)) {
 		err = errors.New(before.Absent)
 	}
 	return files, err

@@ -75,6 +75,11 @@ func (h *checkpoint) save(ctx context.Context, turn *Turn, around func(send func
 		_ = durable.Trees(saved...) // what other targets have saved
 		return verdict
 	}
+	if h.hasTarget() {
+		turn.remember(savedMemo, time.Since(turn.Started).String())
+	} else {
+		turn.remember(savedMemo, "0s") // nothing that a cut could tear
+	}
 	if h.Upload != "" && verdict == nil {
 		if askedTwice && h.Every > 0 && h.Until != nil {
 			return h.uploadEitherAnswer(ctx, turn, saved)

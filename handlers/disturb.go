@@ -131,7 +131,10 @@ func (a *action) deliverRequest(ctx context.Context, turn *Turn, reached []strin
 		defer noting.Unlock()
 		a.noteUndisturbed(turn)
 	}).Stop()
-	return a.HTTP.send(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) {
+	// A server that has gone since its last checkpoint is not waited for.
+	ask := *a.HTTP
+	ask.optional = ask.optional || turn.isRepeat()
+	return ask.send(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) {
 		noting.Lock()
 		defer noting.Unlock()
 		noteDisturbed(turn, reached)

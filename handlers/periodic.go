@@ -28,8 +28,13 @@ type periodic struct {
 	unanswered atomic.Bool
 }
 
+// ends is true of the signals that tell most programs to exit.
+func (s signal) ends() bool {
+	return slices.Contains([]syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGKILL}, syscall.Signal(s))
+}
+
 func (h *checkpoint) preparePeriodic(d *strict.Decoder) {
-	switch ending := []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGKILL}; {
+	switch {
 	case !d.Has(&h.Every):
 	case h.Every == 0:
 		d.Errorf(&h.Every, "every 0s is no interval: leave `every` out to save only in events")
@@ -39,7 +44,7 @@ func (h *checkpoint) preparePeriodic(d *strict.Decoder) {
 		d.Errorf(&h.Every, "`every` would end the workload each time, because of `until: {exit: true}`: use `until: {file: PATH}`")
 	case h.Signal != 0 && h.Until == nil:
 		d.Errorf(&h.Every, "`every` needs evidence that a checkpoint is complete: add `until: {file: PATH}`")
-	case slices.Contains(ending, syscall.Signal(h.Signal)):
+	case h.Signal.ends():
 		d.Warnf(&h.Every, "%s ends most programs, and `every` sends it every %s", h.Signal, plain.Duration(h.Every))
 	}
 }

@@ -45,7 +45,7 @@ func (e *Engine) open(plan *Plan, notice event.Notice) {
 		o.due, o.deadline = notice.Seen, notice.Seen.Add(o.deadline.Sub(o.due))
 	}
 	o.stand(notice)
-	o.emit(event.Entry{Kind: event.Opened, Opening: opening, Signal: o.signal(notice), Terms: o.terms(notice.Reason)})
+	o.emit(event.Entry{Kind: event.Opened, Opening: opening, Signal: o.signal(notice), Forecast: o.forecast(notice), Terms: o.terms(notice.Reason)})
 	o.findResults()
 	e.current = o
 	e.keep(o.report)
@@ -60,6 +60,17 @@ func (o *occasion) stand(notice event.Notice) {
 
 func (o *occasion) signal(n event.Notice) *event.Signal {
 	return &event.Signal{Source: n.Source, Reason: n.Reason, AtMS: o.millis(n.Seen), AtStart: n.AtStart}
+}
+
+func (o *occasion) forecast(n event.Notice) *event.Forecast {
+	if n.Announced.IsZero() {
+		return nil
+	}
+	forecast := &event.Forecast{AnnouncedMS: o.millis(n.Seen) + event.MillisOf(n.Announced.Sub(n.Seen))}
+	if n.Warning != nil {
+		forecast.WarningMS = new(event.MillisOf(*n.Warning))
+	}
+	return forecast
 }
 
 func (o *occasion) terms(reason event.Reason) *event.Terms {
@@ -79,15 +90,20 @@ func (o *occasion) phase() Phase {
 // sharpness ranks reasons: a shutdown is only the symptom of the other two.
 var sharpness = []event.Reason{event.Shutdown, event.Maintenance, event.Preemption}
 
-// join can sharpen the reason and bring the deadline forward, never back.
+// join can sharpen the reason, bring the deadline forward, and call for the
+// checkpoints again.
 func (o *occasion) join(notice event.Notice) {
 	due, deadline := o.plan.Timing.terms(notice)
 	// A repeat is news only if its time has moved earlier. A restarted agent's first
 	// look knows less of that time than the event does.
 	sooner := !notice.AtStart && (due.Before(o.due) || deadline.Before(o.deadline))
-	if o.standing[notice.Source].Reason == notice.Reason && !sooner {
-		return
+	if stood := o.standing[notice.Source]; stood.Reason == notice.Reason && !sooner {
+		// It may yet outlast the signal that sets the event's times.
+		if stoodDue, _ := o.plan.Timing.terms(stood); notice.AtStart || !due.Before(stoodDue) {
+			return
+		}
 	}
+	renewal := o.renewal(notice, due)
 	o.stand(notice)
 	reason := o.report.Reason
 	// Maintenance that is not due yet explains nothing that happens now.
@@ -97,10 +113,11 @@ func (o *occasion) join(notice event.Notice) {
 	if due.Before(o.due) {
 		o.due = due
 	}
-	if deadline.Before(o.deadline) {
+	// A signal that comes after the deadline shows that the VM had more time than it was told.
+	if deadline.Before(o.deadline) || renewal != nil && !notice.Seen.Before(o.deadline) {
 		o.deadline = deadline
 	}
-	o.emit(event.Entry{Kind: event.Joined, Signal: o.signal(notice), Terms: o.terms(reason)})
+	o.emit(event.Entry{Kind: event.Joined, Signal: o.signal(notice), Forecast: o.forecast(notice), Terms: o.terms(reason), Renewal: renewal})
 	if o.isDue {
 		o.shareTime()
 		o.revive()

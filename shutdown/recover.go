@@ -52,7 +52,13 @@ func (o *occasion) replay(entry event.Entry) {
 	if signal := entry.Signal; signal != nil && signal.Reason == "" {
 		delete(o.standing, signal.Source)
 	} else if signal != nil {
-		o.stand(event.Notice{Source: signal.Source, Reason: signal.Reason, Seen: o.timeOf(signal.AtMS)})
+		notice := event.Notice{Source: signal.Source, Reason: signal.Reason, Seen: o.timeOf(signal.AtMS)}
+		if f := entry.Forecast; f != nil {
+			if notice.Announced = o.timeOf(f.AnnouncedMS); f.WarningMS != nil {
+				notice.Warning = new(f.WarningMS.Duration())
+			}
+		}
+		o.stand(notice)
 	}
 	o.isDue = o.isDue || entry.Kind == event.Due
 }

@@ -34,7 +34,7 @@ func (o *occasion) findResults() {
 }
 
 func (o *occasion) shareTime() {
-	o.shares = o.plan.share(o.report.Reason).within(o.deadline.Sub(o.due))
+	o.shares = o.plan.share(o.report.Reason).within(o.deadline.Sub(o.roundStart()))
 }
 
 // cutOf returns when a step must end, and what sets that time.
@@ -57,15 +57,16 @@ func (o *occasion) advanceSteps(now time.Time, await func(time.Time)) {
 	ended := true
 	for _, i := range o.plan.order {
 		run := &o.runs[i]
+		if cut, cause := o.cutOf(i); run.turn != nil && !now.Before(cut) {
+			o.end(i, run.turn.Cut(event.Timeout, cause))
+		}
+		o.repeatIfOutdated(i, now)
 		if run.waiting() && (run.result.Started || !slices.ContainsFunc(o.plan.steps[i].waitsFor, func(j int) bool { return !o.runs[j].ended() })) {
 			o.begin(i, now)
 		}
 		if run.turn != nil {
-			if cut, cause := o.cutOf(i); now.Before(cut) {
-				await(cut)
-			} else {
-				o.end(i, run.turn.Cut(event.Timeout, cause))
-			}
+			cut, _ := o.cutOf(i)
+			await(cut)
 		}
 		ended = ended && run.ended()
 	}
@@ -87,7 +88,7 @@ func (o *occasion) excuse(i int, now time.Time) *event.Outcome {
 		return &event.Outcome{Result: event.Skipped, Error: fmt.Sprintf("its `when` leaves out %s", o.report.Reason)}
 	}
 	for _, j := range s.needs {
-		if result := o.runs[j].result.Result; !restarted && result != event.OK && result != event.Unconfirmed {
+		if result := o.runs[j].result.Result; !restarted && !isGood(result) {
 			return &event.Outcome{Result: event.Skipped, Error: fmt.Sprintf("it needs %s, which ended %s", o.plan.steps[j].Name, result)}
 		}
 	}
@@ -118,15 +119,26 @@ func (o *occasion) begin(i int, now time.Time) {
 	ctx, cancel := context.WithCancel(context.Background())
 	run.turn, run.cancel = turn, cancel
 	periodic := engine.overlapping(o.plan, spec)
+	again := slices.ContainsFunc(run.result.Earlier, func(earlier event.Run) bool { return earlier.Started })
 	go func() {
 		growStack(0)
 		engine.options.Settle()
 		if ctx.Err() != nil {
 			return
 		}
-		outcome := spec.Run(ctx, turn, periodic...)
+		var outcome event.Outcome
+		gone := false
+		if again {
+			outcome, gone = spec.RunAgain(ctx, turn, periodic...)
+		} else {
+			outcome = spec.Run(ctx, turn, periodic...)
+		}
 		engine.change(func() {
-			if run.turn == turn { // otherwise it was cut, and has its result
+			switch {
+			case run.turn != turn: // it was cut, and has its result
+			case gone:
+				o.keepResult(i, outcome.Error)
+			default:
 				o.end(i, outcome)
 			}
 		})

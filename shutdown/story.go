@@ -1,6 +1,7 @@
 package shutdown
 
 import (
+	"maps"
 	"strings"
 	"time"
 
@@ -33,6 +34,11 @@ func newStory(engine *Engine, noticed time.Time) *story {
 
 func (s *story) apply(entry event.Entry) {
 	s.report.Apply(entry)
+	if entry.Kind == event.Repeated {
+		maps.DeleteFunc(s.memos, func(k memoKey, _ string) bool {
+			return k == keyOf(entry.Handler, k.key) && !handlers.Lasts(k.key, s.report.Reason)
+		})
+	}
 	if entry.Memo != nil {
 		s.memos[keyOf(entry.Handler, entry.Memo.Key)] = entry.Memo.Value
 	}

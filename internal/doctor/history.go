@@ -73,7 +73,11 @@ func judgeDurations(slot shutdown.Slot, newestFirst []*event.Report) (_ finding.
 		if h == nil || h.Result == "" || h.Result == event.Skipped || h.Result == event.Interrupted {
 			continue
 		}
-		has := min(slot.Most, slot.Cut-(h.StartMS-report.DueMS).Duration())
+		due := report.DueMS
+		if r := report.Renewal; r != nil && h.StartMS >= r.AtMS {
+			due = r.AtMS
+		}
+		has := min(slot.Most, slot.Cut-(h.StartMS-due).Duration())
 		times := fmt.Sprintf("%s and has %s", plain.Duration(h.Took()), plain.Duration(max(has, 0)))
 		switch latest := !known; {
 		case latest && h.Result == event.Timeout && has <= h.Took()+time.Second:

@@ -14,7 +14,7 @@ type Kind string
 const (
 	// Opened carries Opening and Terms.
 	Opened Kind = "opened"
-	// Joined carries Signal, and the Terms that hold from then on.
+	// Joined carries Signal, the Terms that hold from then on, and any Renewal.
 	Joined Kind = "joined"
 	// Due marks the moment from which handlers run.
 	Due Kind = "due"
@@ -23,6 +23,10 @@ const (
 	Ended   Kind = "ended"
 	// Revived takes back Handler's skip, which a sharper reason has outdated.
 	Revived Kind = "revived"
+	// Repeated gives Handler a new turn, and keeps its last as an earlier one.
+	Repeated Kind = "repeated"
+	// NotRepeated carries Handler and Cause. It takes back a Repeated that has asked nothing.
+	NotRepeated Kind = "not-repeated"
 	// Noted carries Handler and Memo.
 	Noted Kind = "noted"
 	// Finished says that every handler has its result.
@@ -53,6 +57,9 @@ type Entry struct {
 
 	Definition *Definition `json:"definition,omitempty"`
 	Instance   *Instance   `json:"instance,omitempty"`
+	Forecast   *Forecast   `json:"forecast,omitempty"`
+	Renewal    *Renewal    `json:"renewal,omitempty"`
+	Cause      string      `json:"cause,omitempty"`
 }
 
 // PeriodicID names a periodic run, as an event's ID does an event.
@@ -82,6 +89,19 @@ type Terms struct {
 	Reason     Reason `json:"reason"`
 	DueMS      Millis `json:"due_ms"`
 	DeadlineMS Millis `json:"deadline_ms"`
+}
+
+// Forecast is what a Signal's notice said of the VM's end.
+type Forecast struct {
+	AnnouncedMS Millis  `json:"announced_ms"`
+	WarningMS   *Millis `json:"warning_ms,omitempty"`
+}
+
+// Renewal is a signal that calls for the checkpoints again.
+type Renewal struct {
+	AtMS Millis `json:"at_ms"`
+	// StaleMS outdates those that were saved by then.
+	StaleMS Millis `json:"stale_ms"`
 }
 
 // Memo is something that a handler must still know if the agent restarts.
@@ -117,24 +137,31 @@ func (r *Report) Apply(e Entry) {
 	if e.Signal != nil {
 		r.Signals = append(r.Signals, *e.Signal)
 	}
+	if e.Renewal != nil {
+		r.Renewal, r.Round = e.Renewal, r.Round+1
+	}
 	switch e.Kind {
 	case Finished:
 		r.Ended = true
 	case Closed:
 		r.Closed = e.Closure
-	case Revived:
+	case Revived, Repeated:
 		r.Ended = false
 	case Settled:
 		r.Settled = true
 	}
 	if h := r.Handler(e.Handler); h != nil {
-		if h.apply(e); e.Kind == Started && !slices.Contains(r.Starts, h.Name) {
+		if h.apply(e, r.Round); e.Kind == Started && !slices.Contains(r.Starts, h.Name) {
 			r.Starts = append(r.Starts, h.Name)
 		}
 	}
 }
 
-func (h *Handler) apply(e Entry) {
+func (h *Handler) setRun(run Run) {
+	h.Started, h.StartMS, h.EndMS, h.Outcome = run.Started, run.StartMS, run.EndMS, run.Outcome
+}
+
+func (h *Handler) apply(e Entry, round int) {
 	switch {
 	case e.Kind == Started && !h.Started:
 		h.Started, h.StartMS = true, e.AtMS
@@ -147,7 +174,17 @@ func (h *Handler) apply(e Entry) {
 			h.StartMS = e.AtMS
 		}
 	case e.Kind == Revived:
-		*h = Handler{Name: h.Name, Type: h.Type}
+		h.setRun(Run{})
+	case e.Kind == Repeated:
+		h.Earlier = append(slices.Clip(h.Earlier), Run{h.Started, h.StartMS, h.EndMS, h.Outcome})
+		h.setRun(Run{})
+		h.OfferedIn, h.RepeatedIn, h.NotRepeated = round, round, ""
+	case e.Kind == NotRepeated:
+		if last := len(h.Earlier) - 1; h.Result == "" && last >= 0 {
+			h.setRun(h.Earlier[last])
+			h.Earlier, h.RepeatedIn = h.Earlier[:last], 0
+		}
+		h.OfferedIn, h.NotRepeated = round, e.Cause
 	case e.Kind == Noted && e.Memo != nil && e.Memo.Lasting:
 		memos := map[string]string{} // a new one, since clones share the old
 		maps.Copy(memos, h.Memos)

@@ -56,6 +56,9 @@ type Report struct {
 	Handlers []Handler `json:"handlers"`
 	// Starts names the handlers that have started, in the order of their first starts.
 	Starts []string `json:"-"`
+	// Renewal is the latest, and Round counts them.
+	Renewal *Renewal `json:"-"`
+	Round   int      `json:"-"`
 }
 
 // Closure is the way in which an event was left behind.
@@ -87,10 +90,26 @@ type Handler struct {
 	EndMS   Millis `json:"end_ms"`
 	Outcome
 	Resume *Resumed `json:"resume,omitempty"`
+	// Earlier holds its turns before this one, oldest first.
+	Earlier []Run `json:"earlier,omitempty"`
+	// NotRepeated says why it did not run again when a later signal called for that.
+	NotRepeated string `json:"not_repeated,omitempty"`
+
+	// OfferedIn is the last Round that called for it, and RepeatedIn the last in which it ran.
+	OfferedIn  int `json:"-"`
+	RepeatedIn int `json:"-"`
 	// Definition is the ID of its config when it started. Old records have none.
 	Definition string `json:"-"`
 	// Memos holds those that are Lasting.
 	Memos map[string]string `json:"-"`
+}
+
+// Run is a turn that a handler has had before its latest.
+type Run struct {
+	Started bool   `json:"started"`
+	StartMS Millis `json:"start_ms"`
+	EndMS   Millis `json:"end_ms"`
+	Outcome
 }
 
 // Took is the handler's running time.

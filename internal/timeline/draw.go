@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -94,7 +95,14 @@ func (d drawing) row(h event.Handler) string {
 		filled, empty = "█", "·"
 	}
 	colour := cmp.Or(resultColours[h.Result], "0")
-	bar := d.paint("2", strings.Repeat(empty, from)) + d.paint(colour, strings.Repeat(filled, to-from)) + d.paint("2", strings.Repeat(empty, d.barWidth-to))
+	lead := slices.Repeat([]string{empty}, d.barWidth)
+	for _, run := range h.Earlier {
+		first := min(d.cell(run.StartMS, math.Floor), d.barWidth-1)
+		for i := first; run.Started && i < max(d.cell(run.EndMS, math.Ceil), first+1); i++ {
+			lead[i] = filled
+		}
+	}
+	bar := d.paint("2", strings.Join(lead[:from], "")) + d.paint(colour, strings.Repeat(filled, to-from)) + d.paint("2", strings.Join(lead[to:], ""))
 	name := plain.Shorten(plain.Line(h.Name), d.nameWidth)
 	return strings.TrimRight(fmt.Sprintf("  %-*s |%s| %s %*s", d.nameWidth, name, bar, d.paint(colour, fmt.Sprintf("%-*s", resultWidth, result)), tookWidth, took), " ")
 }
@@ -127,7 +135,19 @@ func (d drawing) notes() (lines []string) {
 		add("+%s the handlers are due, and the bars begin", plain.Duration(d.DueMS.Duration()))
 	}
 	for _, h := range d.Handlers {
-		explain(h.Name, h.Outcome)
+		subject := h.Name
+		for _, run := range h.Earlier {
+			if run.Started {
+				earlier := fmt.Sprintf("%s: %s at +%s, after %s", h.Name, run.Result, plain.Duration(run.EndMS.Duration()), plain.Duration((run.EndMS - run.StartMS).Duration()))
+				if subject = h.Name + ", run again"; run.Error == "" && run.Detail == "" {
+					add("%s", earlier)
+				}
+				explain(earlier, run.Outcome)
+			}
+		}
+		if explain(subject, h.Outcome); h.NotRepeated != "" {
+			add("%s: not run again: %s", h.Name, h.NotRepeated)
+		}
 	}
 	for _, h := range d.Handlers {
 		if r := h.Resume; r != nil && r.Result.FellShort() {
