@@ -11,24 +11,26 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
 	"strings"
+	"sync/atomic"
 
 	"cloud.google.com/go/compute/metadata"
 )
 
 // The keys that the agent reads.
 const (
-	Preempted       = "instance/preempted"
-	Preemptible     = "instance/scheduling/preemptible"
-	Name            = "instance/name"
-	Zone            = "instance/zone"
-	ID              = "instance/id"
-	Maintenance     = "instance/maintenance-event"
-	ShutdownDetails = "instance/shutdown-details/"
-	ShutdownStatus  = "instance/attributes/shutdown-status"
-	NoticeAttribute = "instance/attributes/spot-agent-notice"
-	GuestAttributes = "instance/guest-attributes/"
+	Preempted           = "instance/preempted"
+	Preemptible         = "instance/scheduling/preemptible"
+	Name                = "instance/name"
+	Zone                = "instance/zone"
+	ID                  = "instance/id"
+	Maintenance         = "instance/maintenance-event"
+	UpcomingMaintenance = "instance/upcoming-maintenance"
+	MachineType         = "instance/machine-type"
+	ShutdownDetails     = "instance/shutdown-details/"
+	ShutdownStatus      = "instance/attributes/shutdown-status"
+	NoticeAttribute     = "instance/attributes/spot-agent-notice"
+	GuestAttributes     = "instance/guest-attributes/"
 )
 
 // maxBody is far above any value that the agent reads.
@@ -50,9 +52,6 @@ func StatusOf(err error) (status int, answered bool) {
 	return int(s), answered
 }
 
-// Host is the metadata server's address.
-func Host() string { return cmp.Or(os.Getenv("GCE_METADATA_HOST"), "169.254.169.254") }
-
 // Dial opens a connection.
 type Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
@@ -61,6 +60,10 @@ type Client struct {
 	dial      Dial
 	transport *http.Transport
 	library   *metadata.Client
+	// locate finds the server, and host keeps its answer until a request fails:
+	// the routes may not have been there yet.
+	locate func() string
+	host   atomic.Pointer[string]
 }
 
 // NewClient returns a client that connects with dial, or by TCP if it is nil.
@@ -69,13 +72,13 @@ func NewClient(dial Dial) *Client {
 		// Every request has a deadline, so keep-alive probes would add nothing.
 		dial = (&net.Dialer{KeepAlive: -1}).DialContext
 	}
-	c := &Client{dial: dial}
+	c := &Client{dial: dial, locate: Host}
 	c.transport = &http.Transport{
 		DialContext:            c.dialForRequest,
 		DisableCompression:     true,
 		MaxResponseHeaderBytes: 16 << 10,
 	}
-	c.library = metadata.NewClient(&http.Client{Transport: singleAttempt{c.transport}})
+	c.library = metadata.NewClient(&http.Client{Transport: singleAttempt{c}})
 	return c
 }
 
@@ -107,12 +110,12 @@ func (c *Client) Get(ctx context.Context, key string) (Reply, error) {
 // Put writes a guest attribute, which the library cannot do.
 func (c *Client) Put(ctx context.Context, key, value string) error {
 	ctx = context.WithValue(ctx, exchangeKey{}, &exchange{ctx: ctx})
-	req, err := http.NewRequestWithContext(ctx, http.MethodPut, "http://"+Host()+"/computeMetadata/v1/"+key, strings.NewReader(value))
+	req, err := http.NewRequestWithContext(ctx, http.MethodPut, "http://"+ipv4Host+"/computeMetadata/v1/"+key, strings.NewReader(value))
 	if err != nil {
 		return err
 	}
 	req.Header.Set("Metadata-Flavor", "Google")
-	_, _, err = fetch(c.transport, req)
+	_, _, err = c.fetch(req)
 	return err
 }
 
@@ -127,13 +130,13 @@ func (c *Client) dialForRequest(ctx context.Context, network, address string) (n
 
 // singleAttempt shows the library only whole, successful replies, and one error
 // that it does not retry: its own pauses add up to seconds.
-type singleAttempt struct{ transport *http.Transport }
+type singleAttempt struct{ client *Client }
 
 var errNoRetry = errors.New("request failed")
 
 func (s singleAttempt) RoundTrip(req *http.Request) (*http.Response, error) {
 	x := req.Context().Value(exchangeKey{}).(*exchange)
-	header, body, err := fetch(s.transport, req)
+	header, body, err := s.client.fetch(req)
 	if err != nil {
 		x.err = err
 		return nil, errNoRetry
@@ -142,8 +145,17 @@ func (s singleAttempt) RoundTrip(req *http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: http.StatusOK, Header: header, Body: io.NopCloser(bytes.NewReader(body))}, nil
 }
 
-func fetch(transport *http.Transport, req *http.Request) (http.Header, []byte, error) {
-	resp, err := transport.RoundTrip(req)
+// fetch sends req to the server, whatever host it names.
+func (c *Client) fetch(req *http.Request) (http.Header, []byte, error) {
+	host := c.host.Load()
+	if host == nil {
+		host = new(c.locate())
+		c.host.Store(host)
+	}
+	resp, err := c.transport.RoundTrip(addressedTo(*host, req))
+	if err != nil || resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusNotFound {
+		c.host.Store(nil)
+	}
 	if err != nil {
 		return nil, nil, err
 	}
