@@ -17,7 +17,7 @@ import (
 
 var validNodeName = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$`)
 
-// kubernetes cordons and empties this node, and puts it back in service.
+// kubernetes taints and empties this node, and puts it back in service.
 type kubernetes struct {
 	action
 	Node             string      `yaml:"node"`
@@ -47,7 +47,7 @@ func (h *kubernetes) Prepare(d *strict.Decoder, spec *Spec) {
 }
 
 func (h *kubernetes) Describe() string {
-	return h.describe("", "cordon node "+h.node.Name+" and evict its pods")
+	return h.describe("", "taint node "+h.node.Name+" and evict its pods")
 }
 
 func (h *kubernetes) caution() string {
@@ -92,6 +92,9 @@ func (h *kubernetes) serve(ctx context.Context, host Host) { h.node.Reclaim(ctx,
 func (h *kubernetes) Diagnose(ctx context.Context, host Host) []finding.Finding {
 	const check = "kubernetes"
 	findings := h.action.Diagnose(ctx, host)
+	if _, err := kube.CriticalGrace(); err != nil {
+		findings = append(findings, finding.Failed(check, err.Error(), "set it in the DaemonSet to the node pool's shutdownGracePeriodCriticalPodsSeconds"))
+	}
 	access, err := h.node.Inspect(ctx)
 	if err != nil {
 		return append(findings, missing(check, h.absence(err), h.optional,
@@ -103,7 +106,7 @@ func (h *kubernetes) Diagnose(ctx context.Context, host Host) []finding.Finding 
 	}
 	findings = append(findings,
 		finding.Passed(check, "the agent's account has every permission that it needs at %s", access.Server),
-		finding.Of("node", access.NodeFault, "node "+h.node.Name+" can be cordoned",
+		finding.Of("node", access.NodeFault, "node "+h.node.Name+" can be tainted",
 			"set `node` or $NODE_NAME to this machine's name in `kubectl get nodes`"))
 	if access.MarkedBy != "" {
 		findings = append(findings, finding.Warned("node", "node "+h.node.Name+" is out of service for event "+access.MarkedBy,

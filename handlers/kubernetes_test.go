@@ -32,7 +32,7 @@ func TestKubernetesNodeName(t *testing.T) {
 	} {
 		t.Setenv("NODE_NAME", c.variable)
 		spec, problems := decodeKubernetes(t, c.keys)
-		if got := spec.Handler.Describe(); len(problems) > 0 || got != "cordon node "+c.want+" and evict its pods" {
+		if got := spec.Handler.Describe(); len(problems) > 0 || got != "taint node "+c.want+" and evict its pods" {
 			t.Errorf("%+v: %q, %v", c, got, problems)
 		}
 	}

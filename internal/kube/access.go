@@ -32,6 +32,7 @@ func (n *Node) rights() []right {
 		{Verb: "watch", Resource: "pods"},
 		{Verb: "delete", Resource: "pods"},
 		{Verb: "create", Resource: "pods", Subresource: "eviction"},
+		{Verb: "patch", Resource: "pods", Subresource: "status"},
 		{Verb: "create", Resource: "events", Namespace: eventNamespace},
 	}
 }
@@ -88,7 +89,7 @@ func (a nodeAPI) allows(ctx context.Context, needed right) (bool, error) {
 	return review.Status.Allowed, err
 }
 
-// tryPatch sends the real cordon as a dry run, since admission control can
+// tryPatch sends the real marks as a dry run, since admission control can
 // refuse what the roles allow.
 func (a nodeAPI) tryPatch(ctx context.Context, node *nodeObject) error {
 	patch := markingPatch(node, "{}", "preemption")

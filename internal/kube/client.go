@@ -13,7 +13,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
 	"net/http"
 	"net/url"
@@ -22,7 +21,6 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 )
 
 // component names the agent in user agents, Events and managed fields.
@@ -100,31 +98,6 @@ func connect(kubeconfig string) (*client, error) {
 	}, nil
 }
 
-func loadConfig(kubeconfig string) (*rest.Config, error) {
-	if kubeconfig == "" {
-		config, err := rest.InClusterConfig()
-		if errors.Is(err, rest.ErrNotInCluster) {
-			return nil, fmt.Errorf("%w: not in a pod, and no kubeconfig is set", ErrNoCluster)
-		}
-		return config, err
-	}
-	file, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig}).Load()
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w: kubeconfig %s does not exist", ErrNoCluster, kubeconfig)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("kubeconfig: %w", err)
-	}
-	config, err := clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, fmt.Errorf("kubeconfig %s has no current-context with a server", kubeconfig)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("kubeconfig %s: %w", kubeconfig, err)
-	}
-	return config, nil
-}
-
 // call makes one attempt at a request. in and out may be nil.
 func (c *client) call(ctx context.Context, method, path string, in, out any) error {
 	doublings := c.doublings.Load()
@@ -167,6 +140,9 @@ func (c *client) open(ctx context.Context, method, path string, in any) (io.Read
 	request.Header.Set("Content-Type", "application/json")
 	if method == http.MethodPatch {
 		request.Header.Set("Content-Type", "application/merge-patch+json")
+	}
+	if _, strategic := in.(conditionPatch); strategic {
+		request.Header.Set("Content-Type", "application/strategic-merge-patch+json")
 	}
 	response, err := c.http.Do(request)
 	if err != nil {

@@ -9,10 +9,10 @@ import (
 )
 
 const (
-	// cordonPatience is how long evictions wait for the cordon, without which
+	// taintPatience is how long evictions wait for the taint, without which
 	// a replacement may land on this node again.
-	cordonPatience = time.Second
-	// settleTime is how long after the cordon a binding that the scheduler had
+	taintPatience = time.Second
+	// settleTime is how long after the taint a binding that the scheduler had
 	// already decided on may still arrive.
 	settleTime = time.Second
 	// tick is how soon a drain notices that its deadline has moved.
@@ -31,7 +31,7 @@ type drain struct {
 	abort   context.CancelCauseFunc
 
 	// The roster's lock guards the rest.
-	cordon, event step
+	taint, event step
 	// chased holds, by its UID, when a controller first had a late pod evicted.
 	chased map[string]time.Time
 	// blind is set when the pods cannot be listed at all.
@@ -139,12 +139,12 @@ func (d *drain) advance(ctx context.Context) (finished bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := time.Now()
-	if !d.cordon.ended() && now.Sub(d.start) < min(cordonPatience, plan.deadline.Sub(d.start)/10) {
+	if !d.taint.ended() && now.Sub(d.start) < min(taintPatience, plan.deadline.Sub(d.start)/10) {
 		return false
 	}
 	// A drain with little time must still be able to succeed.
-	settledAt := d.cordon.endedAt.Add(min(settleTime, plan.deadline.Sub(d.cordon.endedAt)/2))
-	settledBy := func(t time.Time) bool { return d.cordon.ended() && !t.Before(settledAt) }
+	settledAt := d.taint.endedAt.Add(min(settleTime, plan.deadline.Sub(d.taint.endedAt)/2))
+	settledBy := func(t time.Time) bool { return d.taint.ended() && !t.Before(settledAt) }
 
 	ordinaryRemain := d.startPods(ctx, false, settledBy)
 	criticalRemain := true
@@ -164,11 +164,11 @@ func (d *drain) startPods(ctx context.Context, critical bool, settledBy func(tim
 		if !leaving.started {
 			if controller := leaving.pod.controller().UID; leaving.late && controller != "" {
 				// A late pod that follows the eviction of another shows that its
-				// controller ignores the cordon: each eviction would only bring one more.
+				// controller gets past the taint: each eviction would only bring one more.
 				if since, chased := d.chased[controller]; !chased {
 					d.chased[controller] = time.Now()
 				} else if leaving.seenAt.After(since) && settledBy(leaving.seenAt) {
-					leaving.stuck, leaving.obstacle = true, "its controller keeps putting pods on the cordoned node"
+					leaving.stuck, leaving.obstacle = true, "its controller keeps putting pods on the tainted node"
 					continue
 				}
 			}
@@ -189,7 +189,7 @@ func (d *drain) schedule() schedule {
 
 func (d *drain) takeOutOfService(ctx context.Context) {
 	var nodeUID string
-	d.attempt(ctx, &d.cordon, func() (err error) {
+	d.attempt(ctx, &d.taint, func() (err error) {
 		nodeUID, err = d.api.mark(ctx, d.notice)
 		return err
 	})

@@ -182,7 +182,7 @@ func TestPassingFaultsAreRetriedAndBypassNoBudget(t *testing.T) {
 						return nil, nil
 					}
 					f.wantSummary("1 of 1 pods gone")
-					if p.stoppedBy != "eviction" || p.stoppedAt > 7*s || !f.currentNode().Spec.Unschedulable || len(f.events) != 1 {
+					if p.stoppedBy != "eviction" || p.stoppedAt > 7*s || len(f.currentNode().Spec.Taints) != 1 || len(f.events) != 1 {
 						t.Errorf("stopped by %s at %v; node %+v; %d Events", p.stoppedBy, p.stoppedAt, f.currentNode().Spec, len(f.events))
 					}
 				})
@@ -223,7 +223,7 @@ func TestPanicEndsOnlyTheDrain(t *testing.T) {
 func TestServerThatNeverAnswers(t *testing.T) {
 	scenario(t, 25*s, func(t *testing.T, f *fakeAPI) {
 		f.fault = func(*http.Request) (*http.Response, error) { return nil, syscall.ECONNREFUSED }
-		_ = f.wantFailure("node n not cordoned: connection refused; pods not listed: connection refused")
+		_ = f.wantFailure("node n not tainted: connection refused; pods not listed: connection refused")
 		if f.now() != 25*s || f.requests > 150 {
 			t.Errorf("gave up at %v after %d requests", f.now(), f.requests)
 		}
@@ -235,7 +235,7 @@ func TestMissingRightsFailEarlyAndSpoilNothingElse(t *testing.T) {
 		denied func(*http.Request) bool
 		want   string
 	}{
-		{func(r *http.Request) bool { return r.Method == http.MethodPatch }, "node n not cordoned: denied; 1 of 1 pods gone"},
+		{func(r *http.Request) bool { return r.Method == http.MethodPatch }, "node n not tainted: denied; 1 of 1 pods gone"},
 		{func(r *http.Request) bool { return r.URL.Path == "/api/v1/pods" }, "pods not listed: denied"},
 		{func(r *http.Request) bool { return strings.Contains(r.URL.Path, "/web") }, "not gone (denied): ns/web; 0 of 1 pods gone"},
 		{func(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/events") }, "ok: 1 of 1 pods gone; Event not posted: denied"},
@@ -276,7 +276,7 @@ func TestPodBoundJustAfterTheList(t *testing.T) {
 	}
 }
 
-func TestControllerThatIgnoresTheCordonIsNotChasedForever(t *testing.T) {
+func TestControllerThatIgnoresTheTaintIsNotChasedForever(t *testing.T) {
 	scenario(t, 25*s, func(_ *testing.T, f *fakeAPI) {
 		made := 0
 		var replace func()
@@ -285,7 +285,7 @@ func TestControllerThatIgnoresTheCordonIsNotChasedForever(t *testing.T) {
 			f.add(fmt.Sprint("pinned-", made), 30, ownedBy("ReplicaSet"), stopsIn(400*time.Millisecond), func(p *fakePod) { p.whenGone = replace })
 		}
 		replace()
-		_ = f.wantFailure("not gone (its controller keeps putting pods on the cordoned node): ns/pinned-4; 3 of 4 pods gone")
+		_ = f.wantFailure("not gone (its controller keeps putting pods on the tainted node): ns/pinned-4; 3 of 4 pods gone")
 	})
 }
 

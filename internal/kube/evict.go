@@ -78,6 +78,10 @@ func (d *drain) overrule(ctx context.Context, leaving *departure, refusal string
 	if now := d.snapshot(leaving); now.gone || now.stopping() {
 		return
 	}
+	// The deletion waits only a moment for this: the pod's grace matters more.
+	brief, cancel := context.WithTimeout(ctx, min(conditionPatience, time.Until(d.notice.Deadline())/10))
+	fault := d.markDisrupted(brief, leaving)
+	cancel()
 	// Noted first, as the watch can see the pod go before the reply is here.
 	d.update(func() { leaving.overruled = refusal })
 	err := retry(ctx, func() error {
@@ -88,6 +92,10 @@ func (d *drain) overrule(ctx context.Context, leaving *departure, refusal string
 	})
 	if err != nil && ctx.Err() == nil {
 		d.update(func() { leaving.stuck, leaving.overruled, leaving.obstacle = true, "", err.Error() })
+	}
+	// A Job judges its pod only once that has stopped, so there may still be time.
+	if err == nil && fault != nil && !isRejection(fault) {
+		d.spawn(func() { _ = retry(ctx, func() error { return d.markDisrupted(ctx, leaving) }) }) // The roster keeps the fault.
 	}
 }
 

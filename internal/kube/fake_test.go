@@ -53,6 +53,9 @@ type fakePod struct {
 	grace     time.Duration
 	gone      bool
 	goneAt    time.Duration
+	// condition is the one that the agent set, and conditionFirst that it came before the stop.
+	condition      string
+	conditionFirst bool
 }
 
 const never = 24 * time.Hour
@@ -200,11 +203,21 @@ func (f *fakeAPI) RoundTrip(r *http.Request) (*http.Response, error) {
 	return response, err
 }
 
-func isEviction(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/eviction") }
-func isWatch(r *http.Request) bool    { return r.URL.Query().Has("watch") }
+func isEviction(r *http.Request) bool  { return strings.HasSuffix(r.URL.Path, "/eviction") }
+func isCondition(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/status") }
+func isWatch(r *http.Request) bool     { return r.URL.Query().Has("watch") }
 
 func (f *fakeAPI) serve(r *http.Request) *http.Response {
 	switch {
+	case isCondition(r):
+		var patch conditionPatch
+		f.decode(r.Body, &patch)
+		p := f.pods[path.Base(path.Dir(r.URL.Path))]
+		if p == nil || p.Metadata.UID != patch.Metadata.UID {
+			return status(404, "not found")
+		}
+		p.condition, p.conditionFirst = patch.Status.Conditions[0].Type, p.stoppedBy == ""
+		return reply(200, p.pod)
 	case r.Method == http.MethodPatch:
 		text, _ := io.ReadAll(r.Body)
 		var patch nodePatch

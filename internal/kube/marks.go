@@ -13,7 +13,7 @@ const (
 	taintKey          = "spot-agent/going-down"
 	loadBalancerLabel = "node.kubernetes.io/exclude-from-external-load-balancers"
 	marksAnnotation   = "spot-agent/marks"
-	marksVersion      = 1
+	marksVersion      = 2
 )
 
 // marks records what the agent set on the node, and for which event. It is
@@ -25,9 +25,11 @@ type marks struct {
 	BootID    string    `json:"boot_id"`
 	Deadline  time.Time `json:"deadline"`
 	Rehearsal bool      `json:"rehearsal"`
-	// Cordon and Label are false when someone else had set them first.
-	Cordon bool `json:"cordon"`
-	Label  bool `json:"label"`
+	// Cordon says that version 1 set the node's `unschedulable`, which is still to
+	// be lifted. Version 2 sets none: it could not be told from an operator's.
+	Cordon bool `json:"cordon,omitempty"`
+	// Label is false when someone else had set it first.
+	Label bool `json:"label"`
 	// LabelWas is the label's value before, if it had one: false, in some spelling.
 	LabelWas *string `json:"label_was,omitempty"`
 }
@@ -39,6 +41,7 @@ func marksOn(node *nodeObject) (m marks, found bool) {
 	if json.Unmarshal([]byte(text), &m) != nil {
 		m = marks{} // An unreadable record claims nothing.
 	}
+	m.Cordon = m.Cordon && node.Spec.Unschedulable
 	for _, managed := range node.Metadata.ManagedFields {
 		if managed.Manager != component {
 			m.Cordon = m.Cordon && managed.Fields.Spec.Unschedulable == nil
@@ -87,7 +90,6 @@ func markingPatch(node *nodeObject, record, reason string) nodePatch {
 	patch := patchWithoutMarks(node)
 	patch.Metadata.Annotations[marksAnnotation] = &record
 	patch.Spec.Taints = append(patch.Spec.Taints, taint{Key: taintKey, Value: reason, Effect: "NoSchedule"})
-	patch.Spec.Unschedulable = new(true)
 	if inLoadBalancers(node) {
 		patch.Metadata.Labels = map[string]*string{loadBalancerLabel: new("true")}
 	}
@@ -98,7 +100,7 @@ func (a nodeAPI) patchNode(ctx context.Context, patch nodePatch) error {
 	return a.call(ctx, http.MethodPatch, a.nodePath()+"?fieldManager="+component, patch, nil)
 }
 
-// mark makes one attempt to cordon, taint and label the node.
+// mark makes one attempt to taint and label the node.
 func (a nodeAPI) mark(ctx context.Context, notice Notice) (nodeUID string, err error) {
 	node, err := a.getNode(ctx)
 	if err != nil {
@@ -115,7 +117,7 @@ func (a nodeAPI) mark(ctx context.Context, notice Notice) (nodeUID string, err e
 		BootID:    a.BootID,
 		Deadline:  notice.Deadline().UTC().Truncate(time.Second),
 		Rehearsal: notice.Rehearsal,
-		Cordon:    before.Cordon || !node.Spec.Unschedulable,
+		Cordon:    before.Cordon,
 		Label:     before.Label,
 		LabelWas:  before.LabelWas,
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -29,7 +30,7 @@ func (f *fakeAPI) wantLook(want string) {
 
 const (
 	clean  = "cordoned=false [] map[] annotated=false"
-	marked = "cordoned=true [{spot-agent/going-down preemption NoSchedule }] map[" + loadBalancerLabel + ":true] annotated=true"
+	marked = "cordoned=false [{spot-agent/going-down preemption NoSchedule }] map[" + loadBalancerLabel + ":true] annotated=true"
 )
 
 func TestMarksAndEvent(t *testing.T) {
@@ -63,7 +64,7 @@ func TestNodeComesBackAsItWas(t *testing.T) {
 				if _, err := f.drainFor(f.agent(boot), f.notice(boot)); err != nil {
 					t.Fatal(err)
 				}
-				if node := f.currentNode(); inLoadBalancers(&node) || !node.Spec.Unschedulable {
+				if node := f.currentNode(); inLoadBalancers(&node) || !slices.ContainsFunc(node.Spec.Taints, isOwnTaint) {
 					t.Errorf("%s is still in service: %s", before, f.look())
 				}
 			}
@@ -213,29 +214,53 @@ func TestOnlyPodsFailedByAShutdownAreDeleted(t *testing.T) {
 	}
 }
 
-// Nodes carry the record across upgrades, so the golden file must always open.
-func TestRecordFormat(t *testing.T) {
-	golden, err := os.ReadFile("testdata/marks-v1.json")
+func TestOperatorsCordonDuringAnEventStays(t *testing.T) {
+	scenario(t, 25*s, func(t *testing.T, f *fakeAPI) {
+		f.wantSummary("0 of 0 pods gone")
+		f.edit(`{"spec": {"unschedulable": true}}`)
+		f.agent("boot-2").Reclaim(t.Context(), quietLog())
+		f.wantLook("cordoned=true [] map[] annotated=false")
+	})
+}
+
+func goldenMarks(t *testing.T, version int) string {
+	golden, err := os.ReadFile(fmt.Sprintf("testdata/marks-v%d.json", version))
 	if err != nil {
 		t.Fatal(err)
 	}
+	return strings.TrimSpace(string(golden))
+}
+
+func TestRecordFormat(t *testing.T) {
 	scenario(t, 25*s, func(t *testing.T, f *fakeAPI) {
 		f.edit(`{"metadata": {"labels": {"` + loadBalancerLabel + `": "false"}}}`)
 		f.wantSummary("0 of 0 pods gone")
-		if got := f.currentNode().Metadata.Annotations[marksAnnotation]; got != strings.TrimSpace(string(golden)) {
-			t.Errorf("wrote %s; want %s", got, golden)
+		if got, want := f.currentNode().Metadata.Annotations[marksAnnotation], goldenMarks(t, marksVersion); got != want {
+			t.Errorf("wrote %s; want %s", got, want)
 		}
 	})
+}
+
+// Nodes carry the record across upgrades, so every golden file must always open.
+func TestRecordsOfEveryVersionAreLifted(t *testing.T) {
 	for record, want := range map[string]string{
-		string(golden):                   "cordoned=false [] map[" + loadBalancerLabel + ":false] annotated=false",
+		goldenMarks(t, 1):                "cordoned=false [] map[" + loadBalancerLabel + ":false] annotated=false",
+		goldenMarks(t, 2):                "cordoned=true [] map[" + loadBalancerLabel + ":false] annotated=false",
 		`{"cordon": true, "label": 1ish`: "cordoned=true [] map[" + loadBalancerLabel + ":true] annotated=false",
 	} {
-		scenario(t, 25*s, func(t *testing.T, f *fakeAPI) {
-			f.wantSummary("0 of 0 pods gone")
-			quoted, _ := json.Marshal(record)
-			f.edit(fmt.Sprintf(`{"metadata": {"annotations": {%q: %s}}}`, marksAnnotation, quoted))
-			f.agent("boot-2").Reclaim(t.Context(), quietLog())
-			f.wantLook(want)
-		})
+		for _, eventBetween := range []bool{false, true} {
+			scenario(t, 25*s, func(t *testing.T, f *fakeAPI) {
+				f.wantSummary("0 of 0 pods gone")
+				quoted, _ := json.Marshal(record)
+				f.edit(fmt.Sprintf(`{"metadata": {"annotations": {%q: %s}}, "spec": {"unschedulable": true}}`, marksAnnotation, quoted))
+				if eventBetween {
+					if _, err := f.drainFor(f.agent("boot-2"), f.notice("event-2")); err != nil {
+						t.Fatal(err)
+					}
+				}
+				f.agent("boot-3").Reclaim(t.Context(), quietLog())
+				f.wantLook(want)
+			})
+		}
 	}
 }

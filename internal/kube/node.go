@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"os"
 	"time"
 )
 
@@ -26,15 +25,6 @@ type Node struct {
 
 	// transport replaces the network in tests.
 	transport http.RoundTripper
-}
-
-// OwnPod returns the agent's pod as namespace/name, from the variables that the
-// DaemonSet sets, or "" if it runs in none.
-func OwnPod() string {
-	if name := os.Getenv("POD_NAME"); name != "" {
-		return os.Getenv("POD_NAMESPACE") + "/" + name
-	}
-	return ""
 }
 
 // Notice is the event that a drain answers.

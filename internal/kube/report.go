@@ -9,7 +9,7 @@ import (
 )
 
 // report says in one line how the drain stands, worst news first, and whether
-// the node is cordoned and empty. A missing Event is told but spoils nothing.
+// the node is tainted and empty. A missing Event or condition is told but spoils nothing.
 func (d *drain) report() (text string, complete bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -18,6 +18,9 @@ func (d *drain) report() (text string, complete bool) {
 	for _, leaving := range d.pods {
 		if leaving.overruled != "" && (leaving.gone || leaving.stopping()) {
 			overruled.add("deleted despite "+leaving.overruled, leaving.pod)
+			if leaving.conditionFault != nil {
+				overruled.add("no DisruptionTarget condition ("+leaving.conditionFault.Error()+")", leaving.pod)
+			}
 		}
 		if leaving.gone {
 			gone++
@@ -27,8 +30,8 @@ func (d *drain) report() (text string, complete bool) {
 	}
 
 	var parts []string
-	if !d.cordon.ended() || d.cordon.fault != nil {
-		parts = append(parts, "node "+d.api.Name+" not cordoned: "+describe(d.cordon.fault))
+	if !d.taint.ended() || d.taint.fault != nil {
+		parts = append(parts, "node "+d.api.Name+" not tainted: "+describe(d.taint.fault))
 	}
 	if !d.listed {
 		parts = append(parts, "pods not listed: "+describe(d.listFault))
@@ -43,7 +46,7 @@ func (d *drain) report() (text string, complete bool) {
 		}
 	}
 	parts = append(parts, overruled.lines()...)
-	if d.cordon.ended() && (!d.event.ended() || d.event.fault != nil) {
+	if d.taint.ended() && (!d.event.ended() || d.event.fault != nil) {
 		parts = append(parts, "Event not posted: "+describe(d.event.fault))
 	}
 	return strings.Join(parts, "; "), complete

@@ -22,6 +22,8 @@ type departure struct {
 	obstacle string
 	// overruled is what refused the eviction, once the pod is being deleted instead.
 	overruled string
+	// conditionFault is why such a pod lacks the DisruptionTarget condition.
+	conditionFault error
 	// stoppingSince is when the pod's grace period began: zero if it has not.
 	stoppingSince time.Time
 	grace         time.Duration

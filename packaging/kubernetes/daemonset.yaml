@@ -19,8 +19,8 @@ spec:
       serviceAccountName: spot-agent
       # The kubelet stops critical pods last.
       priorityClassName: system-node-critical
-      # An idle agent exits at once. During an event it finishes first, which
-      # can take a 120 s notice and the 30 s after it.
+      # An idle agent exits at once. During an event it finishes first. This is
+      # for a rollout: the node's shutdown gives only KUBELET_CRITICAL_GRACE.
       terminationGracePeriodSeconds: 150
       # Under Workload Identity, the metadata server that other pods see has no
       # instance/preempted.
@@ -54,6 +54,10 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            # The node pool's shutdownGracePeriodCriticalPodsSeconds: how long the
+            # kubelet's shutdown leaves this pod between SIGTERM and SIGKILL.
+            - name: KUBELET_CRITICAL_GRACE
+              value: 15s
           resources:
             requests: {cpu: 10m, memory: 32Mi}
             # No CPU limit, which would throttle the one moment that counts.

@@ -9,7 +9,7 @@ kind: ClusterRole
 metadata:
   name: spot-agent
 rules:
-  # Cordon, taint and label the node, and undo that.
+  # Taint and label the node, and undo that.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, patch]
@@ -20,6 +20,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # Give a pod that is deleted the DisruptionTarget condition, as an eviction does.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -45,7 +45,9 @@ type audited struct {
 func (a audited) accepted() bool { return a.Status.Code/100 == 2 }
 func (a audited) evicts() bool   { return a.Object.Subresource == "eviction" }
 func (a audited) deletes() bool  { return a.Verb == "delete" }
-func (a audited) cordons() bool  { return a.Verb == "patch" && a.accepted() }
+func (a audited) marks() bool {
+	return a.Verb == "patch" && a.Object.Resource == "nodes" && a.accepted()
+}
 
 func (a audited) grace() int {
 	return max(a.Request.GracePeriodSeconds, a.Request.DeleteOptions.GracePeriodSeconds)
@@ -74,7 +76,7 @@ func anyRequest(audited) bool { return true }
 // stopOf returns the first accepted eviction or deletion of a pod.
 func (n *testNode) stopOf(t *testing.T, pod string) audited {
 	t.Helper()
-	stops := n.requests(func(a audited) bool { return a.Object.Name == pod && a.accepted() })
+	stops := n.requests(func(a audited) bool { return a.Object.Name == pod && (a.evicts() || a.deletes()) && a.accepted() })
 	if len(stops) == 0 {
 		t.Fatalf("pod %s was neither evicted nor deleted", pod)
 	}

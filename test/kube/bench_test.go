@@ -18,22 +18,22 @@ const (
 	fullNode    = 110
 	agentTrials = 5
 
-	cordonTarget  = 100 * time.Millisecond
+	markTarget    = 100 * time.Millisecond
 	speedupTarget = 5
 )
 
 // TestDrainSpeed prints its figures and does not judge them. Both sides use the
 // same server, pods and credentials, and are timed by the server's audit log.
 func TestDrainSpeed(t *testing.T) {
-	var cordons, evictions []time.Duration
+	var marks, evictions []time.Duration
 	for range agentTrials {
 		v := newFullNode(t)
 		agent := v.startOnce()
 		settle()
-		cordon, evicted := v.timeDrain(v.metadata.Preempt)
+		marked, evicted := v.timeDrain(v.metadata.Preempt)
 		v.empty()
 		agent.wantResult(event.OK)
-		cordons, evictions = append(cordons, cordon), append(evictions, evicted)
+		marks, evictions = append(marks, marked), append(evictions, evicted)
 	}
 
 	// kubectl also reads each pod, to see it go. Its pace is set by its own
@@ -44,20 +44,20 @@ func TestDrainSpeed(t *testing.T) {
 	defer kubectl(t, "delete", "clusterrolebinding", "drain")
 	drain := cluster.command("kubectl", "--kubeconfig="+v.file("kubeconfig"), "drain", v.name, "--ignore-daemonsets", "--force", "--grace-period=24")
 	settle()
-	kubectlCordon, kubectlEvicted := v.timeDrain(func() { v.launch(drain) })
+	kubectlMarked, kubectlEvicted := v.timeDrain(func() { v.launch(drain) })
 
-	slices.Sort(cordons)
+	slices.Sort(marks)
 	slices.Sort(evictions)
-	cordon, evicted := cordons[agentTrials/2], evictions[agentTrials/2]
+	marked, evicted := marks[agentTrials/2], evictions[agentTrials/2]
 	speedup := kubectlEvicted.Seconds() / evicted.Seconds()
 	ms := func(d time.Duration) string { return fmt.Sprintf("%d ms", d.Milliseconds()) }
 	fmt.Printf("\nEmptying a node of %d pods, from the notice (kubectl: from its start)\n", fullNode)
 	const row = "  %-28s %10s %24s\n"
-	fmt.Printf(row, "", "cordon", "last eviction accepted")
-	fmt.Printf(row, fmt.Sprintf("spot-agent, median of %d", agentTrials), ms(cordon), ms(evicted))
-	fmt.Printf(row, "spot-agent, slowest", ms(slices.Max(cordons)), ms(slices.Max(evictions)))
-	fmt.Printf(row, "kubectl drain", ms(kubectlCordon), ms(kubectlEvicted))
-	fmt.Printf("  cordon in %s, target %s: %s\n", ms(cordon), ms(cordonTarget), verdict(cordon <= cordonTarget))
+	fmt.Printf(row, "", "node marked", "last eviction accepted")
+	fmt.Printf(row, fmt.Sprintf("spot-agent, median of %d", agentTrials), ms(marked), ms(evicted))
+	fmt.Printf(row, "spot-agent, slowest", ms(slices.Max(marks)), ms(slices.Max(evictions)))
+	fmt.Printf(row, "kubectl drain", ms(kubectlMarked), ms(kubectlEvicted))
+	fmt.Printf("  node marked in %s, target %s: %s\n", ms(marked), ms(markTarget), verdict(marked <= markTarget))
 	fmt.Printf("  evictions %.1f x sooner than kubectl, target %d x: %s\n\n", speedup, speedupTarget, verdict(speedup >= speedupTarget))
 }
 
@@ -88,7 +88,7 @@ func (v *vm) empty() {
 	}
 }
 
-func (v *vm) timeDrain(begin func()) (cordon, lastEviction time.Duration) {
+func (v *vm) timeDrain(begin func()) (marked, lastEviction time.Duration) {
 	start := time.Now()
 	begin()
 	var accepted []audited
@@ -98,5 +98,5 @@ func (v *vm) timeDrain(begin func()) (cordon, lastEviction time.Duration) {
 		return len(accepted) >= fullNode
 	})
 	last := slices.MaxFunc(accepted, func(a, b audited) int { return a.At.Compare(b.At) })
-	return v.requests(audited.cordons)[0].At.Sub(start), last.At.Sub(start)
+	return v.requests(audited.marks)[0].At.Sub(start), last.At.Sub(start)
 }

@@ -134,7 +134,7 @@ func (c *controlPlane) start() error {
 	return errors.Join(
 		c.run("kube-scheduler", client...),
 		c.run("kube-controller-manager", append(client,
-			"--controllers=deployment,replicaset,daemonset,statefulset,disruption,serviceaccount,resourcequota")...))
+			"--controllers=deployment,replicaset,daemonset,statefulset,job,disruption,serviceaccount,resourcequota")...))
 }
 
 // startAPIServer returns once the server is ready.

@@ -81,16 +81,6 @@ func TestRolloutDrainsNothing(t *testing.T) {
 	harness.WantText(t, agent.wantResult(event.OK), "1 of 1 pods gone")
 }
 
-// The kubelet's own shutdown stops the agent as soon as the ordinary pods have ended.
-func TestSIGTERMDuringAnEventCutsNothingShort(t *testing.T) {
-	t.Parallel()
-	v := newSpotNode(t).boot(longNotice)
-	agent := halfDone(v)
-	agent.signal(syscall.SIGTERM)
-	wantFinish(v, agent)
-	v.wantMarks(goingDown)
-}
-
 // It is not parallel, as the ConfigMap is everyone's.
 func TestConfigMapUpdateReloads(t *testing.T) {
 	v := newSpotNode(t).boot("")
@@ -159,7 +149,7 @@ func TestDoctor(t *testing.T) {
 	v.run("web", podSpec{})
 	v.start()
 	output, code := v.exec("doctor")
-	harness.WantText(t, output, "has every permission", "node "+v.name+" can be cordoned")
+	harness.WantText(t, output, "has every permission", "node "+v.name+" can be tainted")
 	if code != 0 || strings.Contains(output, "systemd") {
 		t.Errorf("exit status %d:\n%s", code, output)
 	}
@@ -173,7 +163,7 @@ func TestDoctor(t *testing.T) {
 	if doctor.wait() != 1 {
 		t.Error("doctor passed an account with no rights")
 	}
-	harness.WantText(t, doctor.output(), "patch nodes", "create pods/eviction", "create events in namespace default", "rbac.yaml")
+	harness.WantText(t, doctor.output(), "patch nodes", "create pods/eviction", "patch pods/status", "create events in namespace default", "rbac.yaml")
 
 	misnamed := v.container("doctor")
 	misnamed.Env = append(misnamed.Env, "NODE_NAME=elsewhere")

@@ -58,6 +58,10 @@ func stopPod(pod *corev1.Pod) {
 	}
 	takes, _ := time.ParseDuration(pod.Annotations[stopsIn])
 	time.Sleep(min(takes, time.Duration(*pod.DeletionGracePeriodSeconds)*time.Second))
+	// A Job judges its pod by the phase that it ends in.
+	if len(pod.Finalizers) > 0 {
+		_ = request(http.MethodPatch, podPath(pod)+"/status", `{status: {phase: Failed}}`, nil)
+	}
 	_ = removePod(pod)
 }
 

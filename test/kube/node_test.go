@@ -79,7 +79,7 @@ func (n *testNode) marks() string {
 
 const (
 	inService = "cloud.google.com/gke-spot=true:NoSchedule"
-	goingDown = "cordon " + inService + " " + agentTaint + "=preemption:NoSchedule excluded=true spot-agent/marks"
+	goingDown = inService + " " + agentTaint + "=preemption:NoSchedule excluded=true spot-agent/marks"
 )
 
 func (n *testNode) wantMarks(want string) {

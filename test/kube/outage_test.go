@@ -16,10 +16,12 @@ import (
 
 // halfDone starts a drain, and returns when the ordinary pod is stopping and
 // the critical one is still waiting for its turn.
-func halfDone(v *vm) *process {
+func halfDone(v *vm) *process { return halfDoneBy(v, v.startOnce) }
+
+func halfDoneBy(v *vm, start func() *process) *process {
 	v.run("web", podSpec{annotations: stopsIn + ": never"})
 	v.run("dns", podSpec{spec: "priorityClassName: system-cluster-critical"})
-	agent := v.startOnce()
+	agent := start()
 	v.metadata.Preempt()
 	eventually(v.t, "the first eviction", func() bool { return len(v.requests(audited.evicts)) > 0 })
 	return agent

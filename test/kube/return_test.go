@@ -4,6 +4,7 @@ package kube
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -48,7 +49,6 @@ func TestAdminsMarksStay(t *testing.T) {
 			t.Parallel()
 			n := newSpotNode(t)
 			setMarks := func() {
-				patch(t, n.path(), "{spec: {unschedulable: false}}")
 				kubectl(t, "cordon", n.name)
 				kubectl(t, "taint", "node", n.name, "repair:NoSchedule")
 				kubectl(t, "label", "--overwrite", "node", n.name, loadBalancerLabel+"=yes")
@@ -68,6 +68,20 @@ func TestAdminsMarksStay(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Version 1 of the marks came with a cordon.
+func TestCordonOfTheFirstReleaseIsLifted(t *testing.T) {
+	t.Parallel()
+	n := newSpotNode(t)
+	record, err := os.ReadFile("../../internal/kube/testdata/marks-v1.json")
+	harness.Must(t, err)
+	patch(t, n.path()+"?fieldManager=spot-agent", fmt.Sprintf(`
+metadata: {annotations: {spot-agent/marks: %q}, labels: {%s: "true"}}
+spec: {unschedulable: true, taints: [%s, {key: %s, value: preemption, effect: NoSchedule}]}`, record, loadBalancerLabel, spotTaint, agentTaint))
+	n.wantMarks("cordon " + goingDown)
+	n.boot("").start()
+	n.awaitMarks(inService + " excluded=false")
 }
 
 func TestSparedNodeIsPutBack(t *testing.T) {
