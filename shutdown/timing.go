@@ -7,12 +7,12 @@ import (
 	"time"
 
 	"spot-agent/internal/event"
+	"spot-agent/internal/gce"
 )
 
 const (
-	// Compute Engine's warnings of host maintenance and of a live migration.
-	maintenanceWarning = time.Hour
-	migrationWarning   = time.Minute
+	// migrationWarning is Compute Engine's warning of a live migration.
+	migrationWarning = time.Minute
 	// lapse is how long after its power cut a triggered shutdown counts as off.
 	lapse = time.Minute
 )
@@ -29,7 +29,8 @@ type Timing struct {
 	MaintenanceLead time.Duration `yaml:"maintenance_lead"`
 }
 
-// Window is the time that handlers have in an event with this reason.
+// Window is the time that handlers have in an event with this reason. For
+// maintenance, that is on a VM whose warning is longer than the lead.
 func (t Timing) Window(reason event.Reason) time.Duration {
 	due, deadline := t.terms(event.Notice{Reason: reason})
 	return deadline.Sub(due)
@@ -51,8 +52,9 @@ func (t Timing) terms(n event.Notice) (due, deadline time.Time) {
 			cut = cut.Add(t.Notice)
 		}
 	case event.Maintenance:
-		cut = n.Seen.Add(maintenanceWarning)
-		due = cut.Add(-min(t.MaintenanceLead, maintenanceWarning))
+		cut = t.maintenanceCut(n)
+		t = t.forMaintenance(cut.Sub(n.Seen))
+		due = cut.Add(-t.MaintenanceLead)
 	case event.Migration:
 		return due, due.Add(migrationWarning)
 	case event.Shutdown:
@@ -61,5 +63,39 @@ func (t Timing) terms(n event.Notice) (due, deadline time.Time) {
 			cut = n.Seen.Add(n.Announced.Sub(n.Seen))
 		}
 	}
-	return due, cut.Add(-t.OSReserve)
+	deadline = cut.Add(-t.OSReserve)
+	if !n.Limit.IsZero() && n.Limit.Before(deadline) {
+		deadline = n.Limit
+	}
+	return due, deadline
+}
+
+// maintenanceCut goes through Seen, which keeps it on the monotonic clock.
+func (t Timing) maintenanceCut(n event.Notice) time.Time {
+	if n.Announced.IsZero() {
+		return n.Seen.Add(gce.LongMaintenanceWarning)
+	}
+	left := n.Announced.Sub(n.Seen)
+	if n.Warning != nil {
+		// Handlers that start at once lose nothing by having their whole lead. If the
+		// VM has less, the button or the kubelet brings the deadline forward.
+		left = max(left, min(t.MaintenanceLead, *n.Warning))
+	}
+	return n.Seen.Add(left)
+}
+
+// forMaintenance fits the lead into a warning that is shorter, and leaves the
+// handlers at least half of that.
+func (t Timing) forMaintenance(warning time.Duration) Timing {
+	if warning < t.MaintenanceLead {
+		t.MaintenanceLead, t.OSReserve = warning, min(t.OSReserve, warning/2)
+	}
+	return t
+}
+
+// WithMaintenanceWarning returns the plan as it is on a VM that gets this much warning.
+func (p *Plan) WithMaintenanceWarning(warning time.Duration) *Plan {
+	plan := *p
+	plan.Timing = p.Timing.forMaintenance(warning)
+	return &plan
 }

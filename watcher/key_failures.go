@@ -88,6 +88,13 @@ func (f *keyFailures) note(ctx context.Context, path string, err error) {
 	}
 }
 
+// forget drops a key that is no longer read.
+func (f *keyFailures) forget(name string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.keys, name)
+}
+
 func (f *keyFailures) list() (failures []KeyFailure) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

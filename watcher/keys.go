@@ -19,26 +19,18 @@ const (
 	longestWarning = 120 * time.Second
 )
 
-var (
-	maintenanceReasons = map[string]event.Reason{
-		"":                              "",
-		"NONE":                          "",
-		"TERMINATE_ON_HOST_MAINTENANCE": event.Maintenance,
-		"MIGRATE_ON_HOST_MAINTENANCE":   event.Migration,
-	}
-	stopReasons = map[string]event.Reason{
-		"":             "",
-		"NONE":         "",
-		"UNSPECIFIED":  "",
-		"PENDING_STOP": event.Shutdown,
-		"STOPPING":     event.Shutdown,
-	}
-)
+var stopReasons = map[string]event.Reason{
+	"":             "",
+	"NONE":         "",
+	"UNSPECIFIED":  "",
+	"PENDING_STOP": event.Shutdown,
+	"STOPPING":     event.Shutdown,
+}
 
-func (w *Watcher) lazyKeys(ctx context.Context, emit func(Notice)) []lazyKey {
-	// say emits what value means in meanings, if it is there.
-	say := func(source event.Source, meanings map[string]event.Reason, value string, announced time.Time) bool {
-		reason, known := meanings[value]
+func (w *Watcher) lazyKeys(ctx context.Context, emit func(Notice), maintenance *maintenanceWatch) []lazyKey {
+	// sayStop emits what state means, if it is known.
+	sayStop := func(source event.Source, state string, announced time.Time) bool {
+		reason, known := stopReasons[state]
 		if known {
 			notice := Notice{Source: source, Reason: reason, Seen: time.Now(), Announced: announced}
 			if reason != "" {
@@ -49,21 +41,22 @@ func (w *Watcher) lazyKeys(ctx context.Context, emit func(Notice)) []lazyKey {
 		return known
 	}
 	return []lazyKey{
-		{gce.NoticeAttribute, w.setWarning},
-		{gce.Maintenance, func(value string) bool {
-			return say(event.FromMaintenance, maintenanceReasons, value, time.Time{})
-		}},
-		{shutdownDetails, func(value string) bool {
-			state, stopAt, ok := parseStop(value)
-			return ok && say(event.FromShutdownDetails, stopReasons, state, stopAt)
-		}},
-		{gce.ShutdownStatus, func(value string) bool {
+		{gce.NoticeAttribute, func(r reading) bool {
+			defer w.repeatPreemption(emit)
+			return w.setWarning(r.value)
+		}, absentPause},
+		{gce.Maintenance, func(r reading) bool { return maintenance.apply(ctx, r) }, maintenanceBackoff},
+		{shutdownDetails, func(r reading) bool {
+			state, stopAt, ok := parseStop(r.value)
+			return ok && sayStop(event.FromShutdownDetails, state, stopAt)
+		}, absentPause},
+		{gce.ShutdownStatus, func(r reading) bool {
 			var stopAt time.Time
-			if stopReasons[value] != "" {
+			if stopReasons[r.value] != "" {
 				stopAt = w.announcedStop(ctx)
 			}
-			return say(event.FromShutdownStatus, stopReasons, value, stopAt)
-		}},
+			return sayStop(event.FromShutdownStatus, r.value, stopAt)
+		}, absentPause},
 	}
 }
 

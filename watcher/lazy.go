@@ -22,9 +22,19 @@ const (
 // lazyKey is a key and what its values mean.
 type lazyKey struct {
 	path string
-	// apply takes each new value; an absent key has the empty one. It returns
-	// false for a value that it does not know, which changes nothing.
-	apply func(value string) bool
+	// apply takes each new value. It returns false for one that it does not know,
+	// which changes nothing.
+	apply func(reading) bool
+	// longestBackoff bounds the pause after a failure.
+	longestBackoff time.Duration
+}
+
+// reading is a key's new value. An absent key has the empty one.
+type reading struct {
+	value string
+	// notBefore is the earliest that the key can have changed: now, unless the
+	// server was out of reach. It is zero at the first look.
+	notBefore time.Time
 }
 
 func (w *Watcher) watchLazily(ctx context.Context, key lazyKey) {
@@ -37,8 +47,9 @@ func (w *Watcher) watchLazily(ctx context.Context, key lazyKey) {
 	defer client.Reconnect()
 	pace := pacer{interval: lazyInterval, burst: 3}
 	var last gce.Reply
+	var lastRead time.Time
 	var backoff time.Duration
-	read, known, doubted := false, false, false
+	known, doubted := false, false
 	for pace.wait(ctx) {
 		limit := lazyLimit
 		if last.ETag == "" {
@@ -53,8 +64,11 @@ func (w *Watcher) watchLazily(ctx context.Context, key lazyKey) {
 			client.Reconnect()
 			last.ETag = ""
 			sleep(ctx, backoff)
-			backoff = min(2*backoff+time.Second, absentPause)
+			backoff = min(2*backoff+time.Second, key.longestBackoff)
 			continue
+		}
+		if backoff == 0 && !lastRead.IsZero() {
+			lastRead = time.Now() // the watch was unbroken
 		}
 		backoff = 0
 		if doubted = reply.Value == "" && last.Value != "" && !doubted; doubted {
@@ -62,8 +76,8 @@ func (w *Watcher) watchLazily(ctx context.Context, key lazyKey) {
 			sleep(ctx, secondLook)
 			continue
 		}
-		if !read || reply.Value != last.Value {
-			if known = key.apply(reply.Value); !known {
+		if lastRead.IsZero() || reply.Value != last.Value {
+			if known = key.apply(reading{reply.Value, lastRead}); !known {
 				sleep(ctx, probeLimit) // by then it is known whether every key gets nonsense
 			}
 		}
@@ -72,7 +86,7 @@ func (w *Watcher) watchLazily(ctx context.Context, key lazyKey) {
 		} else {
 			w.failures.note(ctx, key.path, unknownValue(reply.Value))
 		}
-		last, read = reply, true
+		last, lastRead = reply, time.Now()
 		if absent {
 			sleep(ctx, absentPause)
 		}

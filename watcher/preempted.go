@@ -45,7 +45,7 @@ func (w *Watcher) watchPreempted(ctx context.Context, emit func(Notice)) {
 			}
 		}
 		if reply.Value != last.Value {
-			emit(w.preemptionNotice(reply.Value, last.Value == ""))
+			w.emitPreemption(emit, w.preemptionNotice(reply.Value, last.Value == ""))
 		}
 		w.sight.regain()
 		if last.Value == "" {
@@ -59,7 +59,7 @@ func (w *Watcher) watchPreempted(ctx context.Context, emit func(Notice)) {
 }
 
 func (w *Watcher) preemptionNotice(value string, first bool) Notice {
-	notice := Notice{Source: event.FromPreempted, Seen: time.Now(), AtStart: first, Warning: w.Warning()}
+	notice := Notice{Source: event.FromPreempted, Seen: time.Now(), AtStart: first}
 	if first {
 		w.answeredAt.Store(&notice.Seen)
 		close(w.answered)
@@ -69,6 +69,24 @@ func (w *Watcher) preemptionNotice(value string, first bool) Notice {
 		w.awaitIdentity()
 	}
 	return notice
+}
+
+func (w *Watcher) emitPreemption(emit func(Notice), notice Notice) {
+	w.preemptionMu.Lock()
+	defer w.preemptionMu.Unlock()
+	notice.Warning = w.Warning()
+	w.preemption = notice
+	emit(notice)
+}
+
+// repeatPreemption follows a change of the attribute that says how long a notice is.
+func (w *Watcher) repeatPreemption(emit func(Notice)) {
+	w.preemptionMu.Lock()
+	defer w.preemptionMu.Unlock()
+	if notice, warning := &w.preemption, w.Warning(); notice.Reason != "" && !notice.AtStart && warning != notice.Warning {
+		notice.Warning = warning
+		emit(*notice)
+	}
 }
 
 func readPreempted(ctx context.Context, client *gce.Client, etag string, limit time.Duration) (gce.Reply, error) {

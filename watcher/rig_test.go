@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/fstest"
 	"testing/synctest"
 	"time"
 
@@ -42,12 +43,14 @@ type rig struct {
 
 func withRig(t *testing.T, body func(*testing.T, *rig)) {
 	t.Setenv("GCE_METADATA_HOST", "127.0.0.1:1")
+	t.Setenv("POD_NAME", "")
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{Server: simulator.New(), accepted: make(chan net.Conn), closed: make(chan struct{})}
 		r.network.Store(simulator.Healthy)
 		log, hook := test.NewNullLogger()
 		r.watcher, r.logs = New(log), hook
 		r.watcher.dial = r.dial
+		r.watcher.machine.Load().Devices = fstest.MapFS{}
 		go func() { _ = r.Serve(pipeListener{r}) }()
 		r.start = func() {
 			go r.watcher.Run(t.Context(), func(n Notice) {

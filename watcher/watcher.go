@@ -4,6 +4,7 @@ package watcher
 
 import (
 	"context"
+	"os"
 	"path"
 	"strings"
 	"sync"
@@ -14,6 +15,7 @@ import (
 
 	"spot-agent/internal/event"
 	"spot-agent/internal/gce"
+	"spot-agent/internal/kube"
 )
 
 // Notice is one key's current word on whether the VM is going.
@@ -28,6 +30,11 @@ type Watcher struct {
 	failures keyFailures
 	instance atomic.Pointer[event.Instance]
 	warning  atomic.Pointer[time.Duration]
+	// machine says how much warning of maintenance the VM gets.
+	machine atomic.Pointer[gce.Machine]
+	// preemption is the preempted key's latest notice. The lock orders its repeats.
+	preemptionMu sync.Mutex
+	preemption   Notice
 	// Each is closed in turn: the preempted key was first read, the VM's name
 	// was first asked for, and the key's first state was emitted as well.
 	answered, identified, settled chan struct{}
@@ -41,17 +48,18 @@ func New(log logrus.FieldLogger) *Watcher {
 	w.failures = keyFailures{log: log, sight: &w.sight, keys: map[string]*keyState{}}
 	w.sight.health = Health{Since: time.Now(), Cause: "no answer yet"}
 	w.instance.Store(&event.Instance{})
+	w.machine.Store(&gce.Machine{Devices: os.DirFS(gce.PCIDevices), InPod: kube.OwnPod() != ""})
 	return w
 }
 
 // Run watches until ctx ends, whatever the server does. It calls emit, from
-// several goroutines, with each key's first state and with every change. Call
-// it once.
+// several goroutines, with each key's first state and with every change, be it
+// only of the announced time. Call it once.
 func (w *Watcher) Run(ctx context.Context, emit func(Notice)) {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	tasks.Go(func() { w.identify(ctx) })
-	for _, key := range w.lazyKeys(ctx, emit) {
+	for _, key := range w.lazyKeys(ctx, emit, &maintenanceWatch{w: w, emit: emit, tasks: &tasks}) {
 		tasks.Go(func() { w.watchLazily(ctx, key) })
 	}
 	w.watchPreempted(ctx, emit)
@@ -69,6 +77,14 @@ func (w *Watcher) Instance() event.Instance { return *w.instance.Load() }
 
 // Warning returns the VM's spot-agent-notice attribute, or nil if it has none.
 func (w *Watcher) Warning() *time.Duration { return w.warning.Load() }
+
+// Rehearsal returns the notice that this VM would get now for reason.
+func (w *Watcher) Rehearsal(reason event.Reason) Notice {
+	if reason == event.Maintenance {
+		return Notice{Reason: reason, Announced: time.Now().Add(w.machine.Load().MaintenanceWarning())}
+	}
+	return Notice{Reason: reason, Warning: w.Warning()}
+}
 
 // Settled is closed once the preempted key's first state has been emitted and
 // the server was asked the VM's name.
@@ -92,7 +108,7 @@ func (w *Watcher) identify(ctx context.Context) {
 }
 
 func (w *Watcher) lookUp(ctx context.Context, client *gce.Client) (complete bool) {
-	instance := w.Instance()
+	instance, machine := w.Instance(), *w.machine.Load()
 	complete = true
 	read := func(key string, into *string) {
 		if *into != "" {
@@ -115,6 +131,8 @@ func (w *Watcher) lookUp(ctx context.Context, client *gce.Client) (complete bool
 		}
 	}
 	w.instance.Store(&instance)
+	read(gce.MachineType, &machine.Type)
+	w.machine.Store(&machine)
 	return complete
 }
 

@@ -74,10 +74,13 @@ type Notice struct {
 	// AtStart marks a key that was already set at the first look, so that an
 	// unknown part of its warning has passed.
 	AtStart bool
-	// Warning, if set, replaces the configured `notice`.
+	// Warning, if set, replaces the configured `notice`. For maintenance it is the
+	// VM's whole warning, and says that Announced is only the earliest possible end.
 	Warning *time.Duration
 	// Announced is the end of the VM as the platform gives it, if it does.
 	Announced time.Time
+	// Limit, if set, is the latest deadline: the agent itself is killed soon after.
+	Limit time.Time
 }
 
 // Instance identifies the VM. Its fields are empty until the metadata server

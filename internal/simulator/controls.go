@@ -12,7 +12,8 @@ import (
 
 // Controls describes the routes that steer a running simulator.
 const Controls = `  POST   /simulate/preempt              set instance/preempted to TRUE
-  POST   /simulate/maintenance          announce that the host will terminate the VM
+  POST   /simulate/maintenance          announce that the host will terminate the VM in 60s,
+                                        or with in=10m, in a window that opens then
   POST   /simulate/migrate              announce a live migration
   POST   /simulate/stop?in=10m          announce a graceful shutdown
   POST   /simulate/spare                withdraw all of these
@@ -28,6 +29,20 @@ func (s *Server) Preempt() { s.Set(gce.Preempted, "TRUE") }
 // Terminate announces host maintenance that the VM will not survive.
 func (s *Server) Terminate() { s.Set(gce.Maintenance, "TERMINATE_ON_HOST_MAINTENANCE") }
 
+// SetMachineType makes the VM one such as "g2-standard-4".
+func (s *Server) SetMachineType(name string) { s.Set(gce.MachineType, machineTypes+name) }
+
+// ScheduleMaintenance announces a window of four hours that opens after wait. If
+// that is not positive, the maintenance is under way.
+func (s *Server) ScheduleMaintenance(wait time.Duration) {
+	status, start := "PENDING", time.Now().Add(wait).UTC()
+	if wait <= 0 {
+		status = "ONGOING"
+	}
+	s.Set(gce.UpcomingMaintenance, fmt.Sprintf(`{"maintenance_status":%q,"type":"SCHEDULED","window_end_time":%q,"window_start_time":%q}`,
+		status, start.Add(4*time.Hour).Format(time.RFC3339), start.Format(time.RFC3339)))
+}
+
 // Migrate announces a live migration.
 func (s *Server) Migrate() { s.Set(gce.Maintenance, "MIGRATE_ON_HOST_MAINTENANCE") }
 
@@ -42,12 +57,13 @@ func (s *Server) Stop(grace time.Duration) {
 func (s *Server) Spare() {
 	s.Set(gce.Preempted, "FALSE")
 	s.Set(gce.Maintenance, "NONE")
+	s.Set(gce.UpcomingMaintenance, "{}")
 	s.Set(gce.ShutdownDetails, "{}")
 	s.Delete(gce.ShutdownStatus)
 }
 
 func (s *Server) addControls(mux *http.ServeMux) {
-	for name, action := range map[string]func(){"preempt": s.Preempt, "maintenance": s.Terminate, "migrate": s.Migrate, "spare": s.Spare} {
+	for name, action := range map[string]func(){"preempt": s.Preempt, "migrate": s.Migrate, "spare": s.Spare} {
 		mux.HandleFunc("POST /simulate/"+name, func(http.ResponseWriter, *http.Request) { action() })
 	}
 	mux.HandleFunc("POST /simulate/stop", func(w http.ResponseWriter, r *http.Request) {
@@ -58,9 +74,22 @@ func (s *Server) addControls(mux *http.ServeMux) {
 		}
 		s.Stop(grace)
 	})
+	mux.HandleFunc("POST /simulate/maintenance", s.serveMaintenance)
 	mux.HandleFunc("POST /simulate/fault/{name}", s.serveFault)
 	mux.HandleFunc("PUT /simulate/keys/{key...}", func(w http.ResponseWriter, r *http.Request) { s.store(w, r, r.PathValue("key")) })
 	mux.HandleFunc("DELETE /simulate/keys/{key...}", func(_ http.ResponseWriter, r *http.Request) { s.Delete(r.PathValue("key")) })
+}
+
+func (s *Server) serveMaintenance(w http.ResponseWriter, r *http.Request) {
+	if in := r.URL.Query().Get("in"); in != "" {
+		wait, err := plain.ParseDuration(in)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		s.ScheduleMaintenance(wait)
+	}
+	s.Terminate()
 }
 
 func (s *Server) serveFault(w http.ResponseWriter, r *http.Request) {

@@ -18,6 +18,7 @@ import (
 
 const (
 	metadataPrefix = "/computeMetadata/v1/"
+	machineTypes   = "projects/123456789/machineTypes/"
 	maxValue       = 256 << 10
 )
 
@@ -50,12 +51,14 @@ func New() *Server {
 		version: uint64(time.Now().UnixNano()),
 	}
 	for key, value := range map[string]string{
-		gce.Preempted:   "FALSE",
-		gce.Preemptible: "TRUE",
-		gce.Name:        "spot-sim",
-		gce.Zone:        "projects/123456789/zones/us-central1-a",
-		gce.Maintenance: "NONE",
-		gce.ID:          "1234567890123456789",
+		gce.Preempted:           "FALSE",
+		gce.Preemptible:         "TRUE",
+		gce.Name:                "spot-sim",
+		gce.Zone:                "projects/123456789/zones/us-central1-a",
+		gce.Maintenance:         "NONE",
+		gce.ID:                  "1234567890123456789",
+		gce.MachineType:         machineTypes + "n2-standard-4",
+		gce.UpcomingMaintenance: "{}",
 		// Present while idle, so that a simulated stop is seen at once.
 		gce.ShutdownDetails: "{}",
 	} {
