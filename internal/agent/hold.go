@@ -165,6 +165,7 @@ func (a *Agent) shutdownPending() bool {
 // seeShutdownThrough comes before the daemon's stop. If that stop is part of a
 // shutdown which passed both lock and guard, this is the plan's last chance.
 func (a *Agent) seeShutdownThrough(ctx context.Context) {
+	a.capDeadlineInPod()
 	if !a.hold.Begun() && a.system.stopping(ctx) {
 		a.hold.Begin(event.FromTrigger)
 	}
