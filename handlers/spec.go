@@ -188,7 +188,7 @@ func (s *Spec) attempt(turn *Turn, work func() error) (outcome event.Outcome) {
 	}()
 	switch err := work(); {
 	case err == nil:
-		return event.Outcome{Result: event.OK, Detail: turn.lastNote()}
+		return event.Outcome{Result: event.OK, Detail: turn.detail()}
 	case errors.Is(err, errUnconfirmed):
 		return turn.outcome(event.Unconfirmed, err.Error())
 	case s.Optional && errors.Is(err, proc.ErrNotRunning), errors.Is(err, errInside):

@@ -91,7 +91,8 @@ func (e *Engine) settleIfPaid(s *story) {
 }
 
 func (e *Engine) mayResume(d *debt) bool {
-	return !e.withheld && (e.current == nil || !e.current.isDue || d.event == nil && !e.keepsPaused(d.spec.Name))
+	saving := slices.ContainsFunc(e.periodic, func(run periodicRun) bool { return run.Overlaps(d.spec, false) })
+	return !e.withheld && !saving && (e.current == nil || !e.current.isDue || d.event == nil && !e.keepsPaused(d.spec.Name))
 }
 
 func (e *Engine) startResuming() {

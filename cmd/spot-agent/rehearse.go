@@ -13,6 +13,7 @@ import (
 
 	"spot-agent/internal/agent"
 	"spot-agent/internal/event"
+	"spot-agent/internal/plain"
 	"spot-agent/internal/timeline"
 	"spot-agent/shutdown"
 )
@@ -84,7 +85,7 @@ func confirm(cmd *cobra.Command, plan *shutdown.Plan, reason event.Reason, yes b
 	}
 	for _, slot := range plan.Schedule(reason) {
 		if caution := slot.Caution(); caution != "" && slot.Runs {
-			fmt.Fprintf(out, "Warning: %s: %s\n", slot.Name, caution)
+			fmt.Fprintf(out, "Warning: %s: %s\n", slot.Name, plain.Line(caution))
 		}
 	}
 	if yes {

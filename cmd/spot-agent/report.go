@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"spot-agent/internal/agent"
+	"spot-agent/internal/plain"
 	"spot-agent/internal/record"
 )
 
@@ -40,9 +41,9 @@ The exit status is 1 if a handler of the last event fell short.`,
 			events = record.Of(agent.Identify(cmd.Context(), string(settings.RuntimeDir)), events)
 		}
 		if len(events) == 0 && kept > 0 {
-			fmt.Fprintf(cmd.ErrOrStderr(), "No event is recorded for this VM in %s. --any-vm shows those of the VM that the disk came from.\n", settings.StateDir)
+			fmt.Fprintf(cmd.ErrOrStderr(), "No event is recorded for this VM in %s. --any-vm shows those of the VM that the disk came from.\n", plain.Line(string(settings.StateDir)))
 		} else if kept == 0 && readErr == nil {
-			fmt.Fprintf(cmd.ErrOrStderr(), "No event is recorded in %s.\n", settings.StateDir)
+			fmt.Fprintf(cmd.ErrOrStderr(), "No event is recorded in %s.\n", plain.Line(string(settings.StateDir)))
 		}
 		if !*all {
 			events = events[max(0, len(events)-1):]

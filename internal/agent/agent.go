@@ -16,6 +16,7 @@ import (
 	"spot-agent/internal/config"
 	"spot-agent/internal/confine"
 	"spot-agent/internal/event"
+	"spot-agent/internal/proc"
 	"spot-agent/internal/record"
 	"spot-agent/internal/relay"
 	"spot-agent/internal/spawn"
@@ -161,6 +162,7 @@ func (a *Agent) run(ctx context.Context, stay func()) error {
 	a.armRecorder(a.config.Load())
 	a.logPlan(a.config.Load(), "started")
 	a.tasks.Go(func() { a.watcher.Run(life, a.engine.Notify) })
+	a.tasks.Go(func() { proc.WatchClock(life) })
 	a.tasks.Go(func() { a.inherit(life, carriedOn) })
 	a.tasks.Go(func() { a.claimState(life) })
 	a.tasks.Go(func() { a.listener.serve(life, a) })

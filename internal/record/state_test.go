@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 	"time"
 
@@ -79,6 +80,36 @@ func TestADefinitionIsPrivateAndReadOnlyAsTheAgentWroteIt(t *testing.T) {
 		if _, err := ReadDefinition(dir, definition.ID); err == nil {
 			t.Errorf("a definition that is %s was read", name)
 		}
+	}
+}
+
+func TestPeriodicRunsOnAFullDiskNeverUseUpTheReserve(t *testing.T) {
+	dir := t.TempDir()
+	if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=1m"); err != nil {
+		t.Skip("needs to mount a tmpfs: ", err)
+	}
+	defer func() { _ = syscall.Unmount(dir, syscall.MNT_DETACH) }()
+	log, logged := test.NewNullLogger()
+	recorder := NewRecorder(dir, log, func() {})
+	recorder.Arm(nil)
+	recorder.Flush(time.Minute)
+	filler, err := os.Create(filepath.Join(dir, "filler"))
+	must(t, err)
+	defer filler.Close()
+	for i := range 3 * spares {
+		for err = nil; err == nil; {
+			_, err = filler.Write(make([]byte, 1<<10))
+		}
+		id := event.PeriodicID(time.Unix(int64(i), 0))
+		record(recorder, opening(id, false))
+		if runs, err := ReadPeriodic(dir); err != nil || len(runs) != 1 || runs[0].Report.ID != id || runs[0].Report.Settled {
+			t.Fatalf("run %d is recorded as %+v: %v", i, runs, err)
+		}
+		record(recorder, event.Entry{EventID: id, Kind: event.Settled})
+	}
+	record(recorder, opening("1", false), event.Entry{EventID: "1", Kind: event.Settled})
+	if len(mustRead(t, dir)) != 1 || logged.LastEntry() != nil {
+		t.Errorf("the event has no record: %v", logged.LastEntry())
 	}
 }
 

@@ -61,9 +61,7 @@ build {
       "sudo dpkg -i /tmp/spot-agent.deb",
       "sudo install -m 644 /tmp/config.yaml /etc/spot-agent/config.yaml",
       "sudo spot-agent check",
-      # Otherwise this machine's own shutdown would run the handlers.
-      "sudo systemctl stop spot-agent",
-      "sudo rm -rf /var/lib/spot-agent /tmp/spot-agent.deb /tmp/config.yaml",
+      "rm /tmp/spot-agent.deb /tmp/config.yaml",
     ]
   }
 }
