@@ -57,7 +57,7 @@ func TestUnknownValueIsListedUntilItChanges(t *testing.T) {
 }
 
 func TestNeitherAHiccupNorAnOutageIsAFailingKey(t *testing.T) {
-	for _, fault := range blindingFaults {
+	for _, fault := range []simulator.Fault{refused, blackhole, simulator.Empty, simulator.Garbage} {
 		t.Run(string(fault), func(t *testing.T) {
 			withRig(t, func(t *testing.T, r *rig) {
 				r.start()
@@ -66,7 +66,7 @@ func TestNeitherAHiccupNorAnOutageIsAFailingKey(t *testing.T) {
 				r.SetKeyFault(gce.Maintenance, simulator.Healthy)
 				pass(time.Minute)
 				r.setFault(fault)
-				pass(80 * time.Second)
+				pass(2 * failureGrace)
 				r.setFault(simulator.Healthy)
 				pass(2 * time.Minute)
 				if got := r.watcher.Health().FailingKeys; len(got) != 0 || r.logged("keeps failing") != 0 {

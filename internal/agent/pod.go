@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"spot-agent/internal/event"
@@ -15,6 +16,8 @@ const (
 	killMargin = 2 * time.Second
 	// deletionPatience is how long the API server has to say that SIGTERM is only a rollout.
 	deletionPatience = 2 * time.Second
+	// justEnded is too short for a job to have done work that is worth another checkpoint.
+	justEnded = 2 * time.Second
 )
 
 // capDeadlineInPod takes SIGTERM during an event for the node's shutdown, which is
@@ -23,9 +26,8 @@ const (
 func (a *Agent) capDeadlineInPod() {
 	signalled := time.Now()
 	state, _ := a.engine.State()
-	if kube.OwnPod() == "" || state.Phase != shutdown.Running && state.Phase != shutdown.Pending ||
-		state.Report.Rehearsal || state.Report.Reason == event.Migration {
-		return // the VM is not going, or nothing is left to run
+	if kube.OwnPod() == "" || !awaitsButton(state) {
+		return
 	}
 	grace, err := kube.CriticalGrace()
 	if err != nil {
@@ -33,7 +35,7 @@ func (a *Agent) capDeadlineInPod() {
 	}
 	// Maintenance can be far enough off for a rollout to come first.
 	if state.Report.Reason == event.Maintenance {
-		if own, deleted := a.ownDeletion(grace); deleted && state.Phase == shutdown.Pending {
+		if own, deleted := a.ownDeletion(grace); deleted && state.Phase != shutdown.Running {
 			a.log.Info("this pod is being replaced; the next one carries on with the maintenance")
 			return
 		} else if deleted {
@@ -46,6 +48,21 @@ func (a *Agent) capDeadlineInPod() {
 	a.engine.Notify(event.Notice{
 		Source: event.FromTrigger, Reason: event.Shutdown, Announced: killed, Limit: killed.Add(-min(killMargin, grace/2)),
 	})
+}
+
+// awaitsButton reports whether the VM is going, and its shutdown would still start
+// or cut a handler. One that has ended may be a checkpoint that is taken again.
+func awaitsButton(state shutdown.State) bool {
+	report := state.Report
+	if report == nil || report.Rehearsal || report.Reason == event.Migration {
+		return false
+	}
+	if state.Phase == shutdown.Ended {
+		return !slices.ContainsFunc(report.Handlers, func(h event.Handler) bool {
+			return time.Since(report.NoticedAt)-h.EndMS.Duration() < justEnded
+		})
+	}
+	return state.Phase == shutdown.Pending || state.Phase == shutdown.Running
 }
 
 // ownDeletion errs towards a shutdown, where running no handler would lose work.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"spot-agent/internal/event"
+	"spot-agent/internal/gce"
 	"spot-agent/internal/record"
 	"spot-agent/shutdown"
 	"spot-agent/test/internal/harness"
@@ -95,5 +96,45 @@ func TestMaintenanceWithAMinutesWarningRunsTheHandlersAtOnce(t *testing.T) {
 	harness.WantResults(t, report, "save=ok")
 	if window := report.Deadline.Sub(report.NoticedAt).Round(time.Second); report.Reason != event.Maintenance || window != 55*time.Second {
 		t.Errorf("a %s of %s", report.Reason, window)
+	}
+}
+
+func TestSIGTERMInAPodSavesAgainAJobThatWorkedOn(t *testing.T) {
+	t.Parallel()
+	m := newPod(t)
+	m.Configure(`handlers: [{name: save, type: checkpoint, command: "echo saved >>$DIR/saves"}]`)
+	daemon := m.Daemon()
+	m.Metadata.Terminate()
+	daemon.AwaitLog("all handlers have ended")
+	time.Sleep(2 * time.Second) // the job's work
+	daemon.Stop(syscall.SIGTERM)
+	if got := m.Read("saves"); got != "saved\nsaved" {
+		t.Errorf("saves: %q", got)
+	}
+}
+
+func TestRestartKeepsTheTimesOfAMaintenance(t *testing.T) {
+	t.Parallel()
+	for machine, phase := range map[string]shutdown.Phase{"g2-standard-4": shutdown.Pending, "c2d-standard-4": shutdown.Ended} {
+		m := harness.NewMachine(t, `handlers: [{name: save, command: "true"}]`)
+		m.Metadata.SetMachineType(machine)
+		awaitPoll := func(after int) {
+			harness.Eventually(t, "a long poll of the maintenance key", func() bool {
+				total, waiting := m.Metadata.Requests(gce.Maintenance)
+				return total >= after+2 && waiting > 0
+			})
+		}
+		daemon := m.Daemon()
+		awaitPoll(0)
+		m.Metadata.Terminate()
+		harness.Eventually(t, "the phase "+string(phase), func() bool { return m.Status().Phase == phase })
+		before := m.Status().LastEvent
+		daemon.Stop(syscall.SIGTERM)
+		requests, _ := m.Metadata.Requests(gce.Maintenance)
+		m.Daemon()
+		awaitPoll(requests)
+		if after := m.Status(); after.Phase != phase || after.LastEvent.ID != before.ID || after.LastEvent.DueMS != before.DueMS {
+			t.Errorf("%s: %s with %+v; before the restart, %+v", machine, after.Phase, after.LastEvent, before)
+		}
 	}
 }
