@@ -145,6 +145,27 @@ func TestAnnouncedTimeThatMovesEarlierMovesTheDeadline(t *testing.T) {
 	}
 }
 
+func TestWindowThatVanishesStartsTheHandlersUnlessItsNoticeFollows(t *testing.T) {
+	for value, want := range map[string]shutdown.Phase{"NONE": shutdown.Armed, "TERMINATE_ON_HOST_MAINTENANCE": shutdown.Ended} {
+		withRig(t, func(t *testing.T, r *rig) {
+			r.ScheduleMaintenance(time.Hour)
+			r.Terminate()
+			engine := r.startWithEngine(t)
+			pass(time.Minute)
+			r.Set(gce.UpcomingMaintenance, "{}")
+			pass(3 * time.Second)
+			if state, _ := engine.State(); state.Phase != shutdown.Pending {
+				t.Errorf("just after the window went: %s", state.Phase)
+			}
+			r.Set(gce.Maintenance, value)
+			pass(3 * time.Second)
+			if state, _ := engine.State(); state.Phase != want {
+				t.Errorf("with %s: %s, want %s", value, state.Phase, want)
+			}
+		})
+	}
+}
+
 func TestWindowIsReadOnlyDuringAWarning(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.ScheduleMaintenance(24 * time.Hour)

@@ -87,13 +87,15 @@ func (m *maintenanceWatch) follow(ctx context.Context, warned maintenanceWarning
 		defer m.w.failures.forget(gce.UpcomingMaintenance)
 		m.w.watchLazily(ctx, lazyKey{upcomingMaintenance, func(r reading) bool {
 			window, known := parseWindow(r.value)
-			if known && window != warned.window {
-				if warned.window = window; warned.length == gce.ShortMaintenanceWarning {
-					warned.began = time.Now() // only the window had put the end off
-				}
-				m.emit(warned.notice(time.Now()))
+			// Maintenance that is called off may lose its window before its notice.
+			if !known || window == warned.window || window == (maintenanceWindow{}) && !sleep(ctx, secondLook) {
+				return known
 			}
-			return known
+			if warned.window = window; warned.length == gce.ShortMaintenanceWarning {
+				warned.began = time.Now() // only the window had put the end off
+			}
+			m.emit(warned.notice(time.Now()))
+			return true
 		}, maintenanceBackoff})
 	})
 }
