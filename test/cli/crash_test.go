@@ -116,7 +116,7 @@ func readJournal(m *harness.Machine) (entries []event.Entry) {
 func mayHaveLostItsSignal(journal []event.Entry) bool {
 	notes := 0
 	for _, entry := range journal {
-		if entry.Handler == "job" && entry.Memo != nil {
+		if entry.Handler == "job" && entry.Memo != nil && !entry.Memo.Lasting {
 			notes++
 		}
 	}
