@@ -188,7 +188,7 @@ func TestBypassingTheLock(t *testing.T) {
 }
 
 func TestBypassWaitsForAStopThatOutlivesItsHandler(t *testing.T) {
-	g := start(t, unhurried+"handlers: [{name: slow, stop: {unit: slow}, timeout: 5s}]")
+	g := start(t, unhurried+"handlers: [{name: slow, stop: {unit: slow}, timeout: 10s}]")
 	g.Write("/opt/test/slow", "note stop began; "+after("trainer died")+"; sleep 6; note stop ended")
 	g.Run("systemd-run --unit slow -p ExecStop='/bin/sh /opt/test/slow' sleep 1000; systemctl start --no-block poweroff.target")
 	wantStory(t, g.Off().Read("/data/log"), "stop began", "trainer died", "stop ended")

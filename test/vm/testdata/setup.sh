@@ -1,6 +1,6 @@
 # Runs once in the guest, before the snapshot from which every test starts.
 cd /opt/test
-for program in note job saver query; do install "$program" /usr/bin/; done
+for program in note job saver query answer; do install "$program" /usr/bin/; done
 chmod 777 /data
 install -m 666 /dev/null /data/log
 
@@ -61,7 +61,7 @@ UNIT
 for server in unix:/run/store.sock tcp:127.0.0.1:5555; do
 	unit "${server%%:*}-store" <<UNIT
 [Service]
-ExecStart=/usr/bin/systemd-socket-activate --listen ${server#*:} --accept --inetd sed -n '/^\\r/{s|.*|HTTP/1.0 200 OK\\n|p;q}'
+ExecStart=/usr/bin/systemd-socket-activate --listen ${server#*:} --accept --inetd /usr/bin/answer
 ExecStopPost=/usr/bin/note %N died
 StandardError=null
 UNIT
