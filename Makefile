@@ -9,6 +9,7 @@ CROSS_BUILD = for arch in $(1); do GOOS=linux GOARCH=$$arch $(GO_BUILD) -o $(2) 
 
 # Each file in mk/ adds its own targets to these lists.
 TEST_ALL := test-race
+TEST_EXTRA :=
 BENCH :=
 SETUP :=
 
@@ -16,7 +17,7 @@ SETUP :=
 .NOTPARALLEL:
 include $(wildcard mk/*.mk)
 
-.PHONY: setup build test test-race test-all bench clean
+.PHONY: setup build test test-race test-all test-extra bench clean
 
 build:
 	$(GO_BUILD) -o bin/spot-agent ./cmd/spot-agent
@@ -29,6 +30,9 @@ test-race:
 	CGO_ENABLED=1 go test -race -vet=off ./...
 
 test-all: $(TEST_ALL)
+
+# The suites that take too long for test-all.
+test-extra: $(TEST_EXTRA)
 
 bench: $(BENCH)
 

@@ -1,4 +1,5 @@
 TEST_ALL += test-alerts test-fuzz-quick
+TEST_EXTRA += test-kills
 BENCH += bench-reaction bench-idle
 SETUP += setup-alerts
 FUZZ_TIME ?= 30s

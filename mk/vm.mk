@@ -1,6 +1,7 @@
 # First, since it uses one core and leaves the other to whatever runs beside it.
 SETUP := setup-vm $(SETUP)
 TEST_ALL += test-vm
+TEST_EXTRA += test-vm-extra
 BENCH += bench-hold
 
 VM_TEST = VM_IMAGE='$(TOOLS)/vm' DIST='$(abspath bin/vm)' PATH="$$PATH:/usr/sbin" go test -tags vm -count=1 -timeout 40m
@@ -19,7 +20,7 @@ test-vm: vm-package setup-vm setup-storage
 
 # These take minutes under emulation, so test-all leaves them out.
 test-vm-extra: vm-package setup-vm setup-storage
-	$(VM_TEST) -v -run '^TestExtra' ./test/vm
+	$(VM_TEST) -v -run '^TestExtra' $(VM_FLAGS) ./test/vm
 
 bench-hold: vm-package setup-vm
 	scripts/debian-tools.sh gcc libc6-dev
