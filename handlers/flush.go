@@ -25,8 +25,8 @@ type flush struct {
 	action
 	Paths []strict.Path `yaml:"paths"`
 
-	// syncingIn is the event in which the ask is over, and only the sync is left.
-	syncingIn atomic.Pointer[string]
+	// syncing is the turn whose ask is over, so that only its sync is left.
+	syncing atomic.Pointer[Turn]
 }
 
 func (h *flush) Prepare(d *strict.Decoder, spec *Spec) {
@@ -68,17 +68,12 @@ func (h *flush) anticipate() {
 	_ = durable.Sync(filesystems, nil)
 }
 
-func (h *flush) onlySyncs(eventID string) bool {
-	syncing := h.syncingIn.Load()
-	return h.idle() || syncing != nil && *syncing == eventID
-}
+func (h *flush) onlySyncs(turn *Turn) bool { return h.idle() || turn != nil && h.syncing.Load() == turn }
 
 // Run syncs however the ask went.
 func (h *flush) Run(ctx context.Context, turn *Turn) error {
 	_, askErr := h.run(ctx, turn)
-	syncing := new(turn.EventID)
-	h.syncingIn.Store(syncing)
-	defer h.syncingIn.CompareAndSwap(syncing, nil)
+	h.syncing.Store(turn)
 	filesystems, err := h.filesystems()
 	if err != nil {
 		return err

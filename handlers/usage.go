@@ -17,11 +17,10 @@ type user interface {
 	addUsage(ctx context.Context, turn *Turn, use *triage.Use)
 }
 
-// HoldsOS reports whether the OS must stand still for the handler in this event.
-// With no ID, it reports whether it ever must.
-func (s *Spec) HoldsOS(eventID string) bool {
-	h, ok := s.Handler.(interface{ onlySyncs(eventID string) bool })
-	return len(s.Uses) > 0 || !ok || !h.onlySyncs(eventID)
+// HoldsOS reports whether the OS must stand still for the handler. turn is nil before it has started.
+func (s *Spec) HoldsOS(turn *Turn) bool {
+	h, ok := s.Handler.(interface{ onlySyncs(*Turn) bool })
+	return len(s.Uses) > 0 || !ok || !h.onlySyncs(turn)
 }
 
 // DeclaredUsage is the part of Usage that `uses` gives. It does not block.

@@ -21,7 +21,7 @@ const (
 
 // HoldsOS reports whether any handler needs the OS to stand still.
 func (p *Plan) HoldsOS() bool {
-	return slices.ContainsFunc(p.steps, func(s step) bool { return s.HoldsOS("") })
+	return slices.ContainsFunc(p.steps, func(s step) bool { return s.HoldsOS(nil) })
 }
 
 // holder is a handler that has not ended, and needs the OS. turn is nil before it starts.
@@ -36,7 +36,7 @@ func (e *Engine) holders() (holders []holder, changed <-chan struct{}) {
 	defer e.mu.Unlock()
 	if o := e.current; o != nil && o.phase() == Running {
 		for i, s := range o.plan.steps {
-			if !o.runs[i].ended() && s.HoldsOS(o.report.ID) {
+			if !o.runs[i].ended() && s.HoldsOS(o.runs[i].turn) {
 				holders = append(holders, holder{s.Spec, o.runs[i].turn})
 			}
 		}

@@ -50,7 +50,7 @@ run on healthy ones.`,
 		case err != nil:
 			return err
 		case !report.Ended:
-			fmt.Fprintln(cmd.ErrOrStderr(), "spot-agent: not waiting for the handlers, since one of them is waiting for this command")
+			fmt.Fprintln(cmd.ErrOrStderr(), "spot-agent: not waiting for the handlers, since they or the shutdown are waiting for this command")
 		default:
 			return printReport(cmd.OutOrStdout(), report, *asJSON)
 		}

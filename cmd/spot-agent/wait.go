@@ -18,7 +18,7 @@ func newWaitCommand() *cobra.Command {
 		Long: `Replaces a curl loop in a script. It needs no config, root or daemon, and outlives any
 fault of the metadata server. Beside a daemon it also sees a shutdown of the OS.
 
-Maintenance is announced an hour ahead. A rehearsal is no notice.`,
+Maintenance is announced a minute or more ahead. A rehearsal is no notice.`,
 		Example: `  spot-agent wait && ./save-my-work
   reason=$(spot-agent wait --when preemption,shutdown)`,
 		Args: cobra.NoArgs,

@@ -131,6 +131,9 @@ func (a *Agent) RunOnce(ctx context.Context) (report *event.Report, err error) {
 				r.Closed == event.Spared && a.announcer.sawDue(r.ID))
 		}
 		a.await(ctx, isNew)
+		if !a.await(ctx, func(state shutdown.State) bool { return state.Phase != shutdown.Running }) {
+			a.capDeadlineInPod()
+		}
 		a.await(context.Background(), func(state shutdown.State) bool {
 			if state.Phase != shutdown.Running && isNew(state) {
 				report = state.Report

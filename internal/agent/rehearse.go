@@ -104,7 +104,7 @@ func (a *Agent) startRehearsal(ctx context.Context, plan *shutdown.Plan, reason 
 	if a.await(ctx, func(state shutdown.State) bool { return !state.Periodic }); ctx.Err() != nil {
 		return "", errNotBegun
 	}
-	return a.engine.Rehearse(plan, event.Notice{Reason: reason, Warning: a.watcher.Warning()})
+	return a.engine.Rehearse(plan, a.watcher.Rehearsal(reason))
 }
 
 func (a *Agent) abortRehearsal(id string) { a.engine.Abort(id, "the rehearsal was interrupted") }

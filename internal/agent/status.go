@@ -54,7 +54,7 @@ func (a *Agent) status() Status {
 	state, _ := a.engine.State()
 	status := Status{
 		Running: true, PID: os.Getpid(), Version: a.options.Version, StartedAt: a.started,
-		Health: a.watcher.Health(), Lock: a.system.status(), Instance: a.watcher.Instance(), Phase: state.Phase, Ready: !state.Draining, Listen: a.Address(),
+		Health: a.watcher.Health(), Lock: a.system.currentStatus(), Instance: a.watcher.Instance(), Phase: state.Phase, Ready: !state.Draining, Listen: a.Address(),
 		Config: cfg.Path, ConfigDigest: cfg.Digest, ReloadError: *a.reloadError.Load(),
 		NoticeSeconds: plan.Timing.Notice.Seconds(), Plan: []PlanEntry{}, LastEvent: state.Report,
 	}

@@ -30,7 +30,7 @@ func (p *patient) judgeWaiting(ctx context.Context, m *units.Manager) (findings 
 	}
 	var uses []triage.Use
 	for _, spec := range p.plan.Specs() {
-		if !spec.HoldsOS("") {
+		if !spec.HoldsOS(nil) {
 			continue
 		}
 		use := spec.Usage(ctx, nil)

@@ -1,15 +1,12 @@
 package gcs
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"net/url"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -21,7 +18,6 @@ import (
 	"cloud.google.com/go/auth"
 	"cloud.google.com/go/auth/credentials"
 	"cloud.google.com/go/auth/httptransport"
-	"cloud.google.com/go/compute/metadata"
 	storage "google.golang.org/api/storage/v1"
 
 	"spot-agent/internal/confine"
@@ -85,22 +81,11 @@ func readCredentials(path string) (*auth.Credentials, error) {
 	return credentials.NewCredentialsFromJSON(header.Type, data, &credentials.DetectOptions{Scopes: []string{storage.DevstorageReadWriteScope}})
 }
 
-// metadataClient asks gce.Host: the library alone knows only the server's IPv4 address.
-func metadataClient() *metadata.Client {
-	return metadata.NewClient(&http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{
-		DisableKeepAlives: true,
-		DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
-			server := url.URL{Host: gce.Host()}
-			return new(net.Dialer).DialContext(ctx, network, net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), "80")))
-		},
-	}})
-}
-
 // vmAccount gets tokens from the metadata server.
 type vmAccount struct{}
 
 func (vmAccount) Token(ctx context.Context) (*auth.Token, error) {
-	text, err := metadataClient().GetWithContext(ctx, tokenKey)
+	text, err := gce.Library().GetWithContext(ctx, tokenKey)
 	if err != nil {
 		return nil, fmt.Errorf("getting the VM's token: %w", err)
 	}
@@ -122,7 +107,7 @@ func ReadOnlyScopes(ctx context.Context) bool {
 	if credentialsFile() != "" {
 		return false
 	}
-	scopes, err := metadataClient().GetWithContext(ctx, ScopesKey)
+	scopes, err := gce.Library().GetWithContext(ctx, ScopesKey)
 	return err == nil && !slices.ContainsFunc(strings.Fields(scopes), func(scope string) bool {
 		return scope == storage.CloudPlatformScope ||
 			scope == storage.DevstorageReadWriteScope ||

@@ -7,20 +7,35 @@ import (
 	"text/tabwriter"
 
 	"spot-agent/internal/event"
+	"spot-agent/internal/gce"
 	"spot-agent/internal/plain"
 	"spot-agent/shutdown"
 )
 
 // PrintPlan shows what each handler does in an event, and how long it has.
 func PrintPlan(out io.Writer, plan *shutdown.Plan, reason event.Reason) {
-	t, slots := plan.Timing, plan.Schedule(reason)
+	t := plan.Timing
 	sum := map[event.Reason]string{
 		event.Preemption:  fmt.Sprintf("notice %s + budget %s - os_reserve %s", t.Notice, t.Budget, t.OSReserve),
 		event.Shutdown:    fmt.Sprintf("budget %s - os_reserve %s", t.Budget, t.OSReserve),
 		event.Maintenance: fmt.Sprintf("maintenance_lead %s - os_reserve %s", t.MaintenanceLead, t.OSReserve),
 		event.Migration:   "the platform's warning",
 	}[reason]
-	fmt.Fprintf(out, "Plan for a %s: %s in %s (%s)\n", reason, plain.Count(len(slots), "handler"), t.Window(reason), sum)
+	if reason != event.Maintenance || t.MaintenanceLead <= gce.ShortMaintenanceWarning {
+		printSlots(out, plan, reason, string(reason), sum)
+		return
+	}
+	// Only the metadata server could say which of the two this VM gets.
+	printSlots(out, plan, reason, "maintenance with a long warning, as with a GPU", sum)
+	fmt.Fprintln(out)
+	short := plan.WithMaintenanceWarning(gce.ShortMaintenanceWarning)
+	printSlots(out, short, reason, "maintenance with a minute's warning, as on other VMs",
+		fmt.Sprintf("warning %s - os_reserve %s", short.Timing.MaintenanceLead, short.Timing.OSReserve))
+}
+
+func printSlots(out io.Writer, plan *shutdown.Plan, reason event.Reason, title, sum string) {
+	slots := plan.Schedule(reason)
+	fmt.Fprintf(out, "Plan for a %s: %s in %s (%s)\n", title, plain.Count(len(slots), "handler"), plan.Timing.Window(reason), sum)
 	if len(slots) == 0 {
 		return
 	}

@@ -35,7 +35,8 @@ func eitherWay(t *testing.T, config string, test func(*testing.T, *harness.Machi
 func TestTriggerOnAHealthyVM(t *testing.T) {
 	eitherWay(t, gated, func(t *testing.T, m *harness.Machine, bus *fakebus.Bus) {
 		m.Write("go", "")
-		m.Metadata.Terminate() // an hour ahead
+		m.Metadata.ScheduleMaintenance(time.Hour)
+		m.Metadata.Terminate()
 		harness.WantText(t, m.Run(0, "trigger").Stderr.String(), "not going down")
 		wantRuns(t, m)
 		m.Metadata.Spare()
