@@ -5,8 +5,6 @@ package watcher
 import (
 	"context"
 	"os"
-	"path"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -124,12 +122,7 @@ func (w *Watcher) lookUp(ctx context.Context, client *gce.Client) (complete bool
 	read(gce.Name, &instance.Name)
 	read(gce.Zone, &instance.Zone)
 	read(gce.ID, &instance.ID)
-	if zone := instance.Zone; strings.Contains(zone, "/") {
-		instance.Zone = path.Base(zone)
-		if project, found := strings.CutPrefix(path.Dir(path.Dir(zone)), "projects/"); found {
-			instance.Project = project
-		}
-	}
+	gce.SplitZone(&instance)
 	w.instance.Store(&instance)
 	read(gce.MachineType, &machine.Type)
 	w.machine.Store(&machine)

@@ -28,14 +28,10 @@ func addConfigFlag(cmd *cobra.Command) *configFlag {
 	return f
 }
 
-// load refuses a broken config, but for restore: workloads wait for that at boot.
-func (f *configFlag) load() (*config.Config, error) {
-	if f.cmd.Name() == "restore" {
-		return f.loadForRestore()
-	}
-	return config.Load(f.path)
-}
+// load refuses a broken config.
+func (f *configFlag) load() (*config.Config, error) { return config.Load(f.path) }
 
+// loadForRestore does not, since workloads wait for the restore at boot.
 func (f *configFlag) loadForRestore() (*config.Config, error) {
 	cfg, err := f.loadOrFallBack()
 	if err != nil || cfg.Fallback == nil {

@@ -43,7 +43,7 @@ from this VM's files instead of the bucket's, use --keep-local.`,
 		if fetches := opts.Force || opts.Checkpoint != ""; opts.KeepLocal && fetches || *list && (fetches || opts.KeepLocal) {
 			return usageError{errors.New("--list and --keep-local go with neither each other, --force nor --checkpoint")}
 		}
-		cfg, err := configFile.load()
+		cfg, err := configFile.loadForRestore()
 		if err != nil {
 			return err
 		}

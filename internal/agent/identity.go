@@ -2,14 +2,10 @@ package agent
 
 import (
 	"context"
-	"io"
 	"time"
-
-	"github.com/sirupsen/logrus"
 
 	"spot-agent/internal/event"
 	"spot-agent/internal/gce"
-	"spot-agent/watcher"
 )
 
 const (
@@ -54,18 +50,5 @@ func Identify(ctx context.Context, runtimeDir string) event.Instance {
 	if status, _ := AskStatus(fromDaemon, runtimeDir); status.Instance.Known() {
 		return status.Instance
 	}
-	client := gce.NewClient(nil)
-	defer client.Reconnect()
-	if _, err := client.Get(ctx, gce.Name); err != nil {
-		return event.Instance{} // a watcher would go on trying
-	}
-	quiet := logrus.New()
-	quiet.SetOutput(io.Discard)
-	w := watcher.New(quiet)
-	go w.Run(ctx, func(event.Notice) {})
-	select {
-	case <-w.Settled():
-	case <-ctx.Done():
-	}
-	return w.Instance()
+	return gce.Identify(ctx)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path"
 	"path/filepath"
 	"time"
 
@@ -37,10 +36,7 @@ func (p *patient) checkMetadata(ctx context.Context) []finding.Finding {
 		return []finding.Finding{finding.Failed("metadata", fmt.Sprintf("cannot read %s from %s: %v", gce.Preempted, gce.Host(), err),
 			"run this on Compute Engine (on GKE, with hostNetwork), or point GCE_METADATA_HOST at `spot-agent simulate`")}
 	}
-	p.instance.Name, _ = get(gce.Name)
-	if zone, err := get(gce.Zone); err == nil {
-		p.instance.Zone = path.Base(zone)
-	}
+	p.instance = gce.Identify(ctx)
 	findings := []finding.Finding{finding.Passed("metadata", "%s answers for %s in %s", gce.Host(), p.instance.Name, p.instance.Zone)}
 	if preempted == "TRUE" {
 		findings = append(findings, finding.Warned("preempted", "this VM is being preempted now", "see `spot-agent status`"))

@@ -118,23 +118,7 @@ func Run(ctx context.Context, log logrus.FieldLogger, stateDir string, spec *han
 func Open(ctx context.Context, stateDir string, spec *handlers.Spec) (*archive.Archive, error) {
 	naming, cancel := context.WithTimeout(ctx, namePatience)
 	defer cancel()
-	return spec.Archive(naming, handlers.Host{StateDir: stateDir, Instance: func() event.Instance { return identify(ctx) }})
-}
-
-// identify leaves empty what the metadata server does not give at once.
-func identify(ctx context.Context) (instance event.Instance) {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	client := gce.NewClient(nil)
-	defer client.Reconnect()
-	name, _ := client.Get(ctx, gce.Name)
-	zone, _ := client.Get(ctx, gce.Zone)
-	id, _ := client.Get(ctx, gce.ID)
-	instance = event.Instance{Name: name.Value, Zone: zone.Value, ID: id.Value}
-	if project, zone, found := strings.Cut(strings.TrimPrefix(zone.Value, "projects/"), "/zones/"); found {
-		instance.Project, instance.Zone = project, zone
-	}
-	return instance
+	return spec.Archive(naming, handlers.Host{StateDir: stateDir, Instance: func() event.Instance { return gce.Identify(ctx) }})
 }
 
 // Lines tells a person what happened.
