@@ -109,6 +109,16 @@ func (h *clockHistory) observe() {
 	}
 }
 
+// ClockHasShown reports whether the wall clock is known to have passed t before a step back.
+func ClockHasShown(t time.Time) bool { return wallClock.hasShown(t) }
+
+func (h *clockHistory) hasShown(t time.Time) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.observe()
+	return slices.ContainsFunc(h.eras[:len(h.eras)-1], func(e era) bool { return e.boot.Add(e.until).After(t) })
+}
+
 // startedBy reports whether a process that started at this uptime was there when a
 // file was written. If the clock showed that time twice, the earlier one counts.
 func (h *clockHistory) startedBy(started time.Duration, written time.Time) bool {

@@ -32,6 +32,20 @@ func (m *fakeMachine) step(by time.Duration) {
 	}
 }
 
+func TestATimeThatComesAgainIsKnown(t *testing.T) {
+	m := newFakeMachine()
+	m.watch(true)
+	for _, c := range []struct {
+		step, then time.Duration
+		shown      bool
+	}{{0, 0, false}, {time.Hour, 0, false}, {-time.Minute, 59 * time.Second, true}, {0, 2 * time.Second, false}} {
+		m.step(c.step)
+		if m.uptime += c.then; m.hasShown(m.now()) != c.shown {
+			t.Errorf("%+v: got %v", c, !c.shown)
+		}
+	}
+}
+
 func TestStepsOfTheClockNeitherHideAJobNorPassAStranger(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for round := range 500 {

@@ -18,7 +18,7 @@ var (
 	crashSignals = maskOf(unix.SIGINT, unix.SIGILL, unix.SIGTRAP, unix.SIGABRT, unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV, unix.SIGSTKFLT, unix.SIGSYS)
 
 	// runtimes catch signals on behalf of every program, only to exit on them. From
-	// outside, such a handler looks just like the program's own.
+	// outside, such a handler looks just like the program's own: see handlesItself.
 	runtimes = []struct {
 		name string
 		// It is known by a file that it has mapped, and by other signals that it catches.
@@ -64,24 +64,53 @@ func (p Process) Unready(sig syscall.Signal) string {
 		return "is stopped"
 	case !caught.has(sig) && !p.awaits(sig):
 		return "has no handler for it"
-	case caught.has(sig) && crashSignals.has(sig):
-		return "may catch it only to exit, as most runtimes do; ask with another signal"
-	case caught.has(sig):
-		maps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", p.PID))
-		for _, r := range runtimes {
-			if r.exitsOn.has(sig) && caught&r.catches == r.catches && (r.file == nil || r.file.Match(maps)) {
-				return fmt.Sprintf("may catch it only to exit, as %s does; ask with another signal, such as SIGRTMIN+1", r.name)
-			}
+	}
+	if runtime := p.runtimeThatExitsOn(sig, caught); runtime != "" {
+		switch handles, known := p.handlesItself(sig); {
+		case known && !handles:
+			return fmt.Sprintf("has no handler for it but the one that %s installs to exit", runtime)
+		case !known && !p.hasSurvived(sig):
+			return fmt.Sprintf("may catch it only to exit, as %s does; if it saves and lives on, prove that with `spot-agent rehearse`, "+
+				"or ask with another signal, such as SIGRTMIN+1", runtime)
 		}
 	}
-	if slices.Contains(forwarders, p.executable()) {
-		for _, child := range readFamily().children[p.PID] {
-			if why := identify(child).Unready(sig); why != "" {
-				return fmt.Sprintf("passes it to %s, which %s", identify(child), why)
-			}
+	for _, child := range p.forwardsTo() {
+		if why := child.Unready(sig); why != "" {
+			return fmt.Sprintf("passes it to %s, which %s", child, why)
 		}
 	}
 	return ""
+}
+
+// runtimeThatExitsOn names what may have caught sig on the program's behalf, or is "".
+func (p Process) runtimeThatExitsOn(sig syscall.Signal, caught signalMask) string {
+	if !caught.has(sig) {
+		return ""
+	}
+	if crashSignals.has(sig) {
+		return "nearly every runtime"
+	}
+	maps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", p.PID))
+	for _, r := range runtimes {
+		if r.exitsOn.has(sig) && caught&r.catches == r.catches && (r.file == nil || r.file.Match(maps)) {
+			return r.name
+		}
+	}
+	if p.executable() == "bash" { // a subshell can be left with only some of those handlers
+		if handles, known := p.handlesItself(sig); known && !handles {
+			return "bash"
+		}
+	}
+	return ""
+}
+
+func (p Process) forwardsTo() (children []Process) {
+	if slices.Contains(forwarders, p.executable()) {
+		for _, child := range readFamily().children[p.PID] {
+			children = append(children, identify(child))
+		}
+	}
+	return children
 }
 
 // awaits reports whether sig can only go to a sigwait or a signalfd. Being blocked
