@@ -33,7 +33,7 @@ func (a *action) diagnoseProcess(ctx context.Context) []finding.Finding {
 	findings := []finding.Finding{finding.Passed("process", "%s", listProcesses(found))}
 	if len(lookAlikes) > 0 {
 		findings = append(findings, finding.Warned("process", scene{LookAlikes: lookAlikes}.leftAlone(),
-			"narrow `process`: while the job is not running, they would get its signal"))
+			"narrow `process`: while the job is not running, they may get its signal"))
 	}
 	if u := a.Until; len(found) > 1 && u != nil && u.File != "" && u.Count == 0 && !u.Exit {
 		findings = append(findings, finding.Warned("evidence", fmt.Sprintf("the first new file confirms all %d processes", len(found)),

@@ -61,6 +61,9 @@ func (p *process) describe() string {
 	return "processes named " + p.Name
 }
 
+// searches is true where other programs can be found beside the one that is meant.
+func (p *process) searches() bool { return p.Name != "" || p.Match != nil }
+
 // find returns at least one process, or an error that wraps proc.ErrNotRunning
 // if there is simply none. A someAbsent comes with those that there are.
 func (p *process) find(ctx context.Context) ([]proc.Process, error) {

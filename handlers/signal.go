@@ -89,6 +89,15 @@ func (s signal) checkSafe(ctx context.Context, targets []proc.Process) error {
 	return nil
 }
 
+// noteSurvivors lets periodic runs trust the targets that have answered the signal and live on.
+func (s signal) noteSurvivors(targets []target) {
+	for _, t := range targets {
+		if s != 0 {
+			t.NoteSurvived(syscall.Signal(s))
+		}
+	}
+}
+
 // wake follows the signal with SIGCONT, as systemd does, for whatever of the job is
 // stopped. Between events, what its owner has stopped stays so.
 func (s signal) wake(turn *Turn, targets []target) []proc.Process {

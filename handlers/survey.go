@@ -14,9 +14,9 @@ import (
 	"spot-agent/internal/proc"
 )
 
-// lookLimit is the longest that a look at files holds up the ask. A handler with
-// little time gives it a tenth of that time.
-const lookLimit = 250 * time.Millisecond
+// lookLimit is the longest that a look holds up the ask, and serverLimit that for a
+// file server which answers. A handler with little time gives a tenth of that time.
+const lookLimit, serverLimit = 250 * time.Millisecond, 3 * time.Second
 
 // scene is the state of things before the ask.
 type scene struct {
@@ -54,6 +54,9 @@ func (a *action) survey(ctx context.Context, turn *Turn) (before scene, err erro
 		turn.Log.WithField("handler", turn.Handler).WithField("processes", listProcesses(before.LookAlikes)).
 			Warn("left alone what only looks like the job, and would die of its signal")
 	}
+	if turn.Reason != event.Periodic && a.wouldOnlyKill(found) {
+		return before, fmt.Errorf("%s was not sent, because %s has no handler for it and would die instead of saving", a.Signal, listProcesses(found))
+	}
 	if a.Until != nil {
 		a.lookAtFiles(turn, &before)
 	}
@@ -74,10 +77,11 @@ func (a *action) survey(ctx context.Context, turn *Turn) (before scene, err erro
 }
 
 func (a *action) lookAtFiles(turn *Turn, before *scene) {
-	limit := min(lookLimit, time.Until(turn.Deadline())/10)
+	tenth := time.Until(turn.Deadline()) / 10
+	limit := min(lookLimit, tenth)
 	if a.Until.File != "" {
 		turn.Note("still reading %s, before the ask", a.Until.File)
-		before.Files = evidence.TakeBaseline(string(a.Until.File), limit)
+		before.Files = evidence.TakeBaseline(string(a.Until.File), limit, min(serverLimit, tenth))
 	} else if a.Until.Gone != "" && a.Signal != 0 {
 		gone := make(chan bool, 1)
 		go func() { gone <- lookUp(string(a.Until.Gone)) != nil }()
@@ -108,7 +112,7 @@ func (a *action) endMatters() bool {
 // signal: other programs, which would only die of it. A rank that cannot hear stays
 // a target, so that the job does not pass for saved without it.
 func (a *action) withoutLookAlikes(found []proc.Process) (job, lookAlikes []proc.Process) {
-	if len(found) < 2 || a.Signal == 0 || !a.endMatters() || a.Process.Name == "" && a.Process.Match == nil {
+	if len(found) < 2 || a.Signal == 0 || !a.endMatters() || !a.Process.searches() {
 		return found, nil
 	}
 	sig := syscall.Signal(a.Signal)
@@ -141,6 +145,20 @@ func (a *action) withoutLookAlikes(found []proc.Process) (job, lookAlikes []proc
 		}
 	}
 	return job, lookAlikes
+}
+
+// wouldOnlyKill is true if all that a checkpoint's search found is sure to die of the
+// signal. It may not even be the job, and the result is a failure either way.
+func (a *action) wouldOnlyKill(found []proc.Process) bool {
+	if !a.saves || a.Signal == 0 || !a.Process.searches() {
+		return false
+	}
+	// Where the end is what was asked for, a wrapper may be waiting to save after it.
+	if a.Signal.ends() && (a.Until == nil || a.Until.Exit) {
+		return false
+	}
+	giveUp := time.Now().Add(lookLimit)
+	return !slices.ContainsFunc(found, func(p proc.Process) bool { return !p.WouldDieOf(syscall.Signal(a.Signal), giveUp) })
 }
 
 // leftAlone ends the explanation of a result.

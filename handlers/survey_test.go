@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"spot-agent/internal/event"
 	"spot-agent/internal/finding"
@@ -115,12 +116,89 @@ func TestALookAlikeIsLeftAloneAndNamed(t *testing.T) {
 			r.diagnoses(keys, finding.Warn, lint.String())
 			r.turn.Reason = c.reason
 			r.start(keys)
-			r.ends(event.OK, "")
-			if r.unharmed(lint, syscall.SIGUSR1); !strings.HasSuffix(r.turn.detail(), "left alone as not the job: "+lint.String()) {
-				t.Errorf("the detail is %q", r.turn.detail())
+			result := event.OK
+			if !strings.Contains(c.until, "file") {
+				result = event.Unconfirmed // the one that was left alone may have been the job
+			}
+			r.ends(result, "left alone as not the job: "+lint.String())
+			r.unharmed(lint, syscall.SIGUSR1)
+		})
+	}
+}
+
+func TestASearchThatFindsOnlyWhatWouldDie(t *testing.T) {
+	const blocks = "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1]); "
+	for name, c := range map[string]struct {
+		setup, then, keys string
+		result            event.Result
+		text              string
+	}{
+		"spares it":          {"", "signal.pause()", "type: checkpoint, signal: USR1, until: {file: out}", event.Failed, "SIGUSR1 was not sent"},
+		"spares it SIGTERM":  {"", "signal.pause()", "type: checkpoint, signal: TERM, until: {file: out}", event.Failed, "SIGTERM was not sent"},
+		"but asks it to end": {"", "signal.pause()", "type: checkpoint, signal: TERM, until: {exit: true}", event.Failed, "died of SIGTERM"},
+		"but drains it":      {"", "signal.pause()", "type: drain, signal: USR1, until: {exit: true}", event.OK, ""},
+		"but asks a sigwait": {blocks, "save(signal.sigwait([signal.SIGUSR1])); signal.pause()", "type: checkpoint, signal: USR1, until: {file: out}", event.OK, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newTrial(t)
+			r.python("lint.py", c.setup+"os.write(os.open('job.pid', os.O_CREAT|os.O_WRONLY, 0o644), b'%d' % os.getpid()); "+c.then)
+			lint := r.workload("exec python3 lint.py $PWD/train.py")
+			r.eventually("it to sleep", func() bool {
+				status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", lint.PID))
+				return strings.Contains(string(status), "sleeping")
+			})
+			r.start(c.keys + ", process: {match: '$DIR/train'}")
+			if r.ends(c.result, c.text); strings.Contains(c.text, "not sent") {
+				r.unharmed(lint, syscall.SIGUSR1)
 			}
 		})
 	}
+}
+
+func TestAJobThatOutlivedItsSignalGetsItBetweenEvents(t *testing.T) {
+	r := newTrial(t)
+	r.python("job.py", "signal.signal(signal.SIGINT, save)")
+	r.workload("PID=job.pid exec python3 job.py")
+	run := func(reason event.Reason, result event.Result, text string) {
+		r.newTurn(&notebook{})
+		r.turn.Reason, r.turn.Rehearsal = reason, reason != event.Periodic
+		r.start("type: checkpoint, signal: INT, process: {pidfile: job.pid}, until: {file: out}")
+		r.ends(result, text)
+	}
+	run(event.Periodic, event.Failed, "spot-agent rehearse")
+	run(event.Preemption, event.OK, "")
+	run(event.Periodic, event.OK, "")
+
+	r.must(os.Remove(r.path("job.pid")))
+	r.workload("PID=job.pid exec python3 job.py")
+	run(event.Periodic, event.Failed, "spot-agent rehearse")
+}
+
+func TestAFileThatMayBeOldIsNoProof(t *testing.T) {
+	start := func(r *trial) {
+		// The list of old files was not to be had, and this one bears a later date.
+		r.write("out", "old")
+		r.must(os.Chtimes(r.path("out"), time.Time{}, time.Now().Add(time.Hour)))
+		since := time.Now()
+		r.turn.remember(sceneMemo, fmt.Sprintf(`{"files": {"since": %q}}`, since.Format(time.RFC3339Nano)))
+		time.Sleep(50 * time.Millisecond) // file times lag
+		r.must(os.Chmod(r.path("out"), 0o600))
+		r.turn.Restarted = true
+		r.start("type: checkpoint, until: {file: out}")
+	}
+	t.Run("and the real one is awaited", func(t *testing.T) {
+		r := newTrial(t)
+		start(r)
+		r.stillWaits("may be older than the ask")
+		r.write("out", "new")
+		r.ends(event.OK, "out was written")
+	})
+	t.Run("when the time is up", func(t *testing.T) {
+		r := newTrial(t)
+		r.turn.Deadline = time.Now
+		start(r)
+		r.ends(event.Unconfirmed, "may be older than the ask")
+	})
 }
 
 func TestAPartOfTheJobThatCannotHearIsNoLookAlike(t *testing.T) {

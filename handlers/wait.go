@@ -20,6 +20,8 @@ const (
 	// deathWatch is how long a signalled process is watched where its evidence
 	// could hold although it dies.
 	deathWatch = 250 * time.Millisecond
+	// lastCall is how long before its cut a wait settles for a file that may be old.
+	lastCall = time.Second
 )
 
 // wait is one action's wait for its evidence.
@@ -57,10 +59,14 @@ func (w *wait) run(ctx context.Context, turn *Turn) (files []string, err error) 
 	if w.Until == nil {
 		return nil, w.withoutEvidence(ctx)
 	}
-	if files, err = w.awaitEvidence(ctx, turn); err == nil && turn.Rehearsal && !w.Until.Exit {
+	if files, err = w.awaitEvidence(ctx, turn); err != nil || w.Until.Exit {
+		return files, err
+	}
+	w.Signal.noteSurvivors(w.before.Targets)
+	if turn.Rehearsal {
 		stopAgain(woken)
 	}
-	return files, err
+	return files, nil
 }
 
 func (w *wait) awaitEvidence(ctx context.Context, turn *Turn) (files []string, err error) {
@@ -85,6 +91,11 @@ func (w *wait) awaitEvidence(ctx context.Context, turn *Turn) (files []string, e
 		earlier := w.fates.read()
 		missing := w.missing(ctx, turn, earlier.doubt+earlier.untold != "")
 		now := w.fates.read()
+		// A file that may be old must not end the wait while the real one can still come.
+		ended := w.fates != nil && now.alive == 0
+		if missing == "" && !ended && time.Until(turn.Deadline()) > lastCall+5*time.Since(began) {
+			missing = w.files.Doubt
+		}
 		switch {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
@@ -187,8 +198,12 @@ func (w *wait) verdict(fate fate) error {
 	switch {
 	case fate.untold != "":
 		return unconfirmed(fate.untold + ", so it may have died before it was done")
+	case w.files.Doubt != "":
+		return unconfirmed(w.files.Doubt)
 	case w.Until.File != "":
 		return nil
+	case len(w.before.LookAlikes) > 0:
+		return unconfirmed("only a new file would show that the right process saved: narrow `process`, or add `until: {file: …}`")
 	case w.signalMayBeLost:
 		return unconfirmed(fmt.Sprintf("the agent restarted while it sent %s, which may not have arrived", w.Signal))
 	case fate.died:

@@ -32,37 +32,49 @@ type Baseline struct {
 	// times then have to show that they are new.
 	Since time.Time `json:"since,omitzero"`
 
+	// Rewound says that the clock had been stepped back, and had shown Since before.
+	Rewound bool `json:"rewound,omitempty"`
+
 	// late gets a listing that ended after the ask. It may hold the answer, so only its Busy is of use.
 	late *atomic.Pointer[Baseline]
 }
 
 // TakeBaseline looks at what pattern matches now. It returns soon after limit,
-// however many files there are and whatever their filesystem does.
-func TakeBaseline(pattern string, limit time.Duration) Baseline {
+// however many files there are and whatever their filesystem does. A file server
+// that has begun to answer gets until serverLimit, since its times are no substitute.
+func TakeBaseline(pattern string, limit, serverLimit time.Duration) Baseline {
 	var listing atomic.Pointer[Baseline]
+	var served atomic.Bool
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		listing.Store(list(pattern))
+		listing.Store(list(pattern, func() { served.Store(true) }))
 	}()
-	select {
-	case <-ended:
-	case <-time.After(limit):
+	await := func(d time.Duration) {
+		select {
+		case <-ended:
+		case <-time.After(d):
+		}
+	}
+	if await(limit); served.Load() {
+		await(serverLimit - limit)
 	}
 	if baseline := listing.Load(); baseline != nil {
 		return *baseline
 	}
 	since := time.Now()
 	time.Sleep(clockTick) // or a prompt answer could bear a time before since
-	return Baseline{Since: since.Round(0), late: &listing}
+	return Baseline{Since: since.Round(0), Rewound: proc.ClockHasShown(since), late: &listing}
 }
 
 // list returns nil unless it saw every file: one that it missed would pass for new.
-func list(pattern string) *Baseline {
-	began := time.Now()
+func list(pattern string, onServer func()) *Baseline {
+	began, local := time.Now(), localDevices{}
 	var files []file
 	err := walk(pattern, func(f file) bool {
-		files = append(files, f)
+		if files = append(files, f); !local.has(f) {
+			onServer()
+		}
 		return len(files) <= maxVersions
 	})
 	if err != nil || len(files) > maxVersions {
@@ -90,7 +102,8 @@ func hadWriterSince(f file, since time.Time) bool {
 	return err != nil || now.ModTime().After(since)
 }
 
-// had reports whether the file's content was there before the ask.
+// had reports whether the file's content was there before the ask. Without a list,
+// false means only that its times look new: see provesNew.
 func (b Baseline) had(f file) bool {
 	if b.Since.IsZero() {
 		_, listed := slices.BinarySearch(b.Versions, f.version)
@@ -108,8 +121,19 @@ func (b Baseline) mayHaveBeenBusy(f file) bool {
 	if b.late != nil && b.late.Load() != nil && !b.late.Load().mayHaveBeenBusy(f) {
 		return false
 	}
-	return !b.bornSince(f)
+	return !b.sharesClock(f, localDevices{}) || !b.bornSince(f)
 }
+
+// provesNew reports whether the file's times show beyond doubt that it was written
+// after the ask. A program can give a file any date, but only a write makes that
+// date equal to the change time, and nothing sets the birth time.
+func (b Baseline) provesNew(f file, local localDevices) bool {
+	return b.sharesClock(f, local) && f.changed.After(b.Since) && !f.changed.After(time.Now()) &&
+		(f.modified.Equal(f.changed) || b.bornSince(f))
+}
+
+// sharesClock reports whether the file's times can be compared with Since.
+func (b Baseline) sharesClock(f file, local localDevices) bool { return !b.Rewound && local.has(f) }
 
 // bornSince is false where the filesystem does not say.
 func (b Baseline) bornSince(f file) bool {

@@ -10,12 +10,17 @@ import (
 	"time"
 )
 
-// freshAfterALook ignores whether they have settled.
+// freshAfterALook lets them settle at once, and ends with "?" if they are in doubt.
 func freshAfterALook(files *Files) string {
+	files.Check(false)
+	files.quietSince = time.Time{}
 	files.Check(false)
 	var names []string
 	for _, path := range files.Fresh {
 		names = append(names, filepath.Base(path))
+	}
+	if files.Doubt != "" {
+		names = append(names, "?")
 	}
 	return strings.Join(names, " ")
 }
@@ -32,7 +37,8 @@ func TestWhatCountsAsNewWithoutAListing(t *testing.T) {
 		"an old file":             {"echo 1 >a", "", ""},
 		"a changed mode":          {"echo 1 >a", "chmod 600 a", ""},
 		"a rotation":              {"echo 1 >a", "mv a b; ln b c; ln -s b d", ""},
-		"one dated in the future": {"touch -d tomorrow a", "mv a b", ""},
+		"one dated in the future": {"touch -d tomorrow a", "mv a b", "b ?"},
+		"one whose date has come": {"touch -d '0.2 seconds' a", "sleep 0.25; mv a b", "b ?"},
 		"a rewrite":               {"echo 1 >a", "echo 2 >a", "a"},
 		"a rename into place":     {"echo 1 >a; echo 1 >b", "echo 2 >.a; mv .a a", "a"},
 	} {
@@ -43,6 +49,36 @@ func TestWhatCountsAsNewWithoutAListing(t *testing.T) {
 			shell(t, dir, c.after)
 			if got := freshAfterALook(files); got != c.fresh {
 				t.Errorf("got %q, want %q", got, c.fresh)
+			}
+		})
+	}
+}
+
+// onAServer has every filesystem pass for a file server's.
+func onAServer(t *testing.T) {
+	real := localTypes
+	localTypes = nil
+	t.Cleanup(func() { localTypes = real })
+}
+
+func TestAClockThatIsAheadDoesNotMakeAnOldFileNew(t *testing.T) {
+	for _, clock := range []string{"a server's", "stepped back"} {
+		t.Run(clock, func(t *testing.T) {
+			dir := t.TempDir()
+			// By the clock that dates the files, the ask seems to come before them.
+			files := unlisted(dir)
+			if files.Baseline.Rewound = clock == "stepped back"; !files.Baseline.Rewound {
+				onAServer(t)
+			}
+			files.Count = 2
+			shell(t, dir, "echo old >a; echo old >b")
+			for _, step := range [][2]string{{"", "a b ?"}, {"mv b c", "a c ?"}, {"echo new >b", "a b c ?"}, {"echo newer >a", "a b c"}} {
+				if shell(t, dir, step[0]); freshAfterALook(files) != step[1] {
+					t.Errorf("after %q: got %q, want %q", step[0], freshAfterALook(files), step[1])
+				}
+			}
+			if missing := files.Check(true); !strings.Contains(missing, "when its writer died") {
+				t.Errorf("a birth time was trusted; missing: %q", missing)
 			}
 		})
 	}
@@ -67,7 +103,7 @@ func TestAListingThatEndsLateStillShowsWhatHadNoWriter(t *testing.T) {
 	}
 	files := unlisted(dir)
 	files.Baseline.late = &atomic.Pointer[Baseline]{}
-	files.Baseline.late.Store(list(dir))
+	files.Baseline.late.Store(list(dir, func() {}))
 	_ = writer.Close()
 	if shell(t, dir, "echo 2 >idle"); strings.Contains(files.Check(true), "died") || len(files.Fresh) != 1 {
 		t.Errorf("missing: %q", files.Check(true))
@@ -94,7 +130,7 @@ func TestANewFileIsFoundAmongMoreThanABaselineHolds(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	files := &Files{Pattern: dir, Baseline: TakeBaseline(dir, time.Hour)}
+	files := &Files{Pattern: dir, Baseline: TakeBaseline(dir, time.Hour, time.Hour)}
 	shell(t, dir, "echo 1 >model")
 	if got := freshAfterALook(files); got != "model" || len(files.Baseline.Versions) > 0 {
 		t.Errorf("got %.100q, with %d versions", got, len(files.Baseline.Versions))

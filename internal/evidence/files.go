@@ -18,8 +18,9 @@ const (
 	// nothing says how many files belong in it.
 	fileSettle   = 100 * time.Millisecond
 	folderSettle = time.Second
-	// clockSkew is how far a file server's clock may be ahead.
-	clockSkew = time.Second
+	// firstLooks is how many whole looks it takes to have seen every old file. One
+	// can miss a file that is renamed meanwhile.
+	firstLooks = 2
 )
 
 // Files waits for a finished file that is newer than a baseline.
@@ -30,9 +31,13 @@ type Files struct {
 	Baseline Baseline
 	// Fresh holds the new files once Check is satisfied.
 	Fresh []string
+	// Doubt is set if Check is satisfied only by files that may be older than the ask.
+	Doubt string
 
-	// postdated has the versions that the first look found dated in the future.
-	postdated  map[uint64]bool
+	// unproven has the versions that were there at the first looks, with times that
+	// are later than the ask but do not prove it.
+	unproven   map[uint64]bool
+	wholeLooks int
 	quietState uint64
 	quietSince time.Time
 }
@@ -42,7 +47,8 @@ type Files struct {
 func (w *Files) Check(writerDied bool) (missing string) {
 	began := time.Now()
 	changed, anyMatch, unreadable := w.changed()
-	w.Fresh = nil
+	w.Fresh, w.Doubt = nil, ""
+	var doubtful []string
 	state, settle := uint64(0), fileSettle
 	for _, f := range changed {
 		busy, err := proc.OpenForWriting(f.path)
@@ -58,7 +64,9 @@ func (w *Files) Check(writerDied bool) (missing string) {
 		}
 		state += f.version
 		if !f.temporary {
-			w.Fresh = append(w.Fresh, f.path)
+			if w.Fresh = append(w.Fresh, f.path); w.unproven[f.version] {
+				doubtful = append(doubtful, f.path)
+			}
 		}
 		if f.inFolder {
 			settle = folderSettle
@@ -78,26 +86,32 @@ func (w *Files) Check(writerDied bool) (missing string) {
 		return fmt.Sprintf("only %d of %d new files match %s", len(w.Fresh), w.Count, w.Pattern)
 	case began.Sub(w.quietSince) < settle: // a long look does not vouch for its own time
 		return w.Fresh[0] + " has only just changed"
+	case len(w.Fresh)-len(doubtful) < max(w.Count, 1):
+		w.Doubt = doubtful[0] + " may be older than the ask: the old files could not be listed first, and its times are no proof"
 	}
 	return ""
 }
 
 // changed lists, by name, the files that the baseline did not have.
 func (w *Files) changed() (files []file, anyMatch bool, err error) {
-	first := w.postdated == nil
-	if first {
-		w.postdated = map[uint64]bool{}
+	if w.unproven == nil && !w.Baseline.Since.IsZero() {
+		w.unproven = map[uint64]bool{}
+		_, _, _ = w.changed() // at once, since what is saved before the next look may be in doubt
 	}
+	early, local := w.unproven != nil && w.wholeLooks < firstLooks, localDevices{}
 	err = walk(w.Pattern, func(f file) bool {
-		// Where times are all there is to go by, a wrong one must not become new by waiting.
-		if first && !w.Baseline.Since.IsZero() && max(time.Until(f.modified), time.Until(f.changed)) > clockSkew {
-			w.postdated[f.version] = true
+		// What appears after the first looks is new whatever clock has dated it.
+		if since := w.Baseline.Since; early && (f.modified.After(since) || f.changed.After(since)) && !w.Baseline.provesNew(f, local) {
+			w.unproven[f.version] = true
 		}
-		if anyMatch = true; !w.postdated[f.version] && !w.Baseline.had(f) {
+		if anyMatch = true; !w.Baseline.had(f) {
 			files = append(files, f)
 		}
 		return true
 	})
+	if err == nil {
+		w.wholeLooks++
+	}
 	slices.SortFunc(files, func(a, b file) int { return cmp.Compare(a.path, b.path) })
 	return files, anyMatch, err
 }

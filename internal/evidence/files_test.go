@@ -21,7 +21,7 @@ func shell(t *testing.T, dir, script string) {
 }
 
 func watch(t *testing.T, pattern string) *Files {
-	baseline := TakeBaseline(pattern, time.Hour)
+	baseline := TakeBaseline(pattern, time.Hour, time.Hour)
 	if !baseline.Since.IsZero() {
 		t.Fatal("the files were not listed")
 	}

@@ -34,14 +34,14 @@ func (p place) child(name string, spelled bool) place {
 
 type file struct {
 	place
-	inode, version    uint64
-	modified, changed time.Time
+	device, inode, version uint64
+	modified, changed      time.Time
 }
 
 func newFile(at place, stat *unix.Stat_t) file {
 	version := fnv.New64a()
 	fmt.Fprint(version, stat.Dev, stat.Ino, stat.Size, stat.Mtim)
-	return file{at, stat.Ino, version.Sum64(), time.Unix(stat.Mtim.Unix()), time.Unix(stat.Ctim.Unix())}
+	return file{at, stat.Dev, stat.Ino, version.Sum64(), time.Unix(stat.Mtim.Unix()), time.Unix(stat.Ctim.Unix())}
 }
 
 // walker goes from folder to folder by descriptor, under confine's rule.
