@@ -4,6 +4,7 @@ package vm
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -12,7 +13,7 @@ import (
 // BenchmarkShutdown compares an ordinary shutdown with the package, as it is
 // shipped, and without it.
 func BenchmarkShutdown(b *testing.B) {
-	const trials = 5
+	const trials = 11
 	var with, without []time.Duration
 	for trial := range 2 * trials {
 		g, times := installed.Start(b), &with
@@ -28,10 +29,11 @@ func BenchmarkShutdown(b *testing.B) {
 		g.Button()
 		<-g.machine.off
 		*times = append(*times, time.Since(g.pressed))
+		_ = os.RemoveAll(g.dir) // each holds a whole disk
 	}
 	median := func(times []time.Duration) float64 { return slices.Sorted(slices.Values(times))[trials/2].Seconds() }
 	fmt.Printf("From the button to power-off in the emulated guest, medians of %d\n", trials)
-	fmt.Printf("  with the agent %.2f s   without %.2f s   ratio %.2f\n", median(with), median(without), median(with)/median(without))
+	fmt.Printf("  with the agent %.2f s   without %.2f s   ratio %.2f (target 1.15)\n", median(with), median(without), median(with)/median(without))
 	fmt.Printf("  ranges: with %.2f to %.2f s   without %.2f to %.2f s\n",
 		slices.Min(with).Seconds(), slices.Max(with).Seconds(), slices.Min(without).Seconds(), slices.Max(without).Seconds())
 }

@@ -84,3 +84,22 @@ func TestDockerContainers(t *testing.T) {
 	g.Run("systemctl start --no-block poweroff.target")
 	harness.WantText(t, g.Off().Read("/data/log"), "web asked", "worker asked", "shutdown docker=ok")
 }
+
+// The handler hangs on one container. That keeps the engine up, but not the other container.
+func TestExtraAContainerDoesNotWaitForAnother(t *testing.T) {
+	g := start(t, "")
+	g.Write("/data/contained", contained)
+	g.Run(startDocker + runContainer("job", "", "job") + runContainer("cache", "", "cache"))
+	g.Await(noted("job up") + " && " + noted("cache up"))
+	g.Write("/etc/spot-agent/config.yaml", `
+budget: 35s
+os_reserve: 1s
+handlers:
+  - {name: typo, type: checkpoint, signal: USR1, process: {container: job}, until: {file: /data/job.ckpx}}`)
+	g.Run("systemctl restart spot-agent")
+	awaitProtection(g)
+	g.Button()
+	g.Await(noted("cache asked"))
+	want(t, "what runs", g.Run("sleep 2; docker ps --format '{{.Names}}'"), "job")
+	wantStory(t, g.Off().Read("/data/log"), "cache asked", "job asked")
+}

@@ -9,11 +9,9 @@ import (
 	"spot-agent/test/internal/harness"
 )
 
-// deadMount is a FUSE filesystem whose server takes requests and never answers.
 const deadMount = `modprobe fuse; mkdir -p /mnt/dead
-systemd-run -q --unit dead-server -p DefaultDependencies=no sh -ec 'exec 9<>/dev/fuse
-	mount -i -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 dead /mnt/dead; exec sleep 1000'
-until grep -q /mnt/dead /proc/mounts; do sleep 0.2; done`
+systemd-run -q -p DefaultDependencies=no sh -e /opt/test/dead-server
+until test -e /run/dead-server-up; do sleep 0.2; done`
 
 // survival is what is left of the bystanders after a preemption.
 type survival struct{ saved, clean bool }
