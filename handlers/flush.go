@@ -78,19 +78,22 @@ func (h *flush) Run(ctx context.Context, turn *Turn) error {
 	if err != nil {
 		return err
 	}
-	if h.optional && len(h.Paths) > 0 {
-		filesystems = slices.DeleteFunc(filesystems, func(f durable.Filesystem) bool { return isGone(f.Path) })
-		if len(filesystems) == 0 {
+	err = durable.Sync(filesystems, func(left []string) { turn.Note("still syncing %s", strings.Join(left, ", ")) })
+	count := len(filesystems)
+	// Each path's own sync finds it absent: a look beforehand could hang, and cost the others theirs.
+	if joined, ok := err.(interface{ Unwrap() []error }); ok && h.optional {
+		errs := slices.DeleteFunc(slices.Clone(joined.Unwrap()), isAbsence)
+		if count -= len(joined.Unwrap()) - len(errs); count == 0 {
 			return fmt.Errorf("%w: none of its paths exists", proc.ErrNotRunning)
 		}
+		err = errors.Join(errs...)
 	}
-	err = durable.Sync(filesystems, func(left []string) { turn.Note("still syncing %s", strings.Join(left, ", ")) })
-	if errors.Is(err, durable.ErrNoAnswer) && len(filesystems) > 1 {
+	if errors.Is(err, durable.ErrNoAnswer) && count > 1 {
 		return fmt.Errorf("%w; it held up no other filesystem", err)
 	} else if err != nil {
 		return err
 	}
-	turn.Note("synced %s", plain.Count(len(filesystems), "filesystem"))
+	turn.Note("synced %s", plain.Count(count, "filesystem"))
 	return askErr
 }
 

@@ -36,7 +36,9 @@ func (e *Engine) holders() (holders []holder, changed <-chan struct{}) {
 	defer e.mu.Unlock()
 	if o := e.current; o != nil && o.phase() == Running {
 		for i, s := range o.plan.steps {
-			if !o.runs[i].ended() && s.HoldsOS(o.runs[i].turn) {
+			// In a second round, one that has ended may run again after those before it.
+			mayRepeat := o.report.Renewal != nil && slices.ContainsFunc(o.plan.before(i), func(j int) bool { return !o.runs[j].ended() })
+			if (!o.runs[i].ended() || mayRepeat) && s.HoldsOS(o.runs[i].turn) {
 				holders = append(holders, holder{s.Spec, o.runs[i].turn})
 			}
 		}

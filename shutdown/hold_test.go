@@ -164,3 +164,21 @@ func TestHold(t *testing.T) {
 		})
 	}
 }
+
+func TestAHandlerThatIsYetToRunAgainKeepsItsUnits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, "notice: 120s\nhandlers: [{name: job, type: checkpoint, x}, {name: copy, x, needs: job, uses: db}]",
+			map[string]work{"job": takes(18 * time.Second)})
+		defer r.close()
+		r.preempt()
+		pass(2 * time.Minute)
+		log := logrus.New()
+		log.SetOutput(io.Discard)
+		os := &heldOS{began: time.Now()}
+		hold := shutdown.NewHold(r.Engine, os, log)
+		hold.Begin(event.FromLogind)
+		<-hold.Released()
+		synctest.Wait()
+		expect(t, "calls", fmt.Sprint(os.calls[len(os.calls)-2:]), "[keep only [job copy db.service] at 15s release at 18s]")
+	})
+}

@@ -77,12 +77,15 @@ func (a *Agent) holdShutdowns(ctx context.Context) {
 		}
 	}()
 	var held, everHeld, warned bool
-	var lastOnBus time.Time
+	var offBusSince time.Time
 	s.lock.Run(ctx, func(state logind.State) {
-		if !logind.OffTheBus(state.Err) || lastOnBus.IsZero() {
-			lastOnBus = time.Now()
-		} else if time.Since(lastOnBus) > revivalDelay && managesLimit() && !a.hold.Begun() {
-			lastOnBus = time.Now()
+		switch {
+		case !logind.OffTheBus(state.Err):
+			offBusSince = time.Time{}
+		case offBusSince.IsZero():
+			offBusSince = time.Now()
+		case time.Since(offBusSince) > revivalDelay && managesLimit() && !a.hold.Begun():
+			offBusSince = time.Time{}
 			s.reviveLogind(ctx)
 		}
 		switch {

@@ -33,11 +33,15 @@ type earlyStops struct {
 	done []string
 }
 
+func (s *system) newEarlyStops() *earlyStops {
+	return &earlyStops{system: s, survey: triage.NewSurvey(os.Getpid()), done: strings.Fields(s.notes.read(stoppedFile))}
+}
+
 func (s *system) StopUnused(ctx context.Context, from time.Time, uses func(context.Context) []triage.Use) {
 	if !units.Local() {
 		return // the processes here are not those of that systemd
 	}
-	e := &earlyStops{system: s, survey: triage.NewSurvey(os.Getpid()), done: strings.Fields(s.notes.read(stoppedFile))}
+	e := s.newEarlyStops()
 	began, warned := time.Now(), false
 	for wait := max(time.Until(from)-surveyLead, min(surveyDelay, time.Until(from))); sleep(ctx, wait); {
 		round := time.Now()
@@ -88,7 +92,8 @@ func (s *system) OutlastOthers(ctx context.Context, began time.Time) {
 	if delayed, _ := logind.DelayedByOthers(ctx); !delayed || s.stopping(ctx) {
 		return
 	}
-	e := &earlyStops{system: s, survey: triage.NewSurvey(os.Getpid()), done: strings.Fields(s.notes.read(stoppedFile))}
+	s.StartScript(ctx)
+	e := s.newEarlyStops()
 	err := s.do(ctx, func(ctx context.Context, m *units.Manager) (err error) {
 		if e.inventory, err = m.Inventory(ctx, nil); err == nil {
 			if err = e.survey.Glance(); err == nil {

@@ -12,16 +12,16 @@ const dockerUnit = "docker.service"
 var (
 	// foundations are the targets that the base system is ordered before.
 	foundations = []string{
-		"sysinit.target", "basic.target", "local-fs.target", "remote-fs-pre.target", "remote-fs.target", "time-sync.target",
+		"sysinit.target", "basic.target", "local-fs-pre.target", "local-fs.target", "remote-fs-pre.target", "remote-fs.target", "time-sync.target",
 		"network-pre.target", "network.target", "network-online.target", "nss-lookup.target", "nss-user-lookup.target",
 	}
 	// baseServices are the rest of it, which say so in no way that systemd shows.
 	baseServices = []string{
 		units.Agent, units.Guard, units.ShutdownScripts, "systemd-*", "dbus.service", "dbus-broker.service", "polkit.service",
-		"syslog.service", "rsyslog.service", "wg-quick@*", "strongswan*", "ipsec.service", "google-guest-agent*",
+		"syslog.service", "rsyslog.service", "wg-quick@*", "strongswan*", "ipsec.service", "google-guest-agent*", "nvidia-*",
 	}
-	// baseDevices are open in a process that serves a mount or a tunnel.
-	baseDevices = []string{"/dev/fuse", "/dev/net/tun"}
+	// sharedDevices are open in a process that serves a mount or a tunnel.
+	sharedDevices = []string{"/dev/fuse", "/dev/net/tun"}
 	// wholeSystem are the targets that every service is part of.
 	wholeSystem = []string{"multi-user.target", "graphical.target"}
 )
@@ -34,10 +34,16 @@ type graph struct {
 	machine   *machine
 	// ids gives a unit's own name for an alias of it, or for its socket.
 	ids map[string]string
+	// servers has the units that each one has a connection to.
+	servers map[string][]string
 }
 
 func newGraph(inventory units.Inventory, m *machine) graph {
-	g := graph{inventory, m, map[string]string{}}
+	g := graph{inventory, m, map[string]string{}, map[string][]string{}}
+	for _, link := range m.links {
+		client := m.processes[link.client].unit
+		g.servers[client] = append(g.servers[client], m.processes[link.server].unit)
+	}
 	for name, unit := range inventory {
 		for _, alias := range slices.Concat(unit.Names, unit.TriggeredBy) {
 			g.ids[alias] = name
@@ -60,45 +66,44 @@ func (g graph) withParts(name string) []string {
 	return append([]string{g.id(name)}, g.inventory[g.id(name)].ConsistsOf...)
 }
 
-// base returns the units that any handler may need, and those whose stop would stop them.
+// base returns the units that are never stopped early, and those whose stop would stop them.
 func (g graph) base() map[string]bool {
-	m := g.machine
-	queue := []string{m.processes[m.agent].unit}
+	queue := []string{g.machine.processes[g.machine.agent].unit}
 	for name, unit := range g.inventory {
 		isNamed := func(pattern string) bool { matches, _ := path.Match(pattern, name); return matches }
 		isFoundation := func(later string) bool { return slices.Contains(foundations, later) || path.Ext(later) == ".mount" }
-		if isWorkload(name) && (slices.ContainsFunc(baseServices, isNamed) || slices.ContainsFunc(unit.Before, isFoundation)) {
+		if path.Ext(name) == ".service" && (unit.Early || slices.ContainsFunc(baseServices, isNamed) || slices.ContainsFunc(unit.Before, isFoundation)) {
 			queue = append(queue, name)
 		}
 	}
-	for _, p := range m.processes {
-		if slices.ContainsFunc(baseDevices, func(device string) bool { return len(p.files[device]) > 0 }) {
-			queue = append(queue, p.unit)
-		}
-	}
-	for _, l := range m.listeners {
-		if l.port == dnsPort {
-			queue = append(queue, m.unitsOf(l.pids)...)
-		}
-	}
-	return g.reach(queue, nil, func(name string) []string { return append(engineOf(name), g.inventory[name].Requires...) })
+	return g.reach(queue, nil, g.required)
 }
 
-// close adds all that the units depend on or are clients of. It ends at the base
-// system, to which everything is connected.
-func (g graph) close(used []string, base map[string]bool) map[string]bool {
-	servers := map[string][]string{}
-	for _, link := range g.machine.links {
-		client := g.machine.processes[link.client].unit
-		servers[client] = append(servers[client], g.machine.processes[link.server].unit)
-	}
-	return g.reach(used, base, func(name string) []string {
-		unit := g.inventory[name]
-		if slices.Contains(wholeSystem, name) {
-			return nil
-		}
-		return slices.Concat(unit.Requires, unit.Wants, unit.After, servers[name], engineOf(name))
+// shared lists the servers of mounts, tunnels and names, which any handler may be
+// using with nothing to show it.
+func (g graph) shared() []string {
+	m := g.machine
+	pids := m.where(func(_ int, p process) bool {
+		return slices.ContainsFunc(sharedDevices, func(device string) bool { return len(p.files[device]) > 0 })
 	})
+	for _, l := range m.listeners {
+		if l.port == dnsPort {
+			pids = append(pids, l.pids...)
+		}
+	}
+	return m.unitsOf(pids)
+}
+
+// required lists the units whose stop would stop this one.
+func (g graph) required(name string) []string { return g.inventory[name].Requires }
+
+// needed lists what a unit depends on or is a client of.
+func (g graph) needed(name string) []string {
+	if slices.Contains(wholeSystem, name) {
+		return nil
+	}
+	unit := g.inventory[name]
+	return slices.Concat(unit.Requires, unit.Wants, unit.After, g.servers[name])
 }
 
 // reach follows next from each unit in queue, and leaves out those in except.
@@ -111,13 +116,6 @@ func (g graph) reach(queue []string, except map[string]bool, next func(string) [
 		}
 	}
 	return reached
-}
-
-func engineOf(unit string) []string {
-	if containerOf(unit) == "" {
-		return nil
-	}
-	return []string{dockerUnit}
 }
 
 // containerRunners lists the units whose stop may be a "docker stop" or a "compose down".

@@ -29,10 +29,12 @@ type machine struct {
 	connections map[connection]bool
 }
 
+// maxCommandLine bounds the cost of matching one.
+const maxCommandLine = 4 << 10
+
 type process struct {
-	parent int
-	// names are those of its program and of its script.
-	names []string
+	parent            int
+	name, commandLine string
 	// unit is its service or scope, or "".
 	unit    string
 	network string
@@ -64,16 +66,15 @@ func (m *machine) add(source procfs.Proc) {
 		return
 	}
 	dir := fmt.Sprint("/proc/", source.PID)
-	p := process{parent: stat.PPID, names: []string{stat.Comm}, unit: unitOf(source.PID), files: map[string][]string{}}
+	p := process{parent: stat.PPID, name: stat.Comm, unit: unitOf(source.PID), files: map[string][]string{}}
 	p.network, _ = os.Readlink(dir + "/ns/net")
 	scheduled, _ := source.Schedstat()
 	p.work = scheduled.RunTimeslices + uint64(stat.UTime+stat.STime) + uint64(stat.CMinFlt)
 	// These two read the process's memory, which waits for one that is stuck in a page fault.
 	if stat.State != "D" {
 		args, _ := source.CmdLine()
-		for _, arg := range args[:min(len(args), 3)] {
-			p.names = append(p.names, filepath.Base(arg))
-		}
+		line := strings.Join(args, " ")
+		p.commandLine = line[:min(len(line), maxCommandLine)]
 	}
 	if stat.State != "D" && p.parent == m.agent {
 		environment, _ := source.Environ()

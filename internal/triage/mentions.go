@@ -25,9 +25,9 @@ var (
 
 	wordPattern = regexp.MustCompile(`[\w./@+-]+`)
 	portPattern = regexp.MustCompile(`(?i)(?:(?:localhost|127\.0\.0\.1|\[::1\]):|localhost/|127\.0\.0\.1/|(?:\s-p|port)[ =]?)(\d+)`)
-	// A word names a unit or a process only beside a program that takes such names.
-	unitTools    = []string{"systemctl", "service"}
-	processTools = []string{"pkill", "pgrep", "killall", "pidof"}
+	// processTool captures the arguments of a program that finds processes by a pattern.
+	processTool = regexp.MustCompile(`\b(?:pkill|pgrep|killall|pidof)((?:[ \t]+(?:'[^']*'|"[^"]*"|[^\s;&|)'"]+))+)`)
+	operand     = regexp.MustCompile(`'[^']*'|"[^"]*"|\S+`)
 )
 
 // mentionedIn lists the units that commands name. That covers one which has not
@@ -39,27 +39,39 @@ func (m *machine) mentionedIn(commands []string) (names []string) {
 		for i, word := range words {
 			programs[i] = path.Base(word)
 		}
-		has := func(tools []string) bool {
-			return slices.ContainsFunc(tools, func(tool string) bool { return slices.Contains(programs, tool) })
-		}
-		if has(unitTools) {
+		if slices.Contains(programs, "systemctl") || slices.Contains(programs, "service") {
 			for _, word := range words {
 				name, _ := units.Name(word)
 				names = append(names, name)
 			}
 		}
-		if has(processTools) {
-			names = append(names, m.unitsOf(m.where(func(_ int, p process) bool { return has(p.names) }))...)
+		for _, pattern := range processPatterns(command) {
+			names = append(names, m.unitsOf(m.where(func(_ int, p process) bool { return pattern.MatchString(p.name) || pattern.MatchString(p.commandLine) }))...)
 		}
 		daemons := serversFor(programs)
 		for _, l := range m.listeners {
-			isDaemon := func(pid int) bool { return slices.Contains(daemons, m.processes[pid].names[0]) }
+			isDaemon := func(pid int) bool { return slices.Contains(daemons, m.processes[pid].name) }
 			if slices.Contains(words, l.path) || slices.Contains(portsIn(command), l.port) || slices.ContainsFunc(l.pids, isDaemon) {
 				names = append(names, m.unitsOf(l.pids)...)
 			}
 		}
 	}
 	return names
+}
+
+func processPatterns(command string) (patterns []*regexp.Regexp) {
+	for _, call := range processTool.FindAllStringSubmatch(command, -1) {
+		operands := slices.DeleteFunc(operand.FindAllString(call[1], -1), func(word string) bool {
+			return strings.HasPrefix(word, "-") || strings.ContainsAny(word, "<>")
+		})
+		// The last one is the pattern. Those before it may be values of options.
+		if len(operands) > 0 {
+			if pattern, err := regexp.Compile(strings.Trim(operands[len(operands)-1], `'"`)); err == nil {
+				patterns = append(patterns, pattern)
+			}
+		}
+	}
+	return patterns
 }
 
 // interpreters run clients and daemons alike.

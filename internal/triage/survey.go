@@ -23,7 +23,7 @@ const (
 //
 // A client such as psql or curl connects for milliseconds, between two looks. Such
 // a visit leaves a trace, but not the client's name. It is put down to each handler
-// whose processes have run since the last look, and so never to one that hangs.
+// whose processes have run since the last look, and so not to one that sleeps.
 type Survey struct {
 	agent   int
 	machine *machine
@@ -51,11 +51,11 @@ func (s *Survey) Look(uses []Use) error {
 		s.machine = before
 		return err
 	}
-	s.note(uses, before, append(s.machine.visitedByTCP(before), s.sockets.visited(s.machine)...))
+	s.note(uses, before, s.machine.visitedByTCP(before), s.sockets.visited(s.machine))
 	return nil
 }
 
-func (s *Survey) note(uses []Use, before *machine, visited []string) {
+func (s *Survey) note(uses []Use, before *machine, byPort, bySocket []string) {
 	m := s.machine
 	for _, use := range uses {
 		reached := s.reached[use.Handler]
@@ -63,16 +63,19 @@ func (s *Survey) note(uses []Use, before *machine, visited []string) {
 			reached = map[string]time.Time{}
 			s.reached[use.Handler] = reached
 		}
-		commands := m.commandsOf(use.Handler)
 		targets := m.targetsOf(use)
-		forGood := m.serversOf(append(targets, commands...))
-		if use.Polls || m.haveRun(commands, before) {
-			forGood = append(forGood, visited...)
-		}
-		for _, unit := range visited {
-			if last, known := reached[unit]; m.haveRun(targets, before) && (!known || !last.IsZero()) {
-				reached[unit] = time.Now()
+		if m.haveRun(targets, before) {
+			// The agent itself visits the engine's socket, to find its targets.
+			for _, unit := range slices.Concat(byPort, slices.DeleteFunc(slices.Clone(bySocket), func(unit string) bool { return unit == dockerUnit })) {
+				if last, known := reached[unit]; !known || !last.IsZero() {
+					reached[unit] = time.Now()
+				}
 			}
+		}
+		// A job is between two files, or a script between two queries, at many a look.
+		forGood := append(m.touchedBy(use), m.serversOf(targets)...)
+		if use.Polls || m.haveRun(m.commandsOf(use.Handler), before) {
+			forGood = slices.Concat(forGood, byPort, bySocket)
 		}
 		for _, unit := range forGood {
 			reached[unit] = time.Time{}

@@ -77,9 +77,20 @@ func TestAVisitIsPutDownOnlyToAHandlerThatHasRun(t *testing.T) {
 		m.processes[31] = process{parent: agentPID, handler: "busy", work: 1}
 	}
 	survey.machine.processes[32] = process{parent: 31, work: 1}
-	survey.note([]Use{{Handler: "hung"}, {Handler: "busy"}}, before.machine, []string{"reporter.service"})
+	survey.note([]Use{{Handler: "hung"}, {Handler: "busy"}}, before.machine, []string{"reporter.service"}, nil)
 	if hung, busy := survey.reachedBy("hung"), short(survey.reachedBy("busy")); len(hung) > 0 || busy != "reporter" {
 		t.Errorf("the hung one reached %q, and the busy one %q", hung, busy)
+	}
+}
+
+func TestWhatAScriptFileHasRunIsRemembered(t *testing.T) {
+	survey, inventory := testHost()
+	uses := []Use{{Handler: "h", Commands: []string{"/opt/export.sh"}}}
+	survey.machine.processes[30] = process{parent: agentPID, handler: "h", commandLine: "systemctl start proxy"}
+	survey.note(uses, nil, nil, nil)
+	delete(survey.machine.processes, 30)
+	if held := survey.Decide(inventory, uses).HeldFor("h"); !slices.Contains(held, "proxy.service") {
+		t.Errorf("only %q wait", held)
 	}
 }
 

@@ -54,33 +54,59 @@ func (s *Survey) Decide(inventory units.Inventory, uses []Use) Verdict {
 	g := newGraph(inventory, s.machine)
 	base := g.base()
 	verdict := Verdict{Held: map[string]string{}}
-	mayReachContainers := false
 	for _, use := range uses {
-		used := g.close(s.usedBy(use, g), base)
-		for unit := range used {
+		for unit := range s.heldFor(use, g, base) {
 			if verdict.Held[unit] == "" && (inventory[unit].StopsAtShutdown && isWorkload(unit) || containerOf(unit) != "") {
 				verdict.Held[unit] = use.Handler
 			}
 		}
-		// With "docker exec", a command works in a container that nothing connects it to.
-		mayReachContainers = mayReachContainers || used[dockerUnit] && len(use.Commands) > 0
 	}
 	for name, unit := range inventory {
-		if isWorkload(name) && unit.StopsAtShutdown && !base[name] && verdict.Held[name] == "" && containerOf(name) == "" {
+		if isWorkload(name) && unit.StopsAtShutdown && !unit.Spent && !base[name] && verdict.Held[name] == "" && containerOf(name) == "" {
 			verdict.Stop = append(verdict.Stop, name)
 		}
 	}
 	verdict.Stop = inventory.StopOrder(verdict.Stop)
-	if engine := verdict.Held[dockerUnit]; engine != "" {
-		for _, unit := range s.machine.containers() {
-			if verdict.Held[unit] == "" && mayReachContainers {
-				verdict.Held[unit] = engine
-			} else if verdict.Held[unit] == "" {
-				verdict.Containers = append(verdict.Containers, containerOf(unit))
-			}
+	for _, unit := range s.machine.containers() {
+		if verdict.Held[dockerUnit] != "" && verdict.Held[unit] == "" {
+			verdict.Containers = append(verdict.Containers, containerOf(unit))
 		}
 	}
 	return verdict
+}
+
+// heldFor leaves out the base system, and does not look past it: everything is connected to that.
+func (s *Survey) heldFor(use Use, g graph, base map[string]bool) map[string]bool {
+	m := s.machine
+	targets := m.unitsOf(m.targetsOf(use))
+	if use.Stops != "" {
+		targets = append(targets, g.withParts(use.Stops)...)
+	}
+	// The agent may upload through a local proxy. Its calls to the engine are about its targets.
+	agents := slices.DeleteFunc(m.serversOf([]int{m.agent}), func(unit string) bool { return unit == dockerUnit })
+	used := slices.Concat(targets, agents, g.shared(), s.reachedBy(use.Handler), m.touchedBy(use))
+	for _, name := range use.Units {
+		used = append(used, g.withParts(name)...)
+	}
+	held := g.reach(used, base, g.needed)
+	// Whoever uses the engine may be working in any container: "docker run" in a
+	// unit, "docker exec" in a command, or a request to a published port.
+	if held[dockerUnit] {
+		used = append(used, m.containers()...)
+	}
+	if held[dockerUnit] || slices.ContainsFunc(m.containers(), func(unit string) bool { return held[unit] }) {
+		held = g.reach(slices.Concat(used, g.containerRunners(), []string{dockerUnit}), base, g.needed)
+	}
+	// A target's clients wait too, such as the proxy in front of a server that is
+	// draining. Their other servers do not: a client may be a monitor of them all.
+	var clients []string
+	for _, link := range m.links {
+		if slices.Contains(targets, m.processes[link.server].unit) {
+			clients = append(clients, m.processes[link.client].unit)
+		}
+	}
+	maps.Copy(held, g.reach(clients, base, g.required))
+	return held
 }
 
 // HeldFor lists the units that wait for a handler.
@@ -88,36 +114,21 @@ func (v Verdict) HeldFor(handler string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(v.Held)), func(unit string) bool { return v.Held[unit] != handler })
 }
 
-// usedBy lists the units that a handler uses directly.
-func (s *Survey) usedBy(use Use, g graph) (used []string) {
-	m := s.machine
-	targets := m.unitsOf(m.targetsOf(use))
-	if use.Stops != "" {
-		targets = append(targets, g.withParts(use.Stops)...)
-	}
-	for _, name := range use.Units {
-		used = append(used, g.withParts(name)...)
-	}
-	// A target's clients count, such as the proxy in front of a server that is draining.
-	// A server's other clients do not.
-	for _, link := range m.links {
-		if slices.Contains(targets, m.processes[link.server].unit) {
-			used = append(used, m.processes[link.client].unit)
-		}
-	}
-	if slices.ContainsFunc(targets, func(unit string) bool { return containerOf(unit) != "" }) {
-		used = append(used, g.containerRunners()...)
-	}
+// touchedBy lists the units that a handler is using at this moment, beside its targets.
+func (m *machine) touchedBy(use Use) []string {
 	commands := m.commandsOf(use.Handler)
-	used = append(used, m.serversOf(append(commands, m.agent))...)
-	used = append(used, m.unitsOf(slices.Concat(commands, m.ancestors(use.PIDs), m.writersOf(use.Files)))...)
-	used = append(used, m.mentionedIn(use.Commands)...)
+	pids := slices.Concat(commands, m.ancestors(use.PIDs), m.writersOf(use.Files))
 	for _, l := range m.listeners {
 		if use.Servers && l.public {
-			used = append(used, m.unitsOf(l.pids)...)
+			pids = append(pids, l.pids...)
 		}
 	}
-	return slices.Concat(targets, used, s.reachedBy(use.Handler))
+	// What a script file runs shows only in its processes.
+	texts := slices.Clone(use.Commands)
+	for _, pid := range commands {
+		texts = append(texts, m.processes[pid].commandLine)
+	}
+	return slices.Concat(m.unitsOf(pids), m.serversOf(commands), m.mentionedIn(texts))
 }
 
 // targetsOf lists the processes that do a handler's work for it.

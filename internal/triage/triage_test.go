@@ -32,6 +32,8 @@ func testHost() (*Survey, units.Inventory) {
 		"proxy.service":         {},
 		"firmware.service":      {},
 		"bucket-mount.service":  {},
+		"disks.service":         {Early: true},
+		"setup.service":         {Spent: true},
 		"systemd-login.service": {},
 		dockerUnit:              {},
 	}
@@ -40,15 +42,15 @@ func testHost() (*Survey, units.Inventory) {
 		inventory[name] = unit
 	}
 	inventory["to-the-end.service"] = units.Unit{}
-	runs := func(unit, name string) process { return process{parent: 1, unit: unit, names: []string{name}} }
+	runs := func(unit, name string) process { return process{parent: 1, unit: unit, name: name, commandLine: name} }
 	m := &machine{agent: agentPID, processes: map[int]process{
 		agentPID: runs(units.Agent, "spot-agent"), 20: runs("web.service", "gunicorn"), 21: runs("proxy.service", "nginx"),
-		22: runs("job.service", "train.py"), 23: runs("cluster.service", "postgres"), 24: runs("reporter.service", "python3"),
-		25: {unit: "bucket-mount.service", names: []string{"gcsfuse"}, files: map[string][]string{"/dev/fuse": {"3"}}},
+		22: runs("job.service", "python3 -u /srv/train.py"), 23: runs("cluster.service", "postgres"), 24: runs("reporter.service", "python3"),
+		25: {unit: "bucket-mount.service", name: "juicefs", files: map[string][]string{"/dev/fuse": {"3"}}},
 		26: runs(dockerUnit, "dockerd"), 27: runs(trainerBox, "python3"), 28: runs(cacheBox, "memcached"),
 	}}
 	m.listeners = []listener{
-		{port: 8000, pids: []int{20}}, {port: 443, public: true, pids: []int{21}}, {port: 9000, pids: []int{24}},
+		{port: 8000, pids: []int{20}}, {port: 443, public: true, pids: []int{21}}, {port: 8080, pids: []int{26}}, {port: 9000, pids: []int{24}},
 		{path: "/run/pg.sock", pids: []int{23}}, {path: "/run/docker.sock", pids: []int{26}},
 	}
 	m.links = []link{{client: 21, server: 20}, {client: 20, server: 23}, {client: 24, server: 23}}
@@ -67,25 +69,38 @@ func TestWhatWaits(t *testing.T) {
 		use  Use
 		want string
 	}{
-		"a command that hangs":      {Use{Commands: []string{"sleep 9000; python3 job"}}, ""},
-		"a job and what it follows": {Use{PIDs: []int{22}}, "cluster job postgresql"},
-		"a server and its proxy":    {Use{PIDs: []int{20}}, web},
-		"a request":                 {Use{Ports: []uint64{8000}}, web},
-		"a drain with no target":    {Use{Servers: true}, web},
-		"a unit that it uses":       {Use{Units: []string{"db.service"}}, "cluster postgresql"},
-		"a unit that it stops":      {Use{Stops: "db.service"}, "cache cluster postgresql reporter web"},
-		"a client yet to connect":   {Use{Commands: []string{"sleep 18; /usr/bin/psql -c checkpoint"}}, "cluster postgresql"},
-		"a port in a command":       {Use{Commands: []string{"curl http://localhost:9000/save"}}, "cluster postgresql reporter"},
-		"a unit in a command":       {Use{Commands: []string{"systemctl kill -s USR1 reporter"}}, "cluster postgresql reporter"},
-		"a process in a command":    {Use{Commands: []string{"pkill -USR1 -f train.py"}}, "cluster job postgresql"},
-		"a container":               {Use{PIDs: []int{27}}, "compose trainer-box docker"},
-		"docker exec":               {Use{Commands: []string{"docker exec cache save"}}, "trainer-box cache-box docker"},
+		"a command that hangs":         {Use{Commands: []string{"sleep 9000; python3 job"}}, ""},
+		"a job and what it follows":    {Use{PIDs: []int{22}}, "cluster job postgresql"},
+		"a server and its proxy":       {Use{PIDs: []int{20}}, web},
+		"a request":                    {Use{Ports: []uint64{8000}}, web},
+		"a drain with no target":       {Use{Servers: true}, web},
+		"a unit that it uses":          {Use{Units: []string{"db.service"}}, "cluster postgresql"},
+		"a unit that it stops":         {Use{Stops: "db.service"}, "cache cluster postgresql reporter web"},
+		"a client yet to connect":      {Use{Commands: []string{"sleep 18; /usr/bin/psql -c checkpoint"}}, "cluster postgresql"},
+		"a port in a command":          {Use{Commands: []string{"curl http://localhost:9000/save"}}, "cluster postgresql reporter"},
+		"a unit in a command":          {Use{Commands: []string{"systemctl kill -s USR1 reporter"}}, "cluster postgresql reporter"},
+		"a process in a command":       {Use{Commands: []string{"pkill -USR1 -f train.py"}}, "cluster job postgresql"},
+		"a pattern in a command":       {Use{Commands: []string{"/bin/sh -c kill -USR1 $(pgrep -u app -f 'python.* /srv/tr') 2>/dev/null"}}, "cluster job postgresql"},
+		"a unit that runs a container": {Use{Units: []string{"compose.service"}}, "compose trainer-box cache-box docker"},
+		"a published port":             {Use{Ports: []uint64{8080}}, "compose trainer-box cache-box docker"},
+		"a container":                  {Use{PIDs: []int{27}}, "compose trainer-box docker"},
+		"docker exec":                  {Use{Commands: []string{"docker exec cache save"}}, "compose trainer-box cache-box docker"},
 	} {
 		survey, inventory := testHost()
 		c.use.Handler = "h"
-		if got := short(survey.Decide(inventory, []Use{c.use}).HeldFor("h")); got != c.want {
+		// The server of a mount waits for every handler.
+		if got := short(survey.Decide(inventory, []Use{c.use}).HeldFor("h")); got != strings.TrimSpace("bucket-mount "+c.want) {
 			t.Errorf("%s: %q wait, want %q", name, got, c.want)
 		}
+	}
+}
+
+func TestWhatAMountNeedsWaitsAndWhatAMonitorWatchesDoesNot(t *testing.T) {
+	survey, inventory := testHost()
+	survey.machine.links = []link{{client: 25, server: 23}, {client: 24, server: 22}, {client: 24, server: 20}}
+	inventory["job.service"] = units.Unit{StopsAtShutdown: true}
+	if got, want := short(survey.Decide(inventory, []Use{{Handler: "h", PIDs: []int{22}}}).HeldFor("h")), "bucket-mount cluster job postgresql reporter"; got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 

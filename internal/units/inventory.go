@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/coreos/go-systemd/v22/dbus"
 )
 
 // Unit is a running unit's place among the others.
@@ -22,6 +24,10 @@ type Unit struct {
 	TriggeredBy []string
 	// StopsAtShutdown is false for a unit that a shutdown leaves to its very end.
 	StopsAtShutdown bool
+	// Early marks one with DefaultDependencies=no, such as those that set up disks.
+	Early bool
+	// Spent marks a service that has run once, and has nothing to do at its stop.
+	Spent bool
 }
 
 // Inventory holds the services, scopes and targets that are not down, by name.
@@ -37,7 +43,7 @@ func (m *Manager) Inventory(ctx context.Context, earlier Inventory) (Inventory, 
 	for _, status := range listed {
 		unit, known := earlier[status.Name]
 		if !known {
-			if unit, err = m.describe(ctx, status.Name); err != nil {
+			if unit, err = m.describe(ctx, status); err != nil {
 				return nil, err
 			}
 		}
@@ -46,7 +52,8 @@ func (m *Manager) Inventory(ctx context.Context, earlier Inventory) (Inventory, 
 	return inventory, nil
 }
 
-func (m *Manager) describe(ctx context.Context, name string) (Unit, error) {
+func (m *Manager) describe(ctx context.Context, status dbus.UnitStatus) (Unit, error) {
+	name := status.Name
 	properties, err := m.conn.GetUnitPropertiesContext(ctx, name)
 	if err != nil {
 		return Unit{}, fmt.Errorf("%s: %w", name, err)
@@ -58,11 +65,21 @@ func (m *Manager) describe(ctx context.Context, name string) (Unit, error) {
 		}
 		return all
 	}
+	early := properties["DefaultDependencies"] == false
 	return Unit{
+		Early: early, Spent: !early && status.SubState == "exited" && m.hasNoStop(ctx, name),
 		Names: list("Names"), Requires: list("Requires", "Requisite", "BindsTo", "PartOf", "StopPropagatedFrom"), Wants: list("Wants"),
 		After: list("After"), Before: list("Before"), ConsistsOf: list("ConsistsOf"), TriggeredBy: list("TriggeredBy"),
 		StopsAtShutdown: slices.Contains(list("Conflicts"), shutdownTarget),
 	}, nil
+}
+
+func (m *Manager) hasNoStop(ctx context.Context, service string) bool {
+	properties, err := m.conn.GetUnitTypePropertiesContext(ctx, service, "Service")
+	stop, _ := properties["ExecStop"].([][]any)
+	stopPost, _ := properties["ExecStopPost"].([][]any)
+	// A script that starts a daemon leaves it in the unit's control group.
+	return err == nil && len(stop)+len(stopPost) == 0 && properties["ControlGroup"] == ""
 }
 
 // StopOrder sorts units as a shutdown would stop them: each ahead of those that it is after.

@@ -73,7 +73,7 @@ func AwaitedStops() (names []string) {
 			continue
 		}
 		// Anyone can start such a process, but only root's can have asked for the stop.
-		if status, err := process.NewStatus(); err == nil && status.UIDs[1] == 0 {
+		if status, err := process.NewStatus(); err == nil && status.UIDs[0] == 0 && status.UIDs[1] == 0 {
 			args, _ := process.CmdLine()
 			names = append(names, stopArguments(args)...)
 		}

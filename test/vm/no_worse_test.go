@@ -122,8 +122,13 @@ func TestExtraTheRaisedLimitGivesAnotherLockNoMoreTime(t *testing.T) {
 	g := start(t, unhurried+"handlers: [{name: quick, command: 'true'}]")
 	g.Run("systemd-run systemd-inhibit --mode=delay --what=shutdown --who=stall sleep 1000")
 	g.Await("systemd-inhibit --list | grep -q stall")
+	g.Write("/opt/test/shutdown-script", "note script ran")
 	g.Button()
-	wantStory(t, g.CutAfter(2*budget).Read("/data/log"), "trainer died")
+	disk := g.CutAfter(budget)
+	harness.WantText(t, disk.Read("/data/log"), "script ran", "trainer died")
+	if !disk.Clean {
+		t.Error("the filesystem was not unmounted")
+	}
 }
 
 func TestExtraTheOwnersLimitStands(t *testing.T) {
