@@ -19,7 +19,7 @@ const (
 	surveyLead, surveyDelay = 30 * time.Second, 500 * time.Millisecond
 	surveyInterval          = time.Second
 	// inventoryLead is for the first inventory, which takes a call for each unit.
-	inventoryLead = 4 * time.Second
+	inventoryLead = 10 * time.Second
 	// stoppedFile, in runtime_dir, lists what to start again if the shutdown is cancelled.
 	stoppedFile = "stopped-early"
 )

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -48,15 +49,16 @@ func (p *patient) judgeWaiting(ctx context.Context, m *units.Manager) (findings 
 		}
 	}
 	verdict := survey.Decide(inventory, uses)
-	for _, id := range verdict.Containers {
-		verdict.Stop = append(verdict.Stop, "container "+id[:12])
-	}
-	if len(verdict.Stop) > 0 {
+	if verdict.Stop = append(verdict.Stop, verdict.Containers...); len(verdict.Stop) > 0 {
 		findings = append(findings, finding.Passed(check, "these would wait until %s before the power cut at most: %s", triage.Lead, listUnits(verdict.Stop)))
 	}
 	return findings
 }
 
+// containerName is a container's ID or scope. Docker shows the first 12 digits.
+var containerName = regexp.MustCompile(`(?:docker-)?([0-9a-f]{12})[0-9a-f]{52}(?:\.scope)?`)
+
 func listUnits(names []string) string {
-	return plain.Shorten(strings.Join(slices.Sorted(slices.Values(names)), ", "), 2000)
+	list := strings.Join(slices.Sorted(slices.Values(names)), ", ")
+	return plain.Shorten(containerName.ReplaceAllString(list, "container $1"), 2000)
 }

@@ -22,8 +22,8 @@ var (
 	}
 	// sharedDevices are open in a process that serves a mount or a tunnel.
 	sharedDevices = []string{"/dev/fuse", "/dev/net/tun"}
-	// wholeSystem are the targets that every service is part of.
-	wholeSystem = []string{"multi-user.target", "graphical.target"}
+	// catalogues are targets that list every unit of a kind, needed or not.
+	catalogues = []string{"multi-user.target", "graphical.target", "sockets.target", "timers.target", "paths.target"}
 )
 
 const dnsPort = 53
@@ -68,7 +68,7 @@ func (g graph) withParts(name string) []string {
 
 // base returns the units that are never stopped early, and those whose stop would stop them.
 func (g graph) base() map[string]bool {
-	queue := []string{g.machine.processes[g.machine.agent].unit}
+	queue := []string{"init.scope", g.machine.processes[g.machine.agent].unit}
 	for name, unit := range g.inventory {
 		isNamed := func(pattern string) bool { matches, _ := path.Match(pattern, name); return matches }
 		isFoundation := func(later string) bool { return slices.Contains(foundations, later) || path.Ext(later) == ".mount" }
@@ -99,7 +99,7 @@ func (g graph) required(name string) []string { return g.inventory[name].Require
 
 // needed lists what a unit depends on or is a client of.
 func (g graph) needed(name string) []string {
-	if slices.Contains(wholeSystem, name) {
+	if slices.Contains(catalogues, name) || slices.Contains(foundations, name) {
 		return nil
 	}
 	unit := g.inventory[name]

@@ -21,7 +21,9 @@ var (
 func testHost() (*Survey, units.Inventory) {
 	inventory := units.Inventory{
 		"web.service":           {Requires: []string{"cache.socket"}, After: []string{"multi-user.target"}},
-		"job.service":           {After: []string{"postgresql.service"}},
+		"job.service":           {After: []string{"postgresql.service", "basic.target", "sockets.target"}},
+		"basic.target":          {After: []string{"sockets.target"}},
+		"sockets.target":        {Wants: []string{"cache.socket"}},
 		"postgresql.service":    {After: []string{"cluster.service"}, ConsistsOf: []string{"cluster.service"}, Names: []string{"db.service"}},
 		"cluster.service":       {Requires: []string{"postgresql.service"}, Before: []string{"postgresql.service", "reporter.service"}},
 		"cache.service":         {TriggeredBy: []string{"cache.socket"}},
