@@ -142,11 +142,15 @@ func (p *Path) follow(start *os.File, steps []string) error {
 			}
 			p.addUser(stat.Uid)
 			p.addUser(p.own.owner)
-			if len(p.users) > 0 || !strings.HasPrefix(p.Real, "/proc/") || filepath.IsAbs(target) || !strings.Contains(target, ":[") {
+			if !p.isMagicLink(step, target) {
 				steps = append(splitSteps(target), steps...)
 				continue
 			}
-			// Only the kernel can follow /dev/stdin to a pipe.
+			for _, who := range p.users {
+				if who.uid != stat.Uid { // the kernel lets only a process's own user through
+					return &Refusal{who.uid, filepath.Join(p.Real, step)}
+				}
+			}
 			if next, stat, err = openStep(from, step, 0); err != nil {
 				return err
 			}
@@ -154,6 +158,15 @@ func (p *Path) follow(start *os.File, steps []string) error {
 		p.arrive(step, next, stat)
 	}
 	return nil
+}
+
+// isMagicLink reports whether only the kernel can follow this link of the folder p: that
+// of /dev/stdin to a pipe, or that to the root or folder of a process, which may have other mounts.
+func (p *Path) isMagicLink(name, target string) bool {
+	isPipe := !filepath.IsAbs(target) && strings.Contains(target, ":[")
+	var mount unix.Statfs_t
+	return (isPipe || name == "root" || name == "cwd") && p.handle != nil &&
+		unix.Fstatfs(p.Fd(), &mount) == nil && mount.Type == unix.PROC_SUPER_MAGIC
 }
 
 func (p *Path) arrive(step string, handle *os.File, stat unix.Stat_t) {
