@@ -38,7 +38,7 @@ func TestRootRunsNoFileThatAnotherUserCouldChange(t *testing.T) {
 		"chown 4321 conf.d/a.yaml":                                 "a.yaml belongs to user 4321",
 		"chown 4321 conf.d":                                        "conf.d belongs to user 4321",
 		"chown 4321 .":                                             "etc belongs to user 4321",
-		"chown 4321 ..":                                            "belongs to user 4321",
+		"chown 4321 ..":                                            "belongs to user 4321, who could run commands as root through it: move the config out of it",
 		"chown -R 1234 .; chown 4321 conf.d/a.yaml":                "a.yaml belongs to user 4321",
 		"chmod 777 ..":                                             "is world-writable",
 		"chmod 1777 conf.d":                                        "conf.d is world-writable",

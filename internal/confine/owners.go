@@ -16,12 +16,12 @@ import (
 type Exposure struct {
 	// Path is the file, folder or link through which they could.
 	Path string
-	// Cause follows the path in a sentence, and Remedy is a command to run on it.
+	// Cause follows the path in a sentence, and Remedy says what to do about it.
 	Cause, Remedy string
 }
 
 func (e *Exposure) Error() string {
-	return fmt.Sprintf("%s %s could run commands as root through it: run %s on it", e.Path, e.Cause, e.Remedy)
+	return fmt.Sprintf("%s %s could run commands as root through it: %s", e.Path, e.Cause, e.Remedy)
 }
 
 // OwnedBy is the stricter rule for a file or folder whose content decides what
@@ -68,7 +68,11 @@ func checkOwners(path string, stat unix.Stat_t, trusted []uint32, onTheWay bool)
 	kind := stat.Mode & unix.S_IFMT
 	switch {
 	case !slices.Contains(trusted, stat.Uid):
-		return &Exposure{path, "belongs to user " + accountOf(stat.Uid).name + ", who", "chown -h root"}
+		remedy := "run chown -h root on it"
+		if kind == unix.S_IFDIR && onTheWay { // it may be their home
+			remedy = "move the config out of it or, if that user has no need of the folder, " + remedy
+		}
+		return &Exposure{path, "belongs to user " + accountOf(stat.Uid).name + ", who", remedy}
 	case kind == unix.S_IFLNK, stat.Mode&0o022 == 0, path == os.DevNull:
 		return nil
 	case kind == unix.S_IFDIR && onTheWay && stat.Mode&unix.S_ISVTX != 0:
@@ -76,7 +80,7 @@ func checkOwners(path string, stat unix.Stat_t, trusted []uint32, onTheWay bool)
 	case isReadOnlyMount(path):
 		return nil // as a Kubernetes ConfigMap's is
 	case stat.Mode&0o002 != 0:
-		return &Exposure{path, "is world-writable, so anyone", "chmod o-w"}
+		return &Exposure{path, "is world-writable, so anyone", "run chmod o-w on it"}
 	}
 	entries := permissionsOf(path, stat).acl
 	if entries == nil {
@@ -89,9 +93,9 @@ func checkOwners(path string, stat unix.Stat_t, trusted []uint32, onTheWay bool)
 		switch {
 		case Access(entry.Access)&Write == 0:
 		case entry.Tag == aclUser && !slices.Contains(trusted, entry.ID):
-			return &Exposure{path, "has an ACL by which user " + accountOf(entry.ID).name, "chmod g-w"}
+			return &Exposure{path, "has an ACL by which user " + accountOf(entry.ID).name, "run chmod g-w on it"}
 		case entry.Tag == aclGroup && !isPrivateGroup(entry.ID, trusted):
-			return &Exposure{path, fmt.Sprintf("is group-writable, so a member of group %d", entry.ID), "chmod g-w"}
+			return &Exposure{path, fmt.Sprintf("is group-writable, so a member of group %d", entry.ID), "run chmod g-w on it"}
 		}
 	}
 	return nil
