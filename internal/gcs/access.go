@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"os/user"
@@ -16,7 +15,6 @@ import (
 	"time"
 
 	"cloud.google.com/go/auth"
-	"cloud.google.com/go/auth/credentials"
 	"cloud.google.com/go/auth/httptransport"
 	storage "google.golang.org/api/storage/v1"
 
@@ -28,8 +26,6 @@ const (
 	// ScopesKey is the metadata key that lists the VM's access scopes.
 	ScopesKey = "instance/service-accounts/default/scopes"
 	tokenKey  = "instance/service-accounts/default/token"
-
-	maxCredentialsSize = 1 << 20
 )
 
 // authorize gives client the default credentials: a file if there is one, else
@@ -62,23 +58,6 @@ func credentialsFile() string {
 	}
 	_ = file.Close()
 	return path
-}
-
-func readCredentials(path string) (*auth.Credentials, error) {
-	file, err := confine.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxCredentialsSize))
-	if err != nil {
-		return nil, err
-	}
-	var header struct{ Type credentials.CredType }
-	if err := json.Unmarshal(data, &header); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return credentials.NewCredentialsFromJSON(header.Type, data, &credentials.DetectOptions{Scopes: []string{storage.DevstorageReadWriteScope}})
 }
 
 // vmAccount gets tokens from the metadata server.
