@@ -176,6 +176,41 @@ func TestANewVMsStrayFilesInTheJobsOwnPathAreMovedAside(t *testing.T) {
 	v.expect(saved)
 }
 
+func TestACheckpointThatNamesNoSourceKnowsItsFolderByAFileInIt(t *testing.T) {
+	v := newVM(t, start(t))
+	v.writeOld(files{"settings": "from the image", "empty": ""})
+	id := v.save(files{"step": "100"}).ID
+	saved := v.tree()
+	bucket, err := v.connect()
+	must(t, err)
+	ix, err := bucket.readIndex(t.Context(), id)
+	must(t, err)
+	ix.Source = ""
+	must(t, bucket.Delete(t.Context(), bucket.prefix+indexName(id)), bucket.writeIndex(t.Context(), ix))
+
+	// A new VM, with a file of the image's that the job had deleted.
+	away := filepath.Join(t.TempDir(), "settings")
+	must(t, os.Remove(v.StateFile), os.Remove(v.file("step")), os.Rename(v.file("settings"), away))
+	v.writeOld(files{"seed": "from the image"})
+	v.expectRefusal(RestoreOptions{}, ErrUnrelated)
+	must(t, os.Rename(away, v.file("settings")))
+	v.expectAside(v.restore(RestoreOptions{}, Restored), files{"seed": "from the image"})
+	v.expect(saved)
+}
+
+func TestAFolderThatTheJobMadeAfterItsUploadIsKept(t *testing.T) {
+	v := newVM(t, start(t))
+	v.save(files{"step-1/model": "1"})
+	must(t, os.Mkdir(v.file("step-2"), 0o755))
+	worked := v.tree()
+	v.expectAside(v.restore(RestoreOptions{}, KeptLocal), nil)
+	v.expect(worked)
+
+	must(t, os.Remove(v.file("step-1/model")))
+	v.restore(RestoreOptions{}, Restored)
+	readFile(t, v.file("step-1/model"))
+}
+
 func TestASingleFileIsMovedAside(t *testing.T) {
 	server := start(t)
 	source, v := newVM(t, server), newVM(t, server)

@@ -18,6 +18,7 @@ type difference struct {
 func (r *restore) compare(ctx context.Context, ix *index, descends bool) (difference, error) {
 	stored, known, worked := byPath(ix.entries), r.state.stampSet(), ix.lastWork()
 	diff := difference{identical: len(r.local.entries) == len(ix.entries)}
+	held, newFolder := 0, ""
 	for i := range r.local.entries {
 		e := &r.local.entries[i]
 		theirs := stored[e.Path]
@@ -29,12 +30,20 @@ func (r *restore) compare(ctx context.Context, ix *index, descends bool) (differ
 			}
 		}
 		diff.identical = diff.identical && same && (descends || sameAttributes(e, theirs))
-		if same || e.Kind == kindFolder {
+		if same {
+			held++
+			continue
+		} else if e.Kind == kindFolder {
+			newFolder = e.Path
 			continue
 		}
 		if descends || e.Modified.After(worked) || theirs != nil && e.Modified.After(theirs.Modified) {
 			return difference{newer: r.local.nameOf(e)}, nil
 		}
+	}
+	// A new folder alone must not stand in the way of files that are missing.
+	if descends && r.Checkpoint == "" && held == len(ix.entries) {
+		diff.newer = newFolder
 	}
 	return diff, nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 )
 
@@ -56,7 +57,7 @@ func (r *restore) prepare(ctx context.Context) (stays map[string]bool, err error
 	if err := r.checkReach(stays); err != nil {
 		return nil, err
 	}
-	if err := r.checkRelated(ctx); err != nil {
+	if err := r.checkRelated(ctx, stays); err != nil {
 		return nil, err
 	}
 	return stays, checkNotInUse(r.local, stays)
@@ -105,8 +106,8 @@ func (r *restore) checkReach(stays map[string]bool) error {
 
 // checkRelated refuses to clear out a folder that has never held this job's work:
 // moving a dataset aside would stop its readers as surely as deleting it.
-func (r *restore) checkRelated(ctx context.Context) error {
-	if r.Force || r.local.halfSwap || r.isJobsPath() {
+func (r *restore) checkRelated(ctx context.Context, stays map[string]bool) error {
+	if r.Force || r.local.halfSwap || r.isJobsPath(stays) {
 		return nil
 	}
 	stored := byPath(r.index.entries)
@@ -124,8 +125,12 @@ func (r *restore) checkRelated(ctx context.Context) error {
 
 // isJobsPath reports whether the checkpoint was made of Path, or work that once
 // continued the bucket's was. The latter proves nothing of a parent or child of the source.
-func (r *restore) isJobsPath() bool {
+// Of a checkpoint that names no source, a file that is already in its place tells as much.
+func (r *restore) isJobsPath(stays map[string]bool) bool {
 	source := r.index.Source
+	if source == "" && slices.ContainsFunc(r.local.entries, func(e entry) bool { return e.Size > 0 && stays[e.Path] }) {
+		return true
+	}
 	nested := source != "" && (strings.HasPrefix(source, r.Path+"/") || strings.HasPrefix(r.Path, source+"/"))
 	return source == r.Path || !nested && (r.state.ContinuedOn != "" || r.state.inherited)
 }
