@@ -9,10 +9,9 @@ handlers:
     command: |
       redis-cli -e PING || exit
       timeout 1 redis-cli EVAL 'return 0' 0  # waits while writes are paused
-      if [ $? != 124 ] || [ -e /run/spot-agent-paused-redis ]; then
-        touch /run/spot-agent-paused-redis
+      if [ $? != 124 ] || [ -e /run/spot-agent-paused-redis ] && touch /run/spot-agent-paused-redis; then
         redis-cli -e CLIENT PAUSE 3600000 WRITE
-      elif [ "$SPOT_REASON" != periodic ]; then  # make their pause last until the power is cut
+      elif [ "$SPOT_REASON" != periodic ]; then  # not ours to lift: have it last until the power is cut
         redis-cli -e CLIENT PAUSE $((SPOT_SECONDS_LEFT + 30))000 WRITE
       fi
     until:

@@ -151,3 +151,18 @@ func TestRedisTakesWritesBetweenPeriodicSaves(t *testing.T) {
 		}
 	})
 }
+
+// As when the handler is given a `user`, who cannot write to /run.
+func TestRedisIsNotPausedForLongWithoutANoteOfIt(t *testing.T) {
+	onHost(t, "redis", func(h *host) {
+		startRedis(h)
+		harness.Must(t, os.Symlink("/nowhere/note", "/run/spot-agent-paused-redis"))
+		h.Write("config.yaml", strings.Replace(h.Read("config.yaml"), "    path:", "    every: 1s\n    path:", 1))
+		h.Daemon()
+		harness.Eventually(t, "a save", func() bool {
+			_, err := os.Stat("/var/lib/redis/test.rdb")
+			return err == nil
+		})
+		harness.WantText(t, h.run("timeout", "20", "redis-cli", "SET", "a", "1"), "OK")
+	})
+}
