@@ -32,6 +32,15 @@ type debt struct {
 
 func (d *debt) key() string { return d.spec.ResumeKey(d.lockedTurn(d.spec.Name)) }
 
+// rank puts periodic runs before events, even those that a warning opened earlier.
+// A resume that undoes both is then told of the event.
+func (d *debt) rank() int {
+	if d.isPeriodic() {
+		return 0
+	}
+	return 1
+}
+
 // resumeRun is the goroutine that pays the debts.
 type resumeRun struct {
 	cancel context.CancelFunc
@@ -80,7 +89,7 @@ func (e *Engine) owe(s *story, attempts int) {
 			e.debts = append(e.debts, &debt{s, spec, attempts, owner})
 		}
 	}
-	slices.SortStableFunc(e.debts, func(a, b *debt) int { return cmp.Compare(a.report.ID, b.report.ID) })
+	slices.SortStableFunc(e.debts, func(a, b *debt) int { return cmp.Or(a.rank()-b.rank(), cmp.Compare(a.report.ID, b.report.ID)) })
 	e.settleIfPaid(s)
 }
 

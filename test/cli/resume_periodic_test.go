@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"spot-agent/internal/gce"
 	"spot-agent/test/internal/harness"
 )
 
@@ -146,4 +147,32 @@ func TestAPeriodicRunIsResumedAfterACrash(t *testing.T) {
 	m.Daemon().AwaitLog("had not been resumed")
 	m.Write("go", "") // the command has outlived the agent
 	awaitLogFile(t, m, "begin-periodic end-periodic resume")
+}
+
+func TestAnEventThatOpenedBeforeAPeriodicRunIsResumedAsAnEvent(t *testing.T) {
+	t.Parallel()
+	m := gatedSave(t, "job", "")
+	m.Configure(`budget: 10m
+handlers: [{name: job, type: checkpoint, dir: $DIR, command: sh save.sh, resume: 'echo $SPOT_REASON >>resumed'}]`)
+	m.Metadata.SetMachineType("g2-standard-4")
+	daemon := m.Daemon()
+	harness.Eventually(t, "a poll of the maintenance key", func() bool {
+		_, waiting := m.Metadata.Requests(gce.Maintenance)
+		return waiting > 0
+	})
+	m.Metadata.Terminate()
+	harness.Eventually(t, "the warning", func() bool { return m.Status().Phase == "pending" })
+	// Only now is there a timer, so that its run begins after the event has opened.
+	m.Write("config.yaml", strings.Replace(m.Read("config.yaml"), "dir: ", "every: 20ms, dir: ", 1))
+	daemon.Signal(syscall.SIGHUP)
+	m.AwaitFile("paused")
+	m.Metadata.Preempt()
+	daemon.AwaitLog("handler started")
+	m.Write("go", "")
+	daemon.AwaitLog("all handlers have ended")
+	m.Metadata.Spare()
+	m.AwaitText("resumed")
+	if got := strings.Fields(m.Read("resumed"))[0]; got != "preemption" {
+		t.Errorf("the event was resumed with SPOT_REASON=%s", got)
+	}
 }
