@@ -73,7 +73,7 @@ func (a *action) prepare(d *strict.Decoder, spec *Spec) {
 		d.Errorf(&a.Signal, "`signal` needs a `process` to go to")
 	case awaitsExit && a.Process == nil && a.Stop == nil:
 		d.Errorf(&a.Until.Exit, "`exit` needs a `process` to watch")
-	case a.Process != nil && a.Signal == 0 && !awaitsExit && !spec.Optional:
+	case a.Process != nil && a.Signal == 0 && !awaitsExit && !spec.Optional && (!a.saves || a.Command == nil):
 		d.Errorf(&a.Process, "`process` has no effect without `signal`, `until: {exit: true}` or `optional`; there is no default signal")
 	case a.Stop != nil && a.saves && a.Until == nil:
 		a.Until = &until{Exit: true} // dying of SIGTERM is a clean stop, but no checkpoint
@@ -143,7 +143,7 @@ func (a *action) runAround(ctx context.Context, turn *Turn, around func(send fun
 		}
 	}
 	files, err = wait.run(ctx, turn)
-	if before.Absent != "" && !a.optional && !turn.isRepeat() && (err == nil || errors.Is(err, errUnconfirmed)) {
+	if before.Absent != "" && !a.optional && !turn.followsSuccess() && (err == nil || errors.Is(err, errUnconfirmed)) {
 		err = errors.New(before.Absent)
 	}
 	return files, err

@@ -24,7 +24,7 @@ type Handler interface {
 	// Describe says in one line what Run does, with no secret in it.
 	Describe() string
 	// Run does the work. ctx ends at the cut, and nobody waits for Run after
-	// that. It is called once per event, and again if the agent restarts.
+	// that. It is called once per turn, and again if the agent restarts.
 	Run(ctx context.Context, turn *Turn) error
 	// Diagnose says whether Run would work now. It leaves nothing changed.
 	Diagnose(ctx context.Context, host Host) []finding.Finding

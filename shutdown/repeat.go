@@ -73,6 +73,10 @@ func (o *occasion) isOutdated(i int) bool {
 		other := o.runs[j].result
 		return other.Started && other.RepeatedIn > h.OfferedIn && other.EndMS >= h.StartMS
 	}
+	// What was skipped for want of another's success has its first turn now.
+	if !h.Started && slices.ContainsFunc(s.needs, ranSince) {
+		return true
+	}
 	switch s.Repeats(o.lockedTurn(s.Name)) {
 	case handlers.WhenStale:
 		took, _ := o.saveOf(i)
@@ -115,6 +119,34 @@ func (o *occasion) repeatIfOutdated(i int, now time.Time) {
 	default:
 		o.emit(event.Entry{Kind: event.Repeated, Handler: s.Name})
 	}
+}
+
+// doubtIfOvertaken weighs the ok of a step that may have copied a checkpoint while
+// that was written again. There may be no time to run it once more.
+func (o *occasion) doubtIfOvertaken(i int, outcome event.Outcome) event.Outcome {
+	s, h := o.plan.steps[i], o.runs[i].result
+	for _, j := range s.needs {
+		need := o.runs[j].result
+		if outcome.Result == event.OK && need.Started && need.RepeatedIn > h.OfferedIn && need.StartMS > h.StartMS && s.Repeats(o.lockedTurn(s.Name)) != handlers.Never {
+			return event.Outcome{Result: event.Unconfirmed, Error: need.Name + ", which it needs, ran again under it"}
+		}
+	}
+	return outcome
+}
+
+// pastOf returns what a step's turn follows, unless it is its first.
+func (o *occasion) pastOf(i int) (past handlers.Past, again bool) {
+	for _, earlier := range o.runs[i].result.Earlier {
+		if earlier.Started {
+			past.Result, again = earlier.Result, true
+		}
+	}
+	for j, s := range o.plan.steps {
+		if h := o.runs[j].result; again && h.Started && s.Disturbed(o.lockedTurn(s.Name), h.Result) && slices.Contains(o.plan.before(j), i) {
+			past.Followers = append(past.Followers, s.Spec)
+		}
+	}
+	return past, again
 }
 
 // keepResult leaves a step that was called for again with the result that it had.

@@ -119,6 +119,34 @@ func TestASecondCheckpointNeitherHidesNorEndangersTheFirst(t *testing.T) {
 	}
 }
 
+func TestACopyThatASecondCheckpointOvertakesIsNotOK(t *testing.T) {
+	for took, want := range map[time.Duration]event.Result{70 * s: event.Unconfirmed, 50 * s: event.OK} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, saving, map[string]work{"job": takes(2 * s), "copy": takes(took)})
+			defer r.close()
+			r.warn()
+			pass(time.Minute)
+			r.preempt()
+			pass(time.Minute)
+			expect(t, "the job's earlier turns", len(r.state().Report.Handler("job").Earlier), 1)
+			expect(t, "the copy", r.state().Report.Handler("copy").Result, want)
+		})
+	}
+}
+
+func TestWhatNeededAFailedCheckpointRunsAfterAGoodOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, `handlers: [{name: job, type: checkpoint, x}, {name: web, type: drain, x, needs: job}]`,
+			map[string]work{"job": inTurn(failsAfter(s), takes(s))})
+		defer r.close()
+		r.warn()
+		pass(time.Minute)
+		r.preempt()
+		pass(time.Minute)
+		expect(t, "results", r.state().Report.Summary(), "job=ok web=ok")
+	})
+}
+
 func TestARestartedAgentFinishesTheSecondCheckpoint(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		works := map[string]work{"job": takes(2 * s)}

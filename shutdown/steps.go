@@ -119,7 +119,7 @@ func (o *occasion) begin(i int, now time.Time) {
 	ctx, cancel := context.WithCancel(context.Background())
 	run.turn, run.cancel = turn, cancel
 	periodic := engine.overlapping(o.plan, spec)
-	again := slices.ContainsFunc(run.result.Earlier, func(earlier event.Run) bool { return earlier.Started })
+	past, again := o.pastOf(i)
 	go func() {
 		growStack(0)
 		engine.options.Settle()
@@ -127,19 +127,19 @@ func (o *occasion) begin(i int, now time.Time) {
 			return
 		}
 		var outcome event.Outcome
-		gone := false
+		kept := false
 		if again {
-			outcome, gone = spec.RunAgain(ctx, turn, periodic...)
+			outcome, kept = spec.RunAgain(ctx, turn, past, periodic...)
 		} else {
 			outcome = spec.Run(ctx, turn, periodic...)
 		}
 		engine.change(func() {
 			switch {
 			case run.turn != turn: // it was cut, and has its result
-			case gone:
+			case kept:
 				o.keepResult(i, outcome.Error)
 			default:
-				o.end(i, outcome)
+				o.end(i, o.doubtIfOvertaken(i, outcome))
 			}
 		})
 		engine.options.Settle()

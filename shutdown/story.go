@@ -35,9 +35,13 @@ func newStory(engine *Engine, noticed time.Time) *story {
 func (s *story) apply(entry event.Entry) {
 	s.report.Apply(entry)
 	if entry.Kind == event.Repeated {
-		maps.DeleteFunc(s.memos, func(k memoKey, _ string) bool {
-			return k == keyOf(entry.Handler, k.key) && !handlers.Lasts(k.key, s.report.Reason)
-		})
+		for k, value := range maps.Clone(s.memos) {
+			if as := handlers.KeptAs(k.key, s.report.Reason); k == keyOf(entry.Handler, k.key) && as != k.key {
+				if delete(s.memos, k); as != "" {
+					s.memos[keyOf(entry.Handler, as)] = value
+				}
+			}
+		}
 	}
 	if entry.Memo != nil {
 		s.memos[keyOf(entry.Handler, entry.Memo.Key)] = entry.Memo.Value
