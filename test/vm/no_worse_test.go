@@ -88,7 +88,7 @@ func (s scenario) play(t *testing.T, withPackage bool) survival {
 }
 
 // The handler ends only once the bystanders have gone, and needs its stores to the last.
-func TestOnlyWhatAHandlerUsesIsHeld(t *testing.T) {
+func TestExtraOnlyWhatAHandlerUsesIsHeld(t *testing.T) {
 	g := start(t, fmt.Sprintf(`
 budget: 35s
 os_reserve: 1s
