@@ -68,7 +68,9 @@ func (h *flush) anticipate() {
 	_ = durable.Sync(filesystems, nil)
 }
 
-func (h *flush) onlySyncs(turn *Turn) bool { return h.idle() || turn != nil && h.syncing.Load() == turn }
+func (h *flush) onlySyncs(turn *Turn) bool {
+	return h.idle() || turn != nil && h.syncing.Load() == turn
+}
 
 // Run syncs however the ask went.
 func (h *flush) Run(ctx context.Context, turn *Turn) error {
