@@ -39,7 +39,7 @@ func (a *action) survey(ctx context.Context, turn *Turn) (before scene, err erro
 		turn.Note("still looking for %s", a.Process.describe())
 		found, err = a.Process.find(ctx)
 		if absent, partly := errors.AsType[someAbsent](err); partly {
-			before.Absent, err = string(absent), nil
+			before.Absent = string(absent)
 		} else if err != nil {
 			return before, err
 		}

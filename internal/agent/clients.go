@@ -163,8 +163,10 @@ func (c *client) Read(data []byte) (int, error) {
 }
 
 func (c *client) Write(data []byte) (sent int, err error) {
-	for n := 0; sent < len(data) && err == nil; sent += n {
+	for sent < len(data) && err == nil {
+		var n int
 		n, err = c.transfer(c.raw.Write, unix.Write, data[sent:])
+		sent += n
 	}
 	return sent, err
 }
