@@ -46,7 +46,11 @@ func (a arguments) scripts() map[int]script {
 				found[at] = script{bourne: bourneShell.MatchString(name)}
 			}
 		case slices.Contains(shellCallers, name):
-			if at, start, ok := a.optionScript(i + 1); ok {
+			own := a
+			if name == "flock" {
+				own = a[:a.afterLockFile(i+1)]
+			}
+			if at, start, ok := own.optionScript(i + 1); ok {
 				found[at] = script{start: start, bourne: true}
 			}
 		case name == "env" && i+1 < len(a) && (strings.HasPrefix(a[i+1], "-S") || strings.HasPrefix(a[i+1], "--split-string")):
@@ -78,6 +82,16 @@ func (a arguments) shellScript(at int) (int, bool) {
 		}
 	}
 	return 0, false
+}
+
+// afterLockFile returns where flock's own arguments end: a later -c is its program's.
+func (a arguments) afterLockFile(at int) int {
+	for ; at < len(a) && strings.HasPrefix(a[at], "-"); at++ {
+		if slices.Contains([]string{"-w", "--wait", "--timeout", "-E", "--conflict-exit-code"}, a[at]) {
+			at++
+		}
+	}
+	return min(at+2, len(a))
 }
 
 // optionScript finds the value of -c, unless that is an option of the program after `runuser -u NAME --`.

@@ -30,7 +30,7 @@ func TestNoValueGoesIntoAScript(t *testing.T) {
 	for _, line := range []string{
 		"sh -c CODE TEXT TEXT", "/bin/bash -ec CODE", "bash -c -e CODE", "bash -euo pipefail -c -- CODE", "bash --norc -O extglob -lc CODE TEXT",
 		"env A=TEXT zsh -c CODE", "sudo -u app dash -c CODE TEXT", "timeout 5 busybox sh -c CODE", "docker exec TEXT sh -c CODE", "fish --command CODE",
-		"su - app -c CODE", "su -lc CODE app", "su --command=CODE app", "runuser -l app -c CODE", "flock TEXT -c CODE", "env -S CODE TEXT",
+		"su - app -c CODE", "su -lc CODE app", "su --command=CODE app", "runuser -l app -c CODE", "flock TEXT -c CODE", "flock -n -w 5 lock -c CODE", "flock lock save -c TEXT", "env -S CODE TEXT",
 		"runuser -u app -- sh -c CODE", "runuser -u app -- save -c TEXT", "sh save.sh -c TEXT", "bash -e save.sh TEXT", "save -c TEXT", "sh -c",
 	} {
 		words := strings.Fields(line)
