@@ -93,6 +93,10 @@ func buildOn(settings Settings, dir, path string, sources []source) (*Config, er
 		return nil, d.Problems()
 	}
 	config.Plan.KillAtDeadline = config.KillAtDeadline
+	for _, name := range sources[0].misnamed {
+		d.Enter(strict.Scope{Position: strict.Position{File: name}})
+		d.Warnf(nil, "it is ignored, because its name does not end in .yaml or .yml: rename it, or add .disabled")
+	}
 	if len(specs) == 0 {
 		d.Enter(strict.Scope{Position: strict.Position{File: sources[0].name}})
 		d.Warnf(nil, "there are no handlers, so a notice will only be logged")

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -18,6 +19,13 @@ import (
 // maxSize bounds all the files together.
 const maxSize = 1 << 20
 
+var (
+	afterYAML = regexp.MustCompile(`(?i)\.ya?ml(.+)`)
+	// backupEnding is what editors, package managers and people add to a file that is not to be read.
+	backupEnding = regexp.MustCompile(`(?i)[~#]$|^[\d._-]+$|\.(dpkg-|rpm|ucf-)|` +
+		`[._-](bak|backup|bkp?|old|orig|rej|saved?|disabled?|off|sw[a-p]|te?mp|dist|example|sample)([^a-z]|$)`)
+)
+
 // source is one file of a config.
 type source struct {
 	name string
@@ -25,13 +33,16 @@ type source struct {
 	data []byte
 	// fault says why the file must not be used, even if it could be read.
 	fault error
+	// misnamed, of the main file, lists the files of conf.d that look meant to be read, and are not.
+	misnamed []string
 }
 
 // reader reads the files of one config.
 type reader struct {
 	left int
 	// owner is the main file's.
-	owner uint32
+	owner    uint32
+	misnamed []string
 }
 
 // IsStream reports whether path is a descriptor that the caller passed, as with
@@ -50,7 +61,7 @@ func readSources(path string) []source {
 		}
 		defer file.Close()
 		data, err := r.readAll(file)
-		return []source{{path, data, err}}
+		return []source{{name: path, data: data, fault: err}}
 	}
 	if info, err := os.Stat(path); err == nil {
 		r.owner = info.Sys().(*syscall.Stat_t).Uid
@@ -59,7 +70,9 @@ func readSources(path string) []source {
 	if main.fault != nil {
 		r.owner = 0
 	}
-	return append([]source{main}, r.readFolder(filepath.Join(filepath.Dir(path), "conf.d"))...)
+	dropIns := r.readFolder(filepath.Join(filepath.Dir(path), "conf.d"))
+	main.misnamed = r.misnamed
+	return append([]source{main}, dropIns...)
 }
 
 func (r *reader) readFolder(path string) (sources []source) {
@@ -76,14 +89,19 @@ func (r *reader) readFolder(path string) (sources []source) {
 	if err != nil {
 		return []source{{name: path, fault: cmp.Or(unsafe, err)}}
 	} else if unsafe != nil {
-		sources = append(sources, source{path, []byte{}, unsafe})
+		sources = append(sources, source{name: path, data: []byte{}, fault: unsafe})
 	}
 	for _, name := range slices.Sorted(slices.Values(names)) {
+		if strings.HasPrefix(name, ".") {
+			continue
+		}
 		extension := strings.ToLower(filepath.Ext(name))
-		if (extension == ".yaml" || extension == ".yml") && !strings.HasPrefix(name, ".") {
+		if extension == ".yaml" || extension == ".yml" {
 			file := r.read(filepath.Join(path, name))
 			file.fault = cmp.Or(unsafe, file.fault)
 			sources = append(sources, file)
+		} else if ending := afterYAML.FindStringSubmatch(name); ending != nil && !backupEnding.MatchString(ending[1]) {
+			r.misnamed = append(r.misnamed, filepath.Join(path, name))
 		}
 	}
 	return sources
@@ -104,7 +122,7 @@ func (r *reader) read(path string) source {
 	}
 	defer file.Close()
 	data, err := r.readAll(file)
-	return source{path, data, cmp.Or(unsafe, err)}
+	return source{name: path, data: data, fault: cmp.Or(unsafe, err)}
 }
 
 // open needs no /proc for a trusted path, since an image's chroot may have none.
