@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"spot-agent/internal/archive"
+	"spot-agent/internal/confine"
 	"spot-agent/internal/durable"
 	"spot-agent/internal/event"
+	"spot-agent/internal/evidence"
 	"spot-agent/internal/ledger"
 	"spot-agent/internal/plain"
 	"spot-agent/internal/proc"
@@ -32,6 +36,8 @@ type offsite struct {
 	opening sync.Mutex
 	// opened is shared by periodic runs and events, so that one carries on from the other.
 	opened *archive.Archive
+	// sentSave is when the last upload ended, if that was periodic and found `path` written.
+	sentSave atomic.Pointer[time.Time]
 }
 
 // archive waits for the VM's name only if the prefix has it. It loads no credentials.
@@ -52,6 +58,7 @@ func (h *checkpoint) archive(ctx context.Context, stateDir string, identify func
 	if h.opened == nil {
 		h.opened = archive.New(archive.Config{
 			Location: location, Path: string(h.Path), Keep: h.Keep, MustRestore: h.Restore, Instance: identify,
+			IsEvidence: h.isEvidence,
 			// Renaming the handler must not make this a VM that has not restored.
 			StateFile: ledger.File(stateDir, location.String()+" "+string(h.Path), "archive"),
 		})
@@ -59,12 +66,42 @@ func (h *checkpoint) archive(ctx context.Context, stateDir string, identify func
 	return h.opened, nil
 }
 
+func (h *checkpoint) isEvidence(path string) bool {
+	return h.Until != nil && h.Until.File != "" && evidence.Names(string(h.Until.File), path)
+}
+
+// savedElsewhere reports whether files confirmed the save, and none of them is in `path`.
+func (h *checkpoint) savedElsewhere(saved []string) bool {
+	if len(saved) == 0 {
+		return false
+	}
+	top := realPath(string(h.Path))
+	return !slices.ContainsFunc(saved, func(file string) bool { return isWithin(realPath(file), top) })
+}
+
+// followsPeriodicSave reports whether an event has come within an interval of a periodic run
+// that sent new work. The job is then known to save in `path`, and may have nothing to add.
+func (h *checkpoint) followsPeriodicSave(turn *Turn) bool {
+	sent := h.sentSave.Load()
+	return turn.Reason != event.Periodic && sent != nil && turn.Started.Sub(*sent) < h.Every
+}
+
+// realPath follows the symlinks in path, if it can.
+func realPath(path string) string {
+	found, err := confine.Resolve(path, confine.Look)
+	if err != nil {
+		return path
+	}
+	defer found.Close()
+	return found.Real
+}
+
 // syncAndUpload does both at once: the upload reads the page cache, and must not
 // wait for a disk that may not outlive the VM anyway.
 func (h *checkpoint) syncAndUpload(ctx context.Context, turn *Turn, saved []string) error {
 	synced := make(chan error, 1)
 	go func() { synced <- durable.Trees(append(saved, string(h.Path))...) }()
-	detail, err := h.upload(ctx, turn)
+	detail, err := h.upload(ctx, turn, saved)
 	if err != nil {
 		detail = err.Error()
 	}
@@ -81,7 +118,7 @@ func (h *checkpoint) syncAndUpload(ctx context.Context, turn *Turn, saved []stri
 	return err
 }
 
-func (h *checkpoint) upload(ctx context.Context, turn *Turn) (detail string, err error) {
+func (h *checkpoint) upload(ctx context.Context, turn *Turn, saved []string) (detail string, err error) {
 	ctx, cancel := context.WithDeadline(ctx, turn.Deadline().Add(cutGrace))
 	defer cancel()
 	turn.Note("nothing was uploaded: still waiting for the VM's name")
@@ -94,8 +131,12 @@ func (h *checkpoint) upload(ctx context.Context, turn *Turn) (detail string, err
 	if turn.Rehearsal {
 		reason = "rehearsal"
 	}
+	var asked time.Time
+	if !h.followsPeriodicSave(turn) && h.savedElsewhere(saved) {
+		asked = turn.Started
+	}
 	result, err := store.Upload(ctx, archive.UploadOptions{
-		Instance: turn.Instance.Name, Reason: reason,
+		Instance: turn.Instance.Name, Reason: reason, Asked: asked,
 		Progress: func(sofar archive.UploadResult) {
 			turn.Note("still uploading to %s: %s", store.Location, describeProgress(sofar))
 		},
@@ -111,6 +152,15 @@ func (h *checkpoint) upload(ctx context.Context, turn *Turn) (detail string, err
 	log := turn.Log.WithField("handler", turn.Handler).WithField("checkpoint", result.ID)
 	if result.Warning != nil {
 		log.WithError(result.Warning).Warn("the upload is whole, but this VM could not note it")
+	}
+	var sent *time.Time
+	if turn.Reason == event.Periodic && result.Written {
+		sent = new(time.Now())
+	}
+	h.sentSave.Store(sent)
+	if result.Untouched {
+		return "", notUploaded(fmt.Errorf("the save wrote %s, which is outside %s, and nothing in there has changed since the last upload or restore: correct `path`",
+			saved[0], h.Path))
 	}
 	if result.Aside {
 		log.Warn("the upload was set aside, because this VM has not restored; see `spot-agent restore --help`")

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"spot-agent/internal/archive"
+	"spot-agent/internal/evidence"
 	"spot-agent/internal/finding"
 	"spot-agent/internal/gcs"
 	"spot-agent/internal/plain"
@@ -44,7 +45,7 @@ func (h *checkpoint) diagnoseBucket(ctx context.Context, host Host) []finding.Fi
 	if access.Status == finding.Fail {
 		return []finding.Finding{access}
 	}
-	return []finding.Finding{access, judgeStanding(ctx, store)}
+	return []finding.Finding{access, h.judgeStanding(ctx, store)}
 }
 
 func judgeAccess(ctx context.Context, store *archive.Archive) finding.Finding {
@@ -72,7 +73,7 @@ func judgeAccess(ctx context.Context, store *archive.Archive) finding.Finding {
 	return finding.Failed("bucket", problem, "check the credentials, and the route to Cloud Storage: a VM with no external address needs Private Google Access")
 }
 
-func judgeStanding(ctx context.Context, store *archive.Archive) finding.Finding {
+func (h *checkpoint) judgeStanding(ctx context.Context, store *archive.Archive) finding.Finding {
 	standing, err := store.Standing(ctx)
 	switch {
 	case errors.Is(err, archive.ErrChanged):
@@ -83,9 +84,18 @@ func judgeStanding(ctx context.Context, store *archive.Archive) finding.Finding 
 		return finding.Passed("upload", "%s has no checkpoint yet", store.Location)
 	}
 	latest := fmt.Sprintf("%s (%s, %s old)", standing.Latest.ID, plain.Bytes(standing.Latest.Bytes), plain.Duration(time.Since(standing.Latest.Created)))
+	origin := fmt.Sprintf("was uploaded from %s, not %s", plain.Line(standing.OtherSource), store.Path)
 	if standing.Aside {
-		return finding.Failed("restore", "this VM has not restored checkpoint "+latest+", so its uploads would not become the latest",
-			"run `spot-agent restore`, or `spot-agent restore --keep-local` to go on from this VM's files")
+		problem := "this VM has not restored checkpoint " + latest + ", so its uploads would not become the latest"
+		remedy := "run `spot-agent restore`, or `spot-agent restore --keep-local` to go on from this VM's files"
+		if standing.OtherSource != "" {
+			problem, remedy = problem+"; it "+origin, "correct `path`; if it is right, "+remedy
+		}
+		return finding.Failed("restore", problem, remedy)
+	}
+	if standing.OtherSource != "" && h.Until != nil && h.Until.File != "" && !evidence.Reaches(string(h.Until.File), store.Path) {
+		return finding.Warned("upload", fmt.Sprintf("checkpoint %s %s, and `until.file` %s is outside `path`", latest, origin, h.Until.File),
+			"set `path` to where the workload saves, since nothing else is uploaded")
 	}
 	return finding.Passed("upload", "the latest checkpoint is %s", latest)
 }

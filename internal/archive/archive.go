@@ -38,6 +38,8 @@ type Config struct {
 	// MustRestore sets an upload aside, instead of making it the latest, if the
 	// bucket has a checkpoint and this VM has not restored.
 	MustRestore bool
+	// IsEvidence, if set, reports whether the workload writes this file to show that it has saved.
+	IsEvidence func(path string) bool
 	// Instance, if set, gives as much as is known of this VM.
 	Instance func() event.Instance
 	Client   gcs.Options

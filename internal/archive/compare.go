@@ -2,6 +2,7 @@ package archive
 
 import (
 	"context"
+	"path"
 	"time"
 )
 
@@ -46,6 +47,38 @@ func (r *restore) compare(ctx context.Context, ix *index, descends bool) (differ
 		diff.newer = newFolder
 	}
 	return diff, nil
+}
+
+// missing lists the files of the checkpoint in hand that Path does not have in any version.
+func (r *restore) missing() []*entry {
+	local := byPath(r.local.entries)
+	return selectEntries(r.index.entries, func(e *entry) bool {
+		return e.Kind != kindFolder && (local[e.Path] == nil || local[e.Path].Kind == kindFolder)
+	})
+}
+
+// lostSave reports whether the evidence of the checkpoint's last save is among the missing
+// files, and Path has none of a later save. A job that rotates its files leaves some.
+func (r *restore) lostSave(missing []*entry) bool {
+	if r.IsEvidence == nil || len(missing) == 0 {
+		return false
+	}
+	isEvidence := func(e *entry) bool { return e.Kind != kindFolder && r.IsEvidence(path.Join(r.Path, e.Path)) }
+	var lastLost time.Time
+	for _, e := range missing {
+		if e.Modified.After(lastLost) && isEvidence(e) {
+			lastLost = e.Modified
+		}
+	}
+	stored := byPath(r.index.entries)
+	for i := range r.local.entries {
+		e, theirs := &r.local.entries[i], stored[r.local.entries[i].Path]
+		isOld := theirs != nil && e.Modified.Equal(theirs.Modified) && !e.Modified.After(lastLost)
+		if !isOld && isEvidence(e) {
+			return false
+		}
+	}
+	return !lastLost.IsZero()
 }
 
 // lastWork dates the work in a checkpoint, which an idle VM may upload again much later.

@@ -13,6 +13,9 @@ import (
 // as when the config names the wrong folder.
 var ErrUnrelated = errors.New("unrelated files")
 
+// ErrMountPoint means that another filesystem is mounted below Path.
+var ErrMountPoint = errors.New("a mount point")
+
 // replace builds what Path lacks of the checkpoint out of sight, then swaps it in.
 func (r *restore) replace(ctx context.Context) error {
 	stays, err := r.prepare(ctx)
@@ -48,7 +51,7 @@ func (r *restore) prepare(ctx context.Context) (stays map[string]bool, err error
 	}
 	for _, e := range r.local.entries[1:] {
 		if isMountPoint(r.local.top.Pinned() + "/" + e.Path) {
-			return nil, fmt.Errorf("%q in %s is a mount point, which a restore would empty", e.Path, r.Path)
+			return nil, fmt.Errorf("%q in %s is %w, which a restore would empty", e.Path, r.Path, ErrMountPoint)
 		}
 	}
 	if stays, err = r.findUnchanged(ctx); err != nil {

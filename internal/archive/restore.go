@@ -43,6 +43,11 @@ type RestoreResult struct {
 	Checkpoint Checkpoint
 	// Fetched counts the bytes that Path did not have already.
 	Fetched int64
+	// Missing counts the files of Checkpoint that a Path which was kept does not have.
+	Missing int
+	// OtherSource is the path that Checkpoint was uploaded from, if that is not Path.
+	// It is meaningful after an error too.
+	OtherSource string
 	// Damage lists what was passed over on the way to Checkpoint.
 	Damage     []error
 	MovedAside *MovedAside
@@ -199,6 +204,7 @@ func (r *restore) bringBack(ctx context.Context, c Checkpoint) (_ Outcome, err e
 	if r.index, err = r.remote.readIndex(ctx, c.ID); err != nil {
 		return "", err
 	}
+	r.result.OtherSource = r.otherSource(r.index)
 	if r.place == nil {
 		if err := r.makeParents(ctx); err != nil {
 			return "", err
@@ -212,7 +218,14 @@ func (r *restore) bringBack(ctx context.Context, c Checkpoint) (_ Outcome, err e
 		case diff.identical:
 			return UpToDate, r.record(r.local)
 		case diff.newer != "" && descends && r.Checkpoint == "":
-			return KeptLocal, r.markContinued()
+			if missing := r.missing(); !r.lostSave(missing) {
+				r.result.Missing = len(missing)
+				return KeptLocal, r.markContinued()
+			}
+			// As with an empty Path: if this restore fails, what is begun there must not become the latest.
+			if err := r.saveState(state{RestoreOwed: true}); err != nil {
+				return "", err
+			}
 		case diff.newer != "" && !r.state.inherited: // what came with an image is no work of this VM's
 			return "", fmt.Errorf("%w: %q in %s is newer than checkpoint %s", ErrNewerLocal, diff.newer, r.Path, c.ID)
 		}
@@ -221,6 +234,13 @@ func (r *restore) bringBack(ctx context.Context, c Checkpoint) (_ Outcome, err e
 		return "", err
 	}
 	return Restored, nil
+}
+
+func (a *Archive) otherSource(ix *index) string {
+	if ix.Source == a.Path {
+		return ""
+	}
+	return ix.Source
 }
 
 // makeParents gives the missing folders above Path to the checkpoint's owner, who is the job.

@@ -57,6 +57,8 @@ func unlessAbsent(err error) error {
 type Standing struct {
 	// Latest is nil if the bucket has no checkpoint.
 	Latest *Checkpoint
+	// OtherSource is the path that Latest was uploaded from, if that is known and is not Path.
+	OtherSource string
 	// Aside is true if an upload now would not become the latest.
 	Aside bool
 	// Files and Bytes measure Path.
@@ -64,7 +66,7 @@ type Standing struct {
 	Bytes int64
 }
 
-// Standing reads Path and the manifest, and changes nothing.
+// Standing reads Path, the manifest and the latest index, and changes nothing.
 func (a *Archive) Standing(ctx context.Context) (Standing, error) {
 	var s Standing
 	var local []entry
@@ -86,6 +88,9 @@ func (a *Archive) Standing(ctx context.Context) (Standing, error) {
 	if line := m.line(); len(line) > 0 {
 		known, _ := a.adopt(ctx, a.loadState())
 		s.Latest, s.Aside = &line[0], a.MustRestore && (known.isBehind(line[0].ID) || !a.continues(known, local))
+		if ix, err := r.readIndex(ctx, line[0].ID); err == nil {
+			s.OtherSource = a.otherSource(ix)
+		}
 	}
 	return s, nil
 }

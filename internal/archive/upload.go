@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -17,12 +18,16 @@ var (
 
 	// errOvertaken asks for another try, with a new ID.
 	errOvertaken = errors.New("objects that this upload built on are no longer kept")
+	// errNoNews spares the older checkpoints, which copies of the latest would push out.
+	errNoNews = errors.New("the latest checkpoint has it all")
 )
 
 // UploadOptions describe one upload.
 type UploadOptions struct {
 	// Instance and Reason are stored with the checkpoint.
 	Instance, Reason string
+	// Asked, if set, is when the workload was asked for a save that Path may have had no part in.
+	Asked time.Time
 	// Progress, if set, is called several times a second, and never after Upload returns.
 	Progress func(UploadResult)
 }
@@ -38,6 +43,11 @@ type UploadResult struct {
 	Elapsed  time.Duration
 	// Skipped counts sockets, pipes and devices.
 	Skipped int
+	// Untouched says that no file was written since UploadOptions.Asked, nor since the last
+	// upload or restore. If that checkpoint is the latest, no other was made.
+	Untouched bool
+	// Written says that a file is known to have been. A first upload may be neither.
+	Written bool
 	// Fault is the last one that was retried.
 	Fault error
 	// Warning is a failure that left the checkpoint whole.
@@ -52,9 +62,10 @@ type upload struct {
 	opts   UploadOptions
 	state  state
 
-	id    string
-	base  string // the checkpoint whose objects are reused
-	aside bool
+	id        string
+	base      string // the checkpoint whose objects are reused
+	aside     bool
+	untouched bool
 	*meter
 }
 
@@ -89,11 +100,16 @@ func (a *Archive) Upload(ctx context.Context, opts UploadOptions) (result Upload
 		m.stored.Store(0)
 		u := &upload{Archive: a, remote: r, tree: t, opts: opts, meter: m}
 		u.state, _ = a.adopt(ctx, a.loadState())
+		written := u.isWritten()
+		u.untouched = !opts.Asked.IsZero() && !written && len(u.state.Stamps) > 0
 		checkpoint, err := u.run(ctx)
 		if errors.Is(err, errOvertaken) {
 			continue
 		}
-		if result = m.read(); err != nil {
+		result = m.read()
+		if result.Untouched, result.Written = u.untouched, written; errors.Is(err, errNoNews) {
+			return result, nil
+		} else if err != nil {
 			return result, err
 		}
 		result.Checkpoint, result.Warning = checkpoint, u.remember()
@@ -121,10 +137,21 @@ func (a *Archive) scanWork(ctx context.Context) (*tree, error) {
 	return t, nil
 }
 
+// isWritten goes by stamps, since a file that is rewritten with the same bytes is a save too.
+// What was written since the ask is this save's, even if another upload has sent it.
+func (u *upload) isWritten() bool {
+	asked, changed := u.opts.Asked, u.tree.lastChange
+	sinceAsk := !asked.IsZero() && changed.After(asked) && changed.Before(time.Now())
+	return sinceAsk || len(u.state.Stamps) > 0 && !bytes.Equal(packStamps(u.tree.entries), u.state.Stamps)
+}
+
 func (u *upload) run(ctx context.Context) (Checkpoint, error) {
 	m, err := u.remote.readHistory(ctx)
 	if err != nil {
 		return Checkpoint{}, err
+	}
+	if line := m.line(); u.untouched && len(line) > 0 && line[0].ID == u.state.Checkpoint {
+		return Checkpoint{}, errNoNews
 	}
 	// A clock that runs behind another VM's must not make the upload abandoned at birth.
 	began := time.Now()

@@ -63,6 +63,8 @@ type Result struct {
 	// Checkpoint is the one that Path now matches or follows on from.
 	Checkpoint archive.Checkpoint `json:"checkpoint,omitzero"`
 	TookMS     event.Millis       `json:"took_ms"`
+	// Missing counts the files of Checkpoint that a Path which was kept does not have.
+	Missing int `json:"missing_files,omitempty"`
 	// Damage lists what was passed over.
 	Damage []string `json:"damage,omitempty"`
 	// MovedAside is what left Path and is in no checkpoint, and EarlierAside lists
@@ -94,24 +96,40 @@ func Run(ctx context.Context, log logrus.FieldLogger, stateDir string, spec *han
 		result.Damage = append(result.Damage, damage.Error())
 	}
 	switch {
-	case errors.Is(err, archive.ErrNewerLocal):
-		result.Error = err.Error() + "; move it aside with --force, or go on from it with --keep-local"
-	case errors.Is(err, archive.ErrUnrelated):
-		result.Error = err.Error() + "; correct `path`, move them aside with --force, or go on from them with --keep-local"
-	case errors.Is(err, archive.ErrInUse):
-		result.Error = err.Error() + "; stop what uses " + result.Path + ", and restore again"
-	case errors.Is(err, context.Canceled):
-		result.Error = "interrupted"
+	case done.OtherSource != "" && isRefusal(err):
+		result.Error = fmt.Sprintf("checkpoint %s was uploaded from %s, not %s: correct `path`. If %s is right: %s",
+			done.Checkpoint.ID, done.OtherSource, result.Path, result.Path, advise(err, result.Path))
 	case err != nil:
-		result.Error = err.Error()
+		result.Error = advise(err, result.Path)
 	default:
-		result.Outcome, result.Checkpoint = done.Outcome, done.Checkpoint
+		result.Outcome, result.Checkpoint, result.Missing = done.Outcome, done.Checkpoint, done.Missing
 	}
 	if made := result.Checkpoint.Created; !made.IsZero() {
 		book := ledger.Book{Handler: spec.Name}
 		book.Update(stateDir, log, func(page *ledger.Page) { page.LastGood = made })
 	}
 	return result
+}
+
+// isRefusal reports whether what is in the path stopped the restore.
+func isRefusal(err error) bool {
+	return slices.ContainsFunc([]error{archive.ErrNewerLocal, archive.ErrUnrelated, archive.ErrInUse, archive.ErrMountPoint},
+		func(refusal error) bool { return errors.Is(err, refusal) })
+}
+
+// advise adds to an error what can be done about it.
+func advise(err error, path string) string {
+	switch {
+	case errors.Is(err, archive.ErrNewerLocal):
+		return err.Error() + "; move it aside with --force, or go on from it with --keep-local"
+	case errors.Is(err, archive.ErrUnrelated):
+		return err.Error() + "; correct `path`, move them aside with --force, or go on from them with --keep-local"
+	case errors.Is(err, archive.ErrInUse):
+		return err.Error() + "; stop what uses " + path + ", and restore again"
+	case errors.Is(err, context.Canceled):
+		return "interrupted"
+	}
+	return err.Error()
 }
 
 // Open returns the handler's archive.
@@ -131,12 +149,19 @@ func (r Result) Lines() (lines []string) {
 	}
 	switch c, took := r.Checkpoint, r.TookMS.Duration(); {
 	case r.Outcome == archive.Restored:
+		size := plain.Bytes(c.Bytes)
+		if r.fetched != c.Bytes {
+			size += "; fetched " + plain.Bytes(r.fetched)
+		}
 		say("restored %s from checkpoint %s (%s old): %s, %s in %s at %s", r.Path, c.ID, plain.Duration(time.Since(c.Created)),
-			plain.Count(c.Files, "file"), plain.Bytes(c.Bytes), plain.Duration(took), plain.Rate(r.fetched, took))
+			plain.Count(c.Files, "file"), size, plain.Duration(took), plain.Rate(r.fetched, took))
 	case r.Outcome == archive.NothingSaved:
 		say("nothing to restore: %s has no checkpoint yet", r.From)
 	case r.Outcome == archive.UpToDate:
 		say("%s already matches checkpoint %s", r.Path, c.ID)
+	case r.Outcome == archive.KeptLocal && r.Missing > 0:
+		say("kept %s, which is newer than checkpoint %s but lacks %d of its %s; --force would restore it, and move the newer files aside",
+			r.Path, c.ID, r.Missing, plain.Count(c.Files, "file"))
 	case r.Outcome == archive.KeptLocal && c.ID != "":
 		say("kept %s, which is newer than checkpoint %s; --force would move it aside", r.Path, c.ID)
 	case r.Outcome == archive.KeptLocal:
