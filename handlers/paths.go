@@ -65,3 +65,15 @@ func diagnoseFolder(path string) finding.Finding {
 	}
 	return finding.Passed("path", "%s exists", path)
 }
+
+// realPath resolves the links in as much of a path or pattern as exists.
+func realPath(path string) string {
+	if found, err := confine.Resolve(path, confine.Look); err == nil {
+		defer found.Close()
+		return found.Real
+	}
+	if folder := filepath.Dir(path); folder != path {
+		return filepath.Join(realPath(folder), filepath.Base(path))
+	}
+	return path
+}

@@ -6,11 +6,9 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"spot-agent/internal/archive"
-	"spot-agent/internal/confine"
 	"spot-agent/internal/durable"
 	"spot-agent/internal/event"
 	"spot-agent/internal/evidence"
@@ -36,8 +34,6 @@ type offsite struct {
 	opening sync.Mutex
 	// opened is shared by periodic runs and events, so that one carries on from the other.
 	opened *archive.Archive
-	// sentSave is when the last upload ended, if that was periodic and found `path` written.
-	sentSave atomic.Pointer[time.Time]
 }
 
 // archive waits for the VM's name only if the prefix has it. It loads no credentials.
@@ -79,23 +75,6 @@ func (h *checkpoint) savedElsewhere(saved []string) bool {
 	return !slices.ContainsFunc(saved, func(file string) bool { return isWithin(realPath(file), top) })
 }
 
-// followsPeriodicSave reports whether an event has come within an interval of a periodic run
-// that sent new work. The job is then known to save in `path`, and may have nothing to add.
-func (h *checkpoint) followsPeriodicSave(turn *Turn) bool {
-	sent := h.sentSave.Load()
-	return turn.Reason != event.Periodic && sent != nil && turn.Started.Sub(*sent) < h.Every
-}
-
-// realPath follows the symlinks in path, if it can.
-func realPath(path string) string {
-	found, err := confine.Resolve(path, confine.Look)
-	if err != nil {
-		return path
-	}
-	defer found.Close()
-	return found.Real
-}
-
 // syncAndUpload does both at once: the upload reads the page cache, and must not
 // wait for a disk that may not outlive the VM anyway.
 func (h *checkpoint) syncAndUpload(ctx context.Context, turn *Turn, saved []string) error {
@@ -131,12 +110,8 @@ func (h *checkpoint) upload(ctx context.Context, turn *Turn, saved []string) (de
 	if turn.Rehearsal {
 		reason = "rehearsal"
 	}
-	var asked time.Time
-	if !h.followsPeriodicSave(turn) && h.savedElsewhere(saved) {
-		asked = turn.Started
-	}
 	result, err := store.Upload(ctx, archive.UploadOptions{
-		Instance: turn.Instance.Name, Reason: reason, Asked: asked,
+		Instance: turn.Instance.Name, Reason: reason, SavedElsewhere: h.savedElsewhere(saved),
 		Progress: func(sofar archive.UploadResult) {
 			turn.Note("still uploading to %s: %s", store.Location, describeProgress(sofar))
 		},
@@ -144,6 +119,8 @@ func (h *checkpoint) upload(ctx context.Context, turn *Turn, saved []string) (de
 	switch {
 	case errors.Is(err, archive.ErrEmpty) && h.optional:
 		return "", fmt.Errorf("%w: %w", proc.ErrNotRunning, err)
+	case errors.Is(err, archive.ErrWrongPath):
+		return "", notUploaded(fmt.Errorf("the save wrote %s, which is outside %s, and %w: correct `path`", saved[0], h.Path, err))
 	case errors.Is(err, archive.ErrEmpty):
 		return "", err
 	case err != nil:
@@ -152,15 +129,6 @@ func (h *checkpoint) upload(ctx context.Context, turn *Turn, saved []string) (de
 	log := turn.Log.WithField("handler", turn.Handler).WithField("checkpoint", result.ID)
 	if result.Warning != nil {
 		log.WithError(result.Warning).Warn("the upload is whole, but this VM could not note it")
-	}
-	var sent *time.Time
-	if turn.Reason == event.Periodic && result.Written {
-		sent = new(time.Now())
-	}
-	h.sentSave.Store(sent)
-	if result.Untouched {
-		return "", notUploaded(fmt.Errorf("the save wrote %s, which is outside %s, and nothing in there has changed since the last upload or restore: correct `path`",
-			saved[0], h.Path))
 	}
 	if result.Aside {
 		log.Warn("the upload was set aside, because this VM has not restored; see `spot-agent restore --help`")

@@ -5,11 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"net/url"
-	"path/filepath"
 	"strconv"
 	"strings"
 
-	"spot-agent/internal/confine"
 	"spot-agent/internal/proc"
 	"spot-agent/internal/triage"
 )
@@ -63,7 +61,7 @@ func (a *action) addUsage(ctx context.Context, turn *Turn, use *triage.Use) {
 			use.Ports = append(use.Ports, uint64(u.Connections))
 		}
 		if u.File != "" {
-			use.Files = append(use.Files, realPattern(string(u.File)))
+			use.Files = append(use.Files, realPath(string(u.File)))
 		}
 	}
 }
@@ -81,18 +79,6 @@ func (a *action) currentTargets(ctx context.Context, turn *Turn) (found []proc.P
 		found, _ = a.Stop.Container.processes(ctx)
 	}
 	return found
-}
-
-// realPattern resolves the links in as much of a pattern as exists, since /proc shows real paths.
-func realPattern(pattern string) string {
-	if found, err := confine.Resolve(pattern, confine.Look); err == nil {
-		defer found.Close()
-		return found.Real
-	}
-	if folder := filepath.Dir(pattern); folder != pattern {
-		return filepath.Join(realPattern(folder), filepath.Base(pattern))
-	}
-	return pattern
 }
 
 func (c *command) addUsage(use *triage.Use) {
@@ -116,7 +102,7 @@ func (r *request) addUsage(use *triage.Use) {
 // A writer that is stopped would change the folder under its sync or upload.
 func (h *checkpoint) addUsage(ctx context.Context, turn *Turn, use *triage.Use) {
 	if h.action.addUsage(ctx, turn, use); h.Path != "" {
-		use.Files = append(use.Files, realPattern(string(h.Path)))
+		use.Files = append(use.Files, realPath(string(h.Path)))
 	}
 }
 

@@ -63,14 +63,3 @@ func TestALostSaveWhoseRestoreFailedDoesNotBecomeTheLatest(t *testing.T) {
 		t.Error("work begun from nothing became the latest")
 	}
 }
-
-func TestASaveThatAnotherUploadHasSentIsNotUntouched(t *testing.T) {
-	v := newVM(t, start(t))
-	before := time.Now().Add(-time.Second)
-	v.save(files{"model": "1"})
-	for asked, want := range map[time.Time]bool{before: false, time.Now(): true} {
-		if result, err := v.Upload(t.Context(), UploadOptions{Asked: asked}); err != nil || result.Untouched != want {
-			t.Errorf("untouched: %v, %v, want %v", result.Untouched, err, want)
-		}
-	}
-}

@@ -15,19 +15,19 @@ import (
 var (
 	ErrEmpty    = errors.New("nothing to upload")
 	ErrNoBucket = errors.New("the bucket does not exist")
+	// ErrWrongPath spares the checkpoints that copies of the latest would push out.
+	ErrWrongPath = errors.New("nothing in it has changed since it was restored from another path's checkpoint")
 
 	// errOvertaken asks for another try, with a new ID.
 	errOvertaken = errors.New("objects that this upload built on are no longer kept")
-	// errNoNews spares the older checkpoints, which copies of the latest would push out.
-	errNoNews = errors.New("the latest checkpoint has it all")
 )
 
 // UploadOptions describe one upload.
 type UploadOptions struct {
 	// Instance and Reason are stored with the checkpoint.
 	Instance, Reason string
-	// Asked, if set, is when the workload was asked for a save that Path may have had no part in.
-	Asked time.Time
+	// SavedElsewhere says that all the evidence of the save lies outside Path.
+	SavedElsewhere bool
 	// Progress, if set, is called several times a second, and never after Upload returns.
 	Progress func(UploadResult)
 }
@@ -43,11 +43,6 @@ type UploadResult struct {
 	Elapsed  time.Duration
 	// Skipped counts sockets, pipes and devices.
 	Skipped int
-	// Untouched says that no file was written since UploadOptions.Asked, nor since the last
-	// upload or restore. If that checkpoint is the latest, no other was made.
-	Untouched bool
-	// Written says that a file is known to have been. A first upload may be neither.
-	Written bool
 	// Fault is the last one that was retried.
 	Fault error
 	// Warning is a failure that left the checkpoint whole.
@@ -62,10 +57,9 @@ type upload struct {
 	opts   UploadOptions
 	state  state
 
-	id        string
-	base      string // the checkpoint whose objects are reused
-	aside     bool
-	untouched bool
+	id    string
+	base  string // the checkpoint whose objects are reused
+	aside bool
 	*meter
 }
 
@@ -100,16 +94,11 @@ func (a *Archive) Upload(ctx context.Context, opts UploadOptions) (result Upload
 		m.stored.Store(0)
 		u := &upload{Archive: a, remote: r, tree: t, opts: opts, meter: m}
 		u.state, _ = a.adopt(ctx, a.loadState())
-		written := u.isWritten()
-		u.untouched = !opts.Asked.IsZero() && !written && len(u.state.Stamps) > 0
 		checkpoint, err := u.run(ctx)
 		if errors.Is(err, errOvertaken) {
 			continue
 		}
-		result = m.read()
-		if result.Untouched, result.Written = u.untouched, written; errors.Is(err, errNoNews) {
-			return result, nil
-		} else if err != nil {
+		if result = m.read(); err != nil {
 			return result, err
 		}
 		result.Checkpoint, result.Warning = checkpoint, u.remember()
@@ -137,12 +126,14 @@ func (a *Archive) scanWork(ctx context.Context) (*tree, error) {
 	return t, nil
 }
 
-// isWritten goes by stamps, since a file that is rewritten with the same bytes is a save too.
-// What was written since the ask is this save's, even if another upload has sent it.
-func (u *upload) isWritten() bool {
-	asked, changed := u.opts.Asked, u.tree.lastChange
-	sinceAsk := !asked.IsZero() && changed.After(asked) && changed.Before(time.Now())
-	return sinceAsk || len(u.state.Stamps) > 0 && !bytes.Equal(packStamps(u.tree.entries), u.state.Stamps)
+// isWrongPath reports whether the workload evidently saves somewhere else. It goes by
+// stamps, since a file that is rewritten with the same bytes is a save too.
+func (u *upload) isWrongPath(ctx context.Context, latest string) bool {
+	if !u.opts.SavedElsewhere || latest != u.state.Checkpoint || !bytes.Equal(packStamps(u.tree.entries), u.state.Stamps) {
+		return false
+	}
+	ix, err := u.remote.readIndex(ctx, latest)
+	return err == nil && u.otherSource(ix) != ""
 }
 
 func (u *upload) run(ctx context.Context) (Checkpoint, error) {
@@ -150,8 +141,8 @@ func (u *upload) run(ctx context.Context) (Checkpoint, error) {
 	if err != nil {
 		return Checkpoint{}, err
 	}
-	if line := m.line(); u.untouched && len(line) > 0 && line[0].ID == u.state.Checkpoint {
-		return Checkpoint{}, errNoNews
+	if line := m.line(); len(line) > 0 && u.isWrongPath(ctx, line[0].ID) {
+		return Checkpoint{}, ErrWrongPath
 	}
 	// A clock that runs behind another VM's must not make the upload abandoned at birth.
 	began := time.Now()
