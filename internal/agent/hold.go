@@ -91,7 +91,7 @@ func (a *Agent) holdShutdowns(ctx context.Context) {
 		switch {
 		case state.Preparing:
 			a.hold.Begin(event.FromLogind)
-		case a.hold.Begun() && s.stopping(ctx):
+		case a.hold.Begun() && (state.Err != nil || s.stopping(ctx)):
 			// logind has no part in this shutdown, and goes down with the rest.
 		case state.Err == nil:
 			a.hold.Cancel()
@@ -173,7 +173,10 @@ func (a *Agent) seeShutdownThrough(ctx context.Context) {
 		a.hold.Begin(event.FromTrigger)
 	}
 	a.askForTime()
-	a.markShutdown(ctx)
+	// The mark costs the shutdown a question to systemd, and a second flush does no harm.
+	if a.config.Load().Plan.HoldsOS() {
+		a.markShutdown(ctx)
+	}
 }
 
 // outlastStops keeps the disks mounted for a unit whose stop has outlived its handler.
