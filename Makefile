@@ -9,7 +9,7 @@ CROSS_BUILD = for arch in $(1); do GOOS=linux GOARCH=$$arch $(GO_BUILD) -o $(2) 
 
 # Each file in mk/ adds its own targets to these lists.
 TEST_ALL := test-race
-TEST_EXTRA :=
+TEST_EXTRA := test-race-cli
 BENCH :=
 SETUP :=
 
@@ -17,7 +17,7 @@ SETUP :=
 .NOTPARALLEL:
 include $(wildcard mk/*.mk)
 
-.PHONY: setup build test test-race test-all test-extra bench clean
+.PHONY: setup build test test-race test-race-cli test-all test-extra bench clean
 
 build:
 	$(GO_BUILD) -o bin/spot-agent ./cmd/spot-agent
@@ -27,7 +27,11 @@ test:
 
 # `make test` has vetted the same code.
 test-race:
-	CGO_ENABLED=1 go test -race -vet=off ./...
+	CGO_ENABLED=1 go test -race -vet=off $$(go list ./... | grep -v /test/cli$$)
+
+# The detector makes each of its many starts of the binary slow.
+test-race-cli:
+	CGO_ENABLED=1 go test -race -vet=off ./test/cli
 
 test-all: $(TEST_ALL)
 

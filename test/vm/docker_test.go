@@ -45,7 +45,7 @@ func runContainer(name, flags, partner string) string {
 	return fmt.Sprintf("docker run -d %s --name %s %s box sh /data/contained %[2]s %[4]s\n", common, name, flags, partner)
 }
 
-func TestDockerContainers(t *testing.T) {
+func TestExtraDockerContainers(t *testing.T) {
 	g := start(t, "")
 	g.Write("/data/contained", contained)
 	g.Run(startDocker + runContainer("web", "", "worker") + runContainer("worker", "", "web"))

@@ -187,7 +187,7 @@ func TestBypassingTheLock(t *testing.T) {
 	wantStory(t, disk.Read("/data/log"), "script began", results, "trigger returned 0", "script ended")
 }
 
-func TestBypassWaitsForAStopThatOutlivesItsHandler(t *testing.T) {
+func TestExtraBypassWaitsForAStopThatOutlivesItsHandler(t *testing.T) {
 	g := start(t, unhurried+"handlers: [{name: slow, stop: {unit: slow}, timeout: 10s}]")
 	g.Write("/opt/test/slow", "note stop began; "+after("trainer died")+"; sleep 6; note stop ended")
 	g.Run("systemd-run --unit slow -p ExecStop='/bin/sh /opt/test/slow' sleep 1000; systemctl start --no-block poweroff.target")

@@ -25,13 +25,13 @@ func lastLineSurvives(t *testing.T, config string) bool {
 	return strings.Contains(journal, "MESSAGE="+line)
 }
 
-func TestJournaldKeepsTheLastLine(t *testing.T) {
+func TestExtraJournaldKeepsTheLastLine(t *testing.T) {
 	if !lastLineSurvives(t, recipe(t, "journald")) {
 		t.Error("the line is not on the disk")
 	}
 }
 
-func TestJournaldLosesTheLastLineWithoutItsRecipe(t *testing.T) {
+func TestExtraJournaldLosesTheLastLineWithoutItsRecipe(t *testing.T) {
 	if lastLineSurvives(t, "handlers: [{name: nothing, command: 'true'}]") {
 		t.Error("the line is on the disk anyway, so the test with the recipe proves nothing")
 	}

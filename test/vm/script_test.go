@@ -46,7 +46,7 @@ func TestTriggerWithoutADaemon(t *testing.T) {
 }
 
 // logind forgets a shutdown when it restarts.
-func TestComingBack(t *testing.T) {
+func TestExtraComingBack(t *testing.T) {
 	g := start(t, unhurried+`
 handlers:
   - {name: database, stop: {unit: database}}

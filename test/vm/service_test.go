@@ -81,7 +81,7 @@ handlers:
 	harness.WantText(t, g.Run("journalctl -u spot-agent HANDLER=look -o cat"), "hello from a handler")
 }
 
-func TestWatchdog(t *testing.T) {
+func TestExtraWatchdog(t *testing.T) {
 	g := start(t, "")
 	g.Write("/etc/systemd/system/spot-agent.service.d/test.conf", "[Service]\nWatchdogSec=8\n")
 	g.Run("systemctl daemon-reload; systemctl restart spot-agent")
