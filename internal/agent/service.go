@@ -28,7 +28,9 @@ func (a *Agent) reportToSystemd(ctx context.Context) {
 	shown := ""
 	for look := time.Tick(statusPeriod); ; {
 		_, changed := a.engine.State()
-		if line := a.statusLine(); line != shown {
+		// systemd tells the bus of each line, and so slows a shutdown that nothing holds.
+		unheld := a.hold.Begun() && !a.config.Load().Plan.HoldsOS()
+		if line := a.statusLine(); line != shown && !unheld {
 			service.Status(line)
 			shown = line
 		}
