@@ -40,7 +40,7 @@ func startTmuxJob(t *testing.T, g *Guest) {
 	harness.WantText(t, g.Run("cat /proc/$(cat /data/tmux.pid)/cgroup"), "/user.slice/", ".scope")
 }
 
-func TestWorkIsLostWithoutTheAgent(t *testing.T) {
+func TestExtraWorkIsLostWithoutTheAgent(t *testing.T) {
 	g := start(t, checkpoints+summary("trainer, tmux"))
 	g.Run("systemctl stop spot-agent")
 	startTmuxJob(t, g)
@@ -209,7 +209,7 @@ func TestKillAtDeadlineLeavesACleanDisk(t *testing.T) {
 	}
 }
 
-func TestCutInTheMiddleOfAHandler(t *testing.T) {
+func TestExtraCutInTheMiddleOfAHandler(t *testing.T) {
 	g := start(t, unhurried+`
 handlers:
   - {name: quick, command: "true"}

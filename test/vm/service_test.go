@@ -20,7 +20,7 @@ func awaitLimit(g *Guest, seconds string) {
 	g.Await(limit + " | grep -qx 't " + seconds + "000000'")
 }
 
-func TestLifeOfThePackageRunsNoHandler(t *testing.T) {
+func TestExtraLifeOfThePackageRunsNoHandler(t *testing.T) {
 	const config = "handlers: [{name: hook, command: note ran}]"
 	g := start(t, config)
 	g.Write("/opt/test/shutdown-script", "spot-agent trigger; note trigger returned $?")
@@ -97,7 +97,7 @@ func TestExtraWatchdog(t *testing.T) {
 	awaitProtection(g)
 }
 
-func TestLimitAndDoctor(t *testing.T) {
+func TestExtraLimitAndDoctor(t *testing.T) {
 	g := start(t, "")
 	logind := g.Run("systemctl show -P MainPID systemd-logind")
 	awaitLimit(g, "30")
