@@ -154,6 +154,8 @@ func TestExtraWaysToInstall(t *testing.T) {
 		want(t, "what is left after "+way.remove, g.Run(leftovers), "")
 	}
 
+	// Removal keeps the state of the agents that ran above.
+	g.Run("rm -r /var/lib/spot-agent")
 	// A bind mount of / has nothing in /run or /proc, like the tree of an image build.
 	g.Run("mount --bind / /mnt; mount --bind /dev /mnt/dev; chroot /mnt dpkg -i /opt/test/*.deb")
 	want(t, "the service in an image", g.Run("systemctl is-enabled spot-agent; pgrep -x spot-agent || true"), "enabled")
