@@ -27,7 +27,7 @@ endef
 package: build setup-package
 	$(call PACKAGE,$(ARCHES),$(DIST))
 
-# Fills only the build cache, so it can run while other suites wait.
+# Fills only the build cache, so it can run while setup still downloads.
 compile-arches:
 	$(call CROSS_BUILD,$(ARCHES),/dev/null)
 
