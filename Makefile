@@ -3,7 +3,7 @@ TOOLS ?= $(HOME)/.cache/spot-agent-tools
 # gRPC, which the storage library pulls in, would link its debug pages. Their
 # templates make the linker keep every exported method: 5 MB more.
 BUILD_TAGS := grpcnotrace
-GO_BUILD = CGO_ENABLED=0 go build -trimpath -tags '$(BUILD_TAGS)' -ldflags '-s -w -X main.version=$(VERSION)'
+GO_BUILD = CGO_ENABLED=0 go build -trimpath -tags '$(BUILD_TAGS)' -ldflags '-s -w -X spot-agent/cli.version=$(VERSION)'
 # $(call CROSS_BUILD,ARCHES,FILE) builds for each one. FILE may use $$arch.
 CROSS_BUILD = for arch in $(1); do GOOS=linux GOARCH=$$arch $(GO_BUILD) -o $(2) ./cmd/spot-agent || exit; done
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"spot-agent/internal/finding"
-	"spot-agent/internal/strict"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/config/strictyaml"
 )
 
 // Memos that carry an action across a restart of the agent.
@@ -42,7 +42,7 @@ type ask interface {
 	diagnose(ctx context.Context) []finding.Finding
 }
 
-func (a *action) prepare(d *strict.Decoder, spec *Spec) {
+func (a *action) prepare(d *strictyaml.Decoder, spec *Spec) {
 	a.optional, a.wantsUnits = spec.Optional, spec.Undo != nil
 	if a.Command != nil {
 		a.ask = a.Command
@@ -85,7 +85,7 @@ func (a *action) idle() bool { return a.ask == nil && a.Signal == 0 && a.Until =
 
 // refuseIdle rejects a handler that does nothing. more names the type's own keys
 // that would give it something to do.
-func (a *action) refuseIdle(d *strict.Decoder, more string) {
+func (a *action) refuseIdle(d *strictyaml.Decoder, more string) {
 	if a.idle() && !d.Faulty() {
 		d.Errorf(nil, "it does nothing: give it an ask (such as `command`, `signal`, `http` or `stop`)%s or an `until`", more)
 	}

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"syscall"
 
-	"spot-agent/internal/finding"
+	"spot-agent/handlers/finding"
 	"spot-agent/internal/proc"
 )
 

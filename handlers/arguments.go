@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"spot-agent/internal/strict"
+	"spot-agent/internal/config/strictyaml"
 )
 
 var (
@@ -122,7 +122,7 @@ func (a arguments) check() error {
 			case slices.Contains(environmentOnly, name):
 				return fmt.Errorf("%s is only in the environment: read it in a script", name)
 			default:
-				return fmt.Errorf("unknown variable ${%s}: %s", name, strict.Hint(name, variableNames))
+				return fmt.Errorf("unknown variable ${%s}: %s", name, strictyaml.Hint(name, variableNames))
 			}
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/strict"
+	"spot-agent/event"
+	"spot-agent/internal/config/strictyaml"
 )
 
 func TestAListIsExpandedAndEachValueStaysOneArgument(t *testing.T) {
@@ -65,7 +65,7 @@ func TestAnUnknownVariableInAListIsAConfigError(t *testing.T) {
 		"command: a, env: {SPOT_UNITS: a}":                          "env cannot set",
 		"command: [sh, -c, '${SPOT_OWN}', '$${SPOT_X}', '${HOME}']": "",
 	} {
-		d := &strict.Decoder{}
+		d := &strictyaml.Decoder{}
 		Decode(d, d.Parse("trial.yaml", []byte("{name: h, "+keys+"}")))
 		if got := fmt.Sprint(d.Problems()); (d.Errors() > 0) != (want != "") || !strings.Contains(got, want) {
 			t.Errorf("%s: got %s", keys, got)

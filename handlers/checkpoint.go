@@ -8,27 +8,27 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"spot-agent/internal/durable"
-	"spot-agent/internal/event"
-	"spot-agent/internal/finding"
-	"spot-agent/internal/ledger"
-	"spot-agent/internal/plain"
-	"spot-agent/internal/strict"
+	"spot-agent/event"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/checkpoint/history"
+	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/fsutil/durable"
+	"spot-agent/internal/ui/humanize"
 )
 
 // checkpoint asks a workload to save, and gets what it saved onto the disk
 // and, with `upload`, off the VM.
 type checkpoint struct {
 	action
-	Path strict.Path `yaml:"path"`
+	Path strictyaml.Path `yaml:"path"`
 	offsite
 	periodic
 
 	spec   *Spec
-	ledger ledger.Book
+	ledger history.Book
 }
 
-func (h *checkpoint) Prepare(d *strict.Decoder, spec *Spec) {
+func (h *checkpoint) Prepare(d *strictyaml.Decoder, spec *Spec) {
 	h.saves, h.spec, h.ledger.Handler = true, spec, spec.Name
 	h.prepare(d, spec)
 	if h.Path == "" {
@@ -55,7 +55,7 @@ func (h *checkpoint) Describe() string {
 		after += ", upload it to " + string(h.Upload)
 	}
 	if h.Every > 0 {
-		return h.describe("", after) + "; also every " + plain.Duration(h.Every)
+		return h.describe("", after) + "; also every " + humanize.Duration(h.Every)
 	}
 	return h.describe("", after)
 }
@@ -120,7 +120,7 @@ func (h *checkpoint) sync(turn *Turn, saved []string, confirmed bool) error {
 
 // noteGood dates the last checkpoint that a new start could use.
 func (h *checkpoint) noteGood(turn *Turn, at time.Time) {
-	h.ledger.Update(turn.StateDir, turn.Log, func(page *ledger.Page) { page.LastGood = at })
+	h.ledger.Update(turn.StateDir, turn.Log, func(page *history.Page) { page.LastGood = at })
 }
 
 // Identify tells the handler which VM it is on, so that its Ledger shows no other's runs.
@@ -139,10 +139,10 @@ func (s *Spec) ClaimLedger(stateDir string, log logrus.FieldLogger) {
 
 // Ledger returns what is known of a checkpoint's runs. It is empty for other
 // types, and for a checkpoint with neither `upload` nor `every`.
-func (s *Spec) Ledger(stateDir string) ledger.Page {
+func (s *Spec) Ledger(stateDir string) history.Page {
 	h, ok := s.Handler.(*checkpoint)
 	if !ok || h.Upload == "" && h.Every == 0 {
-		return ledger.Page{}
+		return history.Page{}
 	}
 	page := h.ledger.Read(stateDir)
 	if page.Every = h.Every; h.Every == 0 {

@@ -13,12 +13,12 @@ import (
 
 	"gopkg.in/yaml.v3"
 
-	"spot-agent/internal/finding"
-	"spot-agent/internal/plain"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/proc"
-	"spot-agent/internal/redact"
-	"spot-agent/internal/spawn"
-	"spot-agent/internal/strict"
+	"spot-agent/internal/proc/spawn"
+	"spot-agent/internal/ui/humanize"
+	"spot-agent/internal/ui/redact"
 )
 
 const leaderMemo = "leader"
@@ -36,7 +36,7 @@ type command struct {
 var wholeLine = regexp.MustCompile(`^[^/]*\s|\s-`)
 
 // DecodeYAML reads a string or a list.
-func (c *command) DecodeYAML(d *strict.Decoder, node *yaml.Node) {
+func (c *command) DecodeYAML(d *strictyaml.Decoder, node *yaml.Node) {
 	before := d.Errors()
 	switch node.Kind {
 	case yaml.SequenceNode:
@@ -185,7 +185,7 @@ func (c *command) diagnose(context.Context) []finding.Finding {
 	command, _ := c.shell.command([]string{c.program()}, variables)
 	program, err := command.Program()
 	if err != nil {
-		return []finding.Finding{finding.Failed("executable", plain.Line(err.Error()), remedyFor(err, "install it, or give its full path"))}
+		return []finding.Finding{finding.Failed("executable", humanize.Line(err.Error()), remedyFor(err, "install it, or give its full path"))}
 	}
 	path := program.Path
 	target, _ := os.Readlink(path)

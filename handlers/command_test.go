@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 )
 
 func TestACommandGetsItsVariablesAndItsArgumentsStayText(t *testing.T) {

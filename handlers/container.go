@@ -11,9 +11,9 @@ import (
 
 	"gopkg.in/yaml.v3"
 
+	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/docker"
 	"spot-agent/internal/proc"
-	"spot-agent/internal/strict"
 )
 
 var containerName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]*$`)
@@ -25,7 +25,7 @@ type containers struct {
 }
 
 // DecodeYAML reads the keys, or bare names.
-func (c *containers) DecodeYAML(d *strict.Decoder, node *yaml.Node) {
+func (c *containers) DecodeYAML(d *strictyaml.Decoder, node *yaml.Node) {
 	before := d.Errors()
 	if node.Kind == yaml.MappingNode {
 		d.Fill(d.Pairs(node, true), c)

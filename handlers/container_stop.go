@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"time"
 
+	"spot-agent/handlers/finding"
 	"spot-agent/internal/docker"
-	"spot-agent/internal/finding"
 )
 
 const (

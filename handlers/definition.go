@@ -6,8 +6,8 @@ import (
 
 	"gopkg.in/yaml.v3"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/strict"
+	"spot-agent/event"
+	"spot-agent/internal/config/strictyaml"
 )
 
 const definitionFormat, definitionVersion = "spot-agent-handler", 1
@@ -82,7 +82,7 @@ func Redefine(definition event.Definition) (*Spec, error) {
 	if json.Unmarshal(definition.Text, &stored) != nil || stored.Format != definitionFormat || stored.Version != definitionVersion {
 		return nil, fmt.Errorf("it is not of the format %s, version %d", definitionFormat, definitionVersion)
 	}
-	d := &strict.Decoder{Dir: stored.Dir}
+	d := &strictyaml.Decoder{Dir: stored.Dir}
 	spec := Decode(d, stored.Handler.node())
 	if d.Errors() > 0 {
 		return nil, d.Problems()

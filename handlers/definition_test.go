@@ -6,14 +6,14 @@ import (
 	"reflect"
 	"testing"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/strict"
+	"spot-agent/event"
+	"spot-agent/internal/config/strictyaml"
 )
 
 func decodeLast(t *testing.T, list string) *Spec {
 	t.Helper()
-	d := &strict.Decoder{Dir: "/etc/spot-agent"}
-	items := strict.Items(d.Parse("test.yaml", []byte(list)))
+	d := &strictyaml.Decoder{Dir: "/etc/spot-agent"}
+	items := strictyaml.Items(d.Parse("test.yaml", []byte(list)))
 	spec := Decode(d, items[len(items)-1])
 	if d.Errors() > 0 {
 		t.Fatal(d.Problems())

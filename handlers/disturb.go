@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"time"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 	"spot-agent/internal/proc"
-	"spot-agent/internal/units"
+	"spot-agent/internal/systemd/manager"
 )
 
 // Memos that decide a resume, and so outlive a reboot.
@@ -93,7 +93,7 @@ func (a *action) deliver(ctx context.Context, turn *Turn, targets []target) erro
 	if a.wantsUnits {
 		// Before the ask: a process that exits on it takes its cgroup with it.
 		for _, t := range targets {
-			reached = append(reached, servicesAmong(units.Of(t.PID))...)
+			reached = append(reached, servicesAmong(manager.Of(t.PID))...)
 		}
 	}
 	switch {
@@ -155,7 +155,7 @@ func servicesAmong(names []string) []string {
 	})
 }
 
-var ownUnits = sync.OnceValue(units.Own)
+var ownUnits = sync.OnceValue(manager.Own)
 
 // UnitsVariable gives a resume the services that the handler reached in these turns.
 func UnitsVariable(turns ...*Turn) []string {

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"spot-agent/internal/plain"
-	"spot-agent/internal/strict"
+	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/ui/humanize"
 )
 
 // drain gives load balancers time to see /ready fail before it asks.
@@ -14,7 +14,7 @@ type drain struct {
 	Delay time.Duration `yaml:"delay"`
 }
 
-func (h *drain) Prepare(d *strict.Decoder, spec *Spec) {
+func (h *drain) Prepare(d *strictyaml.Decoder, spec *Spec) {
 	h.prepare(d, spec)
 	if h.Delay == 0 {
 		h.refuseIdle(d, ", a `delay`")
@@ -25,7 +25,7 @@ func (h *drain) Describe() string {
 	if h.Delay == 0 {
 		return h.describe("", "")
 	}
-	return h.describe("wait "+plain.Duration(h.Delay), "")
+	return h.describe("wait "+humanize.Duration(h.Delay), "")
 }
 
 func (h *drain) leastTime() time.Duration { return h.Delay }

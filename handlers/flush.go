@@ -10,12 +10,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"spot-agent/internal/confine"
-	"spot-agent/internal/durable"
-	"spot-agent/internal/finding"
-	"spot-agent/internal/plain"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/fsutil/durable"
 	"spot-agent/internal/proc"
-	"spot-agent/internal/strict"
+	"spot-agent/internal/ui/humanize"
 )
 
 const flushReserve = 2 * time.Second
@@ -23,13 +23,13 @@ const flushReserve = 2 * time.Second
 // flush syncs filesystems, by default last of all.
 type flush struct {
 	action
-	Paths []strict.Path `yaml:"paths"`
+	Paths []strictyaml.Path `yaml:"paths"`
 
 	// syncing is the turn whose ask is over, so that only its sync is left.
 	syncing atomic.Pointer[Turn]
 }
 
-func (h *flush) Prepare(d *strict.Decoder, spec *Spec) {
+func (h *flush) Prepare(d *strictyaml.Decoder, spec *Spec) {
 	h.prepare(d, spec)
 	spec.Flushes = true
 	if !d.Has(&spec.Reserve) {
@@ -95,7 +95,7 @@ func (h *flush) Run(ctx context.Context, turn *Turn) error {
 	} else if err != nil {
 		return err
 	}
-	turn.Note("synced %s", plain.Count(count, "filesystem"))
+	turn.Note("synced %s", humanize.Count(count, "filesystem"))
 	return askErr
 }
 

@@ -10,9 +10,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/finding"
-	"spot-agent/internal/strict"
+	"spot-agent/event"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/config/strictyaml"
 )
 
 // Handler is one entry of the config. Its `yaml` fields are its type's keys.
@@ -20,7 +20,7 @@ type Handler interface {
 	// Prepare checks the keys, reporting mistakes to d, and does ahead of time
 	// whatever it can. It needs no network, and none of the things that the keys
 	// name has to exist yet. spec holds the keys that all types share.
-	Prepare(d *strict.Decoder, spec *Spec)
+	Prepare(d *strictyaml.Decoder, spec *Spec)
 	// Describe says in one line what Run does, with no secret in it.
 	Describe() string
 	// Run does the work. ctx ends at the cut, and nobody waits for Run after

@@ -3,13 +3,13 @@ package handlers
 import (
 	"context"
 
-	"spot-agent/internal/strict"
+	"spot-agent/internal/config/strictyaml"
 )
 
 // hook asks and waits, and adds nothing.
 type hook struct{ action }
 
-func (h *hook) Prepare(d *strict.Decoder, spec *Spec) {
+func (h *hook) Prepare(d *strictyaml.Decoder, spec *Spec) {
 	h.prepare(d, spec)
 	h.refuseIdle(d, "")
 }

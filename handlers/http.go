@@ -14,9 +14,9 @@ import (
 
 	"gopkg.in/yaml.v3"
 
-	"spot-agent/internal/confine"
-	"spot-agent/internal/finding"
-	"spot-agent/internal/strict"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/fsutil/confine"
 )
 
 var httpToken = regexp.MustCompile("^[\\w!#$%&'*+.^`|~-]+$")
@@ -27,7 +27,7 @@ type request struct {
 	Method  string              `yaml:"method"`
 	Headers map[string]template `yaml:"headers"`
 	JSON    *jsonBody           `yaml:"json"`
-	Socket  strict.Path         `yaml:"socket"`
+	Socket  strictyaml.Path     `yaml:"socket"`
 
 	optional bool
 	// server is all of the URL that is ever shown: the rest may be a secret.
@@ -36,7 +36,7 @@ type request struct {
 }
 
 // DecodeYAML reads the keys, or a bare URL.
-func (r *request) DecodeYAML(d *strict.Decoder, node *yaml.Node) {
+func (r *request) DecodeYAML(d *strictyaml.Decoder, node *yaml.Node) {
 	if node.Kind == yaml.ScalarNode {
 		d.Decode("http", node, &r.URL)
 	} else {
@@ -44,7 +44,7 @@ func (r *request) DecodeYAML(d *strict.Decoder, node *yaml.Node) {
 	}
 }
 
-func (r *request) prepare(d *strict.Decoder, at any, optional bool) {
+func (r *request) prepare(d *strictyaml.Decoder, at any, optional bool) {
 	r.optional = optional
 	r.URL = template(strings.TrimSpace(string(r.URL)))
 	if r.Method = strings.ToUpper(cmp.Or(strings.TrimSpace(r.Method), http.MethodPost)); !httpToken.MatchString(r.Method) {
@@ -85,12 +85,12 @@ func (r *request) prepare(d *strict.Decoder, at any, optional bool) {
 	}
 }
 
-func (r *request) checkHeaders(d *strict.Decoder) {
+func (r *request) checkHeaders(d *strictyaml.Decoder) {
 	seen := map[string]bool{}
 	for name, value := range r.Headers {
 		switch canonical := http.CanonicalHeaderKey(name); {
 		case !httpToken.MatchString(name):
-			d.Errorf(&r.Headers, "%q is not a header name", strict.KeyName(name))
+			d.Errorf(&r.Headers, "%q is not a header name", strictyaml.KeyName(name))
 		case seen[canonical]:
 			d.Errorf(&r.Headers, "header %s is repeated", canonical)
 		case strings.ContainsAny(strings.TrimSpace(string(value)), "\r\n"):

@@ -15,7 +15,7 @@ import (
 	"time"
 	"unicode"
 
-	"spot-agent/internal/confine"
+	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/proc"
 )
 

@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 )
 
 func (r *trial) serve(handler http.HandlerFunc) string {

@@ -6,7 +6,7 @@ import (
 
 	"gopkg.in/yaml.v3"
 
-	"spot-agent/internal/strict"
+	"spot-agent/internal/config/strictyaml"
 )
 
 // jsonBody is a request's body: JSON text, and the strings in it that are
@@ -19,7 +19,7 @@ type jsonPiece struct {
 }
 
 // DecodeYAML keeps the order of keys, and numbers as they were typed.
-func (b *jsonBody) DecodeYAML(d *strict.Decoder, node *yaml.Node) {
+func (b *jsonBody) DecodeYAML(d *strictyaml.Decoder, node *yaml.Node) {
 	if text := strings.TrimSpace(node.Value); strings.HasPrefix(text, "{") || strings.HasPrefix(text, "[") {
 		d.Reject(node, "json is quoted, so it would be sent as one string: remove the outer quotes")
 		return
@@ -27,7 +27,7 @@ func (b *jsonBody) DecodeYAML(d *strict.Decoder, node *yaml.Node) {
 	b.add(d, node)
 }
 
-func (b *jsonBody) add(d *strict.Decoder, node *yaml.Node) {
+func (b *jsonBody) add(d *strictyaml.Decoder, node *yaml.Node) {
 	write := func(syntax string) { b.pieces = append(b.pieces, jsonPiece{syntax: syntax}) }
 	comma := func(i int) string { return strings.Repeat(",", min(i, 1)) }
 	switch tag := node.ShortTag(); {
@@ -40,7 +40,7 @@ func (b *jsonBody) add(d *strict.Decoder, node *yaml.Node) {
 		write("}")
 	case node.Kind == yaml.SequenceNode:
 		write("[")
-		for i, item := range strict.Items(node) {
+		for i, item := range strictyaml.Items(node) {
 			write(comma(i))
 			b.add(d, item)
 		}

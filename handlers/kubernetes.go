@@ -9,10 +9,10 @@ import (
 	"regexp"
 	"strings"
 
-	"spot-agent/internal/finding"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/kube"
 	"spot-agent/internal/proc"
-	"spot-agent/internal/strict"
 )
 
 var validNodeName = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$`)
@@ -20,14 +20,14 @@ var validNodeName = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$`)
 // kubernetes taints and empties this node, and puts it back in service.
 type kubernetes struct {
 	action
-	Node             string      `yaml:"node"`
-	Kubeconfig       strict.Path `yaml:"kubeconfig"`
-	DeleteFailedPods bool        `yaml:"delete_failed_pods"`
+	Node             string          `yaml:"node"`
+	Kubeconfig       strictyaml.Path `yaml:"kubeconfig"`
+	DeleteFailedPods bool            `yaml:"delete_failed_pods"`
 
 	node kube.Node
 }
 
-func (h *kubernetes) Prepare(d *strict.Decoder, spec *Spec) {
+func (h *kubernetes) Prepare(d *strictyaml.Decoder, spec *Spec) {
 	h.prepare(d, spec)
 	// The kubelet, too, names its node after the host, in lower case.
 	hostname, _ := os.Hostname()

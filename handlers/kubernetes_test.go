@@ -5,16 +5,16 @@ import (
 	"strings"
 	"testing"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/finding"
-	"spot-agent/internal/strict"
+	"spot-agent/event"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/config/strictyaml"
 )
 
 // test/kube runs the handler against a cluster. Here, no cluster is in reach.
-func decodeKubernetes(t *testing.T, keys string) (*Spec, strict.Problems) {
+func decodeKubernetes(t *testing.T, keys string) (*Spec, strictyaml.Problems) {
 	t.Helper()
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
-	var d strict.Decoder
+	var d strictyaml.Decoder
 	spec := Decode(&d, d.Parse("/etc/config.yaml", []byte("{name: node, type: kubernetes, "+keys+"}")))
 	return spec, d.Problems()
 }

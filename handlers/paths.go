@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"spot-agent/internal/confine"
-	"spot-agent/internal/finding"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/fsutil/confine"
 )
 
 // reach says whether the agent could use a path now.

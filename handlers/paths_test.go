@@ -10,15 +10,15 @@ import (
 	"strings"
 	"testing"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/finding"
-	"spot-agent/internal/strict"
+	"spot-agent/event"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/config/strictyaml"
 )
 
 // diagnoses checks that doctor says text of a handler with these keys.
 func (r *trial) diagnoses(keys string, status finding.Status, text string) {
 	r.Helper()
-	d := &strict.Decoder{Dir: r.dir}
+	d := &strictyaml.Decoder{Dir: r.dir}
 	spec := Decode(d, d.Parse("trial.yaml", []byte("{name: h, "+strings.ReplaceAll(keys, "$DIR", r.dir)+"}")))
 	findings := spec.Diagnose(r.Context(), Host{})
 	if !slices.ContainsFunc(findings, func(f finding.Finding) bool { return f.Status == status && strings.Contains(f.Message, text) }) {

@@ -10,11 +10,11 @@ import (
 	"syscall"
 	"time"
 
-	"spot-agent/internal/archive"
-	"spot-agent/internal/event"
-	"spot-agent/internal/ledger"
-	"spot-agent/internal/plain"
-	"spot-agent/internal/strict"
+	"spot-agent/event"
+	"spot-agent/internal/checkpoint/archive"
+	"spot-agent/internal/checkpoint/history"
+	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/ui/humanize"
 )
 
 // leastPeriodicLimit lets a run on a short timer send a large first checkpoint.
@@ -33,7 +33,7 @@ func (s signal) ends() bool {
 	return slices.Contains([]syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGKILL}, syscall.Signal(s))
 }
 
-func (h *checkpoint) preparePeriodic(d *strict.Decoder) {
+func (h *checkpoint) preparePeriodic(d *strictyaml.Decoder) {
 	switch {
 	case !d.Has(&h.Every):
 	case h.Every == 0:
@@ -45,7 +45,7 @@ func (h *checkpoint) preparePeriodic(d *strict.Decoder) {
 	case h.Signal != 0 && h.Until == nil:
 		d.Errorf(&h.Every, "`every` needs evidence that a checkpoint is complete: add `until: {file: PATH}`")
 	case h.Signal.ends():
-		d.Warnf(&h.Every, "%s ends most programs, and `every` sends it every %s", h.Signal, plain.Duration(h.Every))
+		d.Warnf(&h.Every, "%s ends most programs, and `every` sends it every %s", h.Signal, humanize.Duration(h.Every))
 	}
 }
 
@@ -116,7 +116,7 @@ func (h *checkpoint) runPeriodically(serving context.Context, host Host) {
 	case run.outcome = <-ended:
 	case <-ctx.Done():
 	case <-time.After(limit):
-		run.outcome = turn.Cut(event.Timeout, "cut after "+plain.Duration(limit))
+		run.outcome = turn.Cut(event.Timeout, "cut after "+humanize.Duration(limit))
 	}
 	gaveWay := ctx.Err() != nil && run.outcome.Result != event.OK
 	if cancel(); gaveWay {
@@ -130,7 +130,7 @@ func (h *checkpoint) runPeriodically(serving context.Context, host Host) {
 		return
 	}
 	if resumed := host.Scheduler.EndPeriodic(serving, run, run.outcome); resumed != nil && resumed.Result.FellShort() {
-		h.ledger.Update(host.StateDir, host.Log, func(page *ledger.Page) {
+		h.ledger.Update(host.StateDir, host.Log, func(page *history.Page) {
 			if len(page.Periodic) > 0 && page.Periodic[0].Began.Equal(began) && !page.Periodic[0].Result.FellShort() {
 				page.Periodic[0].Result, page.Periodic[0].Error = event.Failed, "its resume: "+resumed.Error
 			}
@@ -159,10 +159,10 @@ func (h *checkpoint) uploadEitherAnswer(ctx context.Context, turn *Turn, saved [
 func (h *checkpoint) notePeriodic(host Host, began time.Time, run *PeriodicRun) {
 	took, outcome := time.Since(began), run.outcome
 	_, command := run.command()
-	h.ledger.Update(host.StateDir, host.Log, func(page *ledger.Page) {
-		page.Add(ledger.Run{Began: began.UTC(), TookMS: event.MillisOf(took), Result: outcome.Result, Error: outcome.Error, CommandMS: event.MillisOf(command)})
+	h.ledger.Update(host.StateDir, host.Log, func(page *history.Page) {
+		page.Add(history.Run{Began: began.UTC(), TookMS: event.MillisOf(took), Result: outcome.Result, Error: outcome.Error, CommandMS: event.MillisOf(command)})
 	})
-	log := host.Log.WithField("result", outcome.Result).WithField("took", plain.Duration(took))
+	log := host.Log.WithField("result", outcome.Result).WithField("took", humanize.Duration(took))
 	switch outcome.Result {
 	case event.OK:
 		log.WithField("detail", outcome.Detail).Info("periodic checkpoint saved")

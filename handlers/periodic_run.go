@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/plain"
+	"spot-agent/event"
 	"spot-agent/internal/proc"
+	"spot-agent/internal/ui/humanize"
 )
 
 const (
@@ -132,7 +132,7 @@ func (r *PeriodicRun) handOver(ctx context.Context, turn *Turn) (stoodIn bool, e
 	case <-ctx.Done():
 		return true, ctx.Err()
 	}
-	cause := fmt.Sprintf("a periodic save was under way and took %s, so there was no time for another", plain.Duration(took))
+	cause := fmt.Sprintf("a periodic save was under way and took %s, so there was no time for another", humanize.Duration(took))
 	if r.outcome.Result != event.OK {
 		return true, fmt.Errorf("%s, and it ended %s: %s", cause, r.outcome.Result, r.outcome.Error)
 	}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/sirupsen/logrus/hooks/test"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/finding"
+	"spot-agent/event"
+	"spot-agent/handlers/finding"
 )
 
 // timedAsk takes its time, and notes when each call began.

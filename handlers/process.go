@@ -6,20 +6,20 @@ import (
 	"regexp"
 	"strings"
 
+	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/proc"
-	"spot-agent/internal/strict"
 )
 
 // process says which processes a handler is about. Exactly one key is given.
 type process struct {
-	Unit      unit           `yaml:"unit"`
-	Container *containers    `yaml:"container"`
-	Pidfile   strict.Path    `yaml:"pidfile"`
-	Name      string         `yaml:"name"`
-	Match     *regexp.Regexp `yaml:"match"`
+	Unit      unit            `yaml:"unit"`
+	Container *containers     `yaml:"container"`
+	Pidfile   strictyaml.Path `yaml:"pidfile"`
+	Name      string          `yaml:"name"`
+	Match     *regexp.Regexp  `yaml:"match"`
 }
 
-func (p *process) prepare(d *strict.Decoder, at any) {
+func (p *process) prepare(d *strictyaml.Decoder, at any) {
 	given, all := givenKeys(d, p)
 	switch {
 	case len(given) > 1:
@@ -37,8 +37,8 @@ func (p *process) prepare(d *strict.Decoder, at any) {
 }
 
 // givenKeys lists the keys of a struct that the config gave, and all of them.
-func givenKeys(d *strict.Decoder, target any) (given, all []string) {
-	for _, field := range strict.Fields(target) {
+func givenKeys(d *strictyaml.Decoder, target any) (given, all []string) {
+	for _, field := range strictyaml.Fields(target) {
 		all = append(all, field.Key)
 		if d.Has(field.Value.Addr().Interface()) {
 			given = append(given, field.Key)

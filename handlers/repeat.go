@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 	"spot-agent/internal/proc"
 )
 

@@ -3,7 +3,7 @@ package handlers
 import (
 	"testing"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 )
 
 func TestALaterTurnForgivesAnAbsentTargetOnlyAfterASuccess(t *testing.T) {

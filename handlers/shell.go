@@ -6,22 +6,22 @@ import (
 	"slices"
 	"strings"
 
-	"spot-agent/internal/finding"
-	"spot-agent/internal/spawn"
-	"spot-agent/internal/strict"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/proc/spawn"
 )
 
 // shell is how all of a handler's commands run: its ask, its until and its resume.
 type shell struct {
 	User string              `yaml:"user"`
-	Dir  strict.Path         `yaml:"dir"`
+	Dir  strictyaml.Path     `yaml:"dir"`
 	Env  map[string]template `yaml:"env"`
 
 	used    bool
 	account *spawn.User
 }
 
-func (s *shell) check(d *strict.Decoder) {
+func (s *shell) check(d *strictyaml.Decoder) {
 	for key, field := range map[string]any{"user": &s.User, "dir": &s.Dir, "env": &s.Env} {
 		if d.Has(field) && !s.used && !d.Faulty() {
 			d.Errorf(field, "`%s` applies only to commands, and this handler has none", key)
@@ -31,7 +31,7 @@ func (s *shell) check(d *strict.Decoder) {
 		if d.Faulty() {
 			break
 		} else if name == "" || strings.ContainsAny(name, "=\x00") || slices.Contains(variableNames, name) || slices.Contains(environmentOnly, name) {
-			d.Errorf(&s.Env, "env cannot set %q", strict.KeyName(name))
+			d.Errorf(&s.Env, "env cannot set %q", strictyaml.KeyName(name))
 		}
 	}
 	if s.User != "" {

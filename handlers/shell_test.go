@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 )
 
 func TestEnvTakesSecretsAndVariablesAsText(t *testing.T) {

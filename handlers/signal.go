@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
+	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/proc"
-	"spot-agent/internal/strict"
 )
 
 // The range of real-time signals, as glibc numbers it.
@@ -34,7 +34,7 @@ func (s *signal) UnmarshalText(text []byte) error {
 		}
 		names = append(names, candidate.String())
 	}
-	return fmt.Errorf("unknown signal %q: %s", text, strict.Hint(name, names[:firstRealTime-3]))
+	return fmt.Errorf("unknown signal %q: %s", text, strictyaml.Hint(name, names[:firstRealTime-3]))
 }
 
 func (s signal) String() string {

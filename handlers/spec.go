@@ -13,11 +13,11 @@ import (
 
 	"gopkg.in/yaml.v3"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/finding"
+	"spot-agent/event"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/kube"
 	"spot-agent/internal/proc"
-	"spot-agent/internal/strict"
 )
 
 // The length is checked apart: counted in the pattern, these classes take megabytes.
@@ -43,7 +43,7 @@ type Spec struct {
 	// Flushes marks a handler that, unless it has `after` or `needs`, goes last.
 	Flushes bool
 	// Scope points at the handler in the config.
-	Scope strict.Scope
+	Scope strictyaml.Scope
 
 	// source and sourceDir are kept until definition is made from them.
 	source     *yaml.Node
@@ -53,9 +53,9 @@ type Spec struct {
 }
 
 // Decode reads one entry of `handlers`, and reports its mistakes to d.
-func Decode(d *strict.Decoder, node *yaml.Node) *Spec {
+func Decode(d *strictyaml.Decoder, node *yaml.Node) *Spec {
 	spec := &Spec{Type: "hook", When: event.DefaultReasons, source: node, sourceDir: d.Dir}
-	spec.Scope = strict.Scope{Label: "handler", Position: d.PositionOf(node), Elsewhere: whereKeyBelongs}
+	spec.Scope = strictyaml.Scope{Label: "handler", Position: d.PositionOf(node), Elsewhere: whereKeyBelongs}
 	d.Enter(spec.Scope)
 	pairs := d.Pairs(node, true)
 	if node.Kind != yaml.MappingNode {
@@ -90,7 +90,7 @@ func everyType() (all []any) {
 
 // whereKeyBelongs explains a key that is valid, but not in this place.
 func whereKeyBelongs(key string) string {
-	has := func(target any) bool { return strict.HasKey(target, key) }
+	has := func(target any) bool { return strictyaml.HasKey(target, key) }
 	if has(&Spec{}) || has(&action{}) && !has(&until{}) {
 		return "it belongs directly under the handler, if its type takes it"
 	}
@@ -107,7 +107,7 @@ func whereKeyBelongs(key string) string {
 	return ""
 }
 
-func (s *Spec) prepare(d *strict.Decoder) {
+func (s *Spec) prepare(d *strictyaml.Decoder) {
 	decoded := !d.Faulty()
 	s.Name = strings.TrimSpace(s.Name)
 	switch {

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"syscall"
 
-	"spot-agent/internal/finding"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/proc"
-	"spot-agent/internal/strict"
 )
 
 // stoppedMemo says what a stop set out to stop, in a form that its subject chooses.
@@ -41,7 +41,7 @@ type stoppable interface {
 	start(ctx context.Context, turn *Turn, listed string) error
 }
 
-func (s *stop) prepare(d *strict.Decoder, at any, a *action) {
+func (s *stop) prepare(d *strictyaml.Decoder, at any, a *action) {
 	s.subject, s.optional = s.Unit, a.optional
 	if s.Container != nil {
 		s.subject = containerStop{s.Container, a}

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"time"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/evidence"
+	"spot-agent/event"
+	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/proc"
 )
 

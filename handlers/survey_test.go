@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/finding"
+	"spot-agent/event"
+	"spot-agent/handlers/finding"
 	"spot-agent/internal/proc"
 )
 

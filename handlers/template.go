@@ -9,10 +9,10 @@ import (
 	"slices"
 	"strings"
 
-	"spot-agent/internal/confine"
-	"spot-agent/internal/finding"
-	"spot-agent/internal/redact"
-	"spot-agent/internal/strict"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/ui/redact"
 )
 
 const (
@@ -33,7 +33,7 @@ func (t *template) UnmarshalText(text []byte) error {
 		if path, secret := strings.CutPrefix(name, secretPrefix); secret && !filepath.IsAbs(path) {
 			return fmt.Errorf("${%s} needs a full path", name)
 		} else if !secret && !slices.Contains(variableNames, name) {
-			return fmt.Errorf("unknown variable ${%s}: %s; a secret is ${file:PATH}", name, strict.Hint(name, variableNames))
+			return fmt.Errorf("unknown variable ${%s}: %s; a secret is ${file:PATH}", name, strictyaml.Hint(name, variableNames))
 		}
 	}
 	return nil

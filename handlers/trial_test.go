@@ -14,9 +14,9 @@ import (
 
 	"github.com/sirupsen/logrus/hooks/test"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
+	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/proc"
-	"spot-agent/internal/strict"
 )
 
 // trial is one handler, run against real processes and files in a folder of its own.
@@ -123,7 +123,7 @@ func (r *trial) workload(setup string) proc.Process {
 // start runs a handler with these keys. Paths start at the trial's folder.
 func (r *trial) start(keys string) {
 	r.Helper()
-	d := &strict.Decoder{Dir: r.dir}
+	d := &strictyaml.Decoder{Dir: r.dir}
 	spec := Decode(d, d.Parse("trial.yaml", []byte("{name: h, "+strings.ReplaceAll(keys, "$DIR", r.dir)+"}")))
 	if d.Errors() > 0 {
 		r.Fatal(d.Problems())

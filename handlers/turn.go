@@ -9,9 +9,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/plain"
-	"spot-agent/internal/spawn"
+	"spot-agent/event"
+	"spot-agent/internal/proc/spawn"
+	"spot-agent/internal/ui/humanize"
 )
 
 // maxErrorLength has room for the name of every pod on a full node.
@@ -135,7 +135,7 @@ func (t *Turn) follow(kill func(), output *spawn.Output) {
 func (t *Turn) outcome(result event.Result, cause string) event.Outcome {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	outcome := event.Outcome{Result: result, Error: plain.Shorten(strings.ReplaceAll(t.withRemark(cause), "\n", "; "), maxErrorLength)}
+	outcome := event.Outcome{Result: result, Error: humanize.Shorten(strings.ReplaceAll(t.withRemark(cause), "\n", "; "), maxErrorLength)}
 	if t.output != nil {
 		outcome.Output = t.output.Tail()
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"spot-agent/internal/proc"
-	"spot-agent/internal/units"
+	"spot-agent/internal/systemd/manager"
 )
 
 // unit is the full name of a systemd unit.
@@ -15,7 +15,7 @@ type unit string
 
 // UnmarshalText reads "nginx" as nginx.service.
 func (u *unit) UnmarshalText(text []byte) error {
-	name, err := units.Name(string(text))
+	name, err := manager.Name(string(text))
 	*u = unit(name)
 	return err
 }
@@ -26,7 +26,7 @@ func (u unit) isService() bool { return strings.HasSuffix(string(u), ".service")
 
 // processes returns the main process.
 func (u unit) processes(ctx context.Context) (found []proc.Process, err error) {
-	err = units.Do(ctx, func(m *units.Manager) error {
+	err = manager.Do(ctx, func(m *manager.Manager) error {
 		pid, err := m.MainPID(ctx, string(u))
 		if err != nil {
 			return err
@@ -42,12 +42,12 @@ func (u unit) processes(ctx context.Context) (found []proc.Process, err error) {
 }
 
 func (u unit) running(ctx context.Context) error {
-	return units.Do(ctx, func(m *units.Manager) error { return m.Running(ctx, string(u)) })
+	return manager.Do(ctx, func(m *manager.Manager) error { return m.Running(ctx, string(u)) })
 }
 
 func (u unit) list(ctx context.Context) (string, error) {
-	var group units.Group
-	err := units.Do(ctx, func(m *units.Manager) (err error) {
+	var group manager.Group
+	err := manager.Do(ctx, func(m *manager.Manager) (err error) {
 		if err = m.Running(ctx, string(u)); err == nil {
 			group, err = m.Group(ctx, string(u))
 		}
@@ -56,7 +56,7 @@ func (u unit) list(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if group.Includes(units.Own()) {
+	if group.Includes(manager.Own()) {
 		return "", fmt.Errorf("cannot wait for %s to stop: %w", u, errInside)
 	}
 	listed, err := json.Marshal(group)
@@ -65,31 +65,31 @@ func (u unit) list(ctx context.Context) (string, error) {
 
 // services returns those among what list has noted.
 func (unit) services(listed string) []string {
-	var group units.Group
+	var group manager.Group
 	_ = json.Unmarshal([]byte(listed), &group) // stop reports a damaged note
 	return servicesAmong(group.Units)
 }
 
 func (unit) stop(ctx context.Context, turn *Turn, listed string) error {
-	return withGroup(ctx, turn, listed, "still stopping", "stopped", func(m *units.Manager, group units.Group) error {
+	return withGroup(ctx, turn, listed, "still stopping", "stopped", func(m *manager.Manager, group manager.Group) error {
 		return m.Stop(ctx, group)
 	})
 }
 
 func (unit) start(ctx context.Context, turn *Turn, listed string) error {
-	return withGroup(ctx, turn, listed, "still starting", "started", func(m *units.Manager, group units.Group) error {
+	return withGroup(ctx, turn, listed, "still starting", "started", func(m *manager.Manager, group manager.Group) error {
 		return m.Start(ctx, group.Units...)
 	})
 }
 
-func withGroup(ctx context.Context, turn *Turn, listed, doing, done string, do func(*units.Manager, units.Group) error) error {
-	var group units.Group
+func withGroup(ctx context.Context, turn *Turn, listed, doing, done string, do func(*manager.Manager, manager.Group) error) error {
+	var group manager.Group
 	if json.Unmarshal([]byte(listed), &group) != nil || len(group.Units) == 0 {
 		return fmt.Errorf("the note of what was stopped is damaged: %q", listed)
 	}
 	names := strings.Join(group.Units, ", ")
 	turn.Note("%s %s", doing, names)
-	if err := units.Do(ctx, func(m *units.Manager) error { return do(m, group) }); err != nil {
+	if err := manager.Do(ctx, func(m *manager.Manager) error { return do(m, group) }); err != nil {
 		return err
 	}
 	turn.Note("%s %s", done, names)

@@ -8,26 +8,26 @@ import (
 	"regexp"
 	"strings"
 
-	"spot-agent/internal/evidence"
-	"spot-agent/internal/finding"
-	"spot-agent/internal/plain"
-	"spot-agent/internal/strict"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/action/evidence"
+	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/ui/humanize"
 )
 
 // until is the evidence that a handler waits for. All that is given must hold.
 type until struct {
-	Exit        bool           `yaml:"exit"`
-	ExitCodes   []int          `yaml:"exit_codes"`
-	File        strict.Path    `yaml:"file"`
-	Count       int            `yaml:"count"`
-	Gone        strict.Path    `yaml:"gone"`
-	Connections int            `yaml:"connections"`
-	HTTP        *request       `yaml:"http"`
-	Command     *command       `yaml:"command"`
-	Output      *regexp.Regexp `yaml:"output"`
+	Exit        bool            `yaml:"exit"`
+	ExitCodes   []int           `yaml:"exit_codes"`
+	File        strictyaml.Path `yaml:"file"`
+	Count       int             `yaml:"count"`
+	Gone        strictyaml.Path `yaml:"gone"`
+	Connections int             `yaml:"connections"`
+	HTTP        *request        `yaml:"http"`
+	Command     *command        `yaml:"command"`
+	Output      *regexp.Regexp  `yaml:"output"`
 }
 
-func (u *until) prepare(d *strict.Decoder, at any, shell *shell) {
+func (u *until) prepare(d *strictyaml.Decoder, at any, shell *shell) {
 	u.Command.prepareAs("until", shell)
 	if u.HTTP != nil {
 		if u.HTTP.Method == "" {
@@ -101,7 +101,7 @@ func (u *until) diagnose(ctx context.Context) []finding.Finding {
 		}
 		found := diagnoseFolder(filepath.Dir(folder))
 		if err := evidence.Refused(string(u.File)); err != nil {
-			found = finding.Failed("path", plain.Line(err.Error()), remedyFor(err, ""))
+			found = finding.Failed("path", humanize.Line(err.Error()), remedyFor(err, ""))
 		}
 		findings = append(findings, found)
 	}

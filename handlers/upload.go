@@ -8,13 +8,13 @@ import (
 	"sync"
 	"time"
 
-	"spot-agent/internal/archive"
-	"spot-agent/internal/durable"
-	"spot-agent/internal/event"
-	"spot-agent/internal/evidence"
-	"spot-agent/internal/ledger"
-	"spot-agent/internal/plain"
+	"spot-agent/event"
+	"spot-agent/internal/action/evidence"
+	"spot-agent/internal/checkpoint/archive"
+	"spot-agent/internal/checkpoint/history"
+	"spot-agent/internal/fsutil/durable"
 	"spot-agent/internal/proc"
+	"spot-agent/internal/ui/humanize"
 )
 
 const (
@@ -56,7 +56,7 @@ func (h *checkpoint) archive(ctx context.Context, stateDir string, identify func
 			Location: location, Path: string(h.Path), Keep: h.Keep, MustRestore: h.Restore, Instance: identify,
 			IsEvidence: h.isEvidence,
 			// Renaming the handler must not make this a VM that has not restored.
-			StateFile: ledger.File(stateDir, location.String()+" "+string(h.Path), "archive"),
+			StateFile: history.File(stateDir, location.String()+" "+string(h.Path), "archive"),
 		})
 	}
 	return h.opened, nil
@@ -149,19 +149,19 @@ func (h *checkpoint) caution() string {
 }
 
 func describeSent(r archive.UploadResult) string {
-	text := fmt.Sprintf("sent %s at %s", plain.Bytes(r.Sent), plain.Rate(r.Sent, r.Elapsed))
+	text := fmt.Sprintf("sent %s at %s", humanize.Bytes(r.Sent), humanize.Rate(r.Sent, r.Elapsed))
 	if r.Reused > 0 {
-		text += ", reused " + plain.Bytes(r.Reused)
+		text += ", reused " + humanize.Bytes(r.Reused)
 	}
 	return text
 }
 
 func describeProgress(r archive.UploadResult) string {
-	text := fmt.Sprintf("%s, %s of %s left", describeSent(r), plain.Bytes(r.Left), plain.Bytes(r.Bytes))
+	text := fmt.Sprintf("%s, %s of %s left", describeSent(r), humanize.Bytes(r.Left), humanize.Bytes(r.Bytes))
 	if r.Left == 0 {
 		text += ", but not committed"
 	} else if r.InFlight > 0 {
-		text += fmt.Sprintf(" (%s of it in flight)", plain.Bytes(r.InFlight))
+		text += fmt.Sprintf(" (%s of it in flight)", humanize.Bytes(r.InFlight))
 	}
 	if r.Fault != nil {
 		text += "; last fault: " + r.Fault.Error()
@@ -170,9 +170,9 @@ func describeProgress(r archive.UploadResult) string {
 }
 
 func describeUpload(r archive.UploadResult, to archive.Location) string {
-	text := fmt.Sprintf("uploaded %s (%s) to %s: %s", plain.Count(r.Files, "file"), plain.Bytes(r.Bytes), to, describeSent(r))
+	text := fmt.Sprintf("uploaded %s (%s) to %s: %s", humanize.Count(r.Files, "file"), humanize.Bytes(r.Bytes), to, describeSent(r))
 	if r.Skipped > 0 {
-		text += "; left out " + plain.Count(r.Skipped, "special file")
+		text += "; left out " + humanize.Count(r.Skipped, "special file")
 	}
 	if r.Aside {
 		text += fmt.Sprintf("; set aside as %s, not the latest, because this VM has not restored", r.ID)

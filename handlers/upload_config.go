@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"spot-agent/internal/archive"
-	"spot-agent/internal/event"
-	"spot-agent/internal/strict"
+	"spot-agent/event"
+	"spot-agent/internal/checkpoint/archive"
+	"spot-agent/internal/config/strictyaml"
 )
 
 // destination is a gs:// URL, in which a few variables are replaced.
@@ -54,7 +54,7 @@ func (u destination) lacks(instance event.Instance) bool {
 	return instance.Name == "" && slices.Contains(names, "SPOT_INSTANCE") || instance.Zone == "" && slices.Contains(names, "SPOT_ZONE")
 }
 
-func (h *checkpoint) prepareUpload(d *strict.Decoder) {
+func (h *checkpoint) prepareUpload(d *strictyaml.Decoder) {
 	if h.Upload == "" {
 		if h.Restore {
 			d.Errorf(&h.Restore, "`restore` needs an `upload` to restore from")
@@ -77,7 +77,7 @@ func (h *checkpoint) prepareUpload(d *strict.Decoder) {
 
 // CheckUploads reports uploads that would get in the way of one another, or of
 // the agent's own files.
-func CheckUploads(d *strict.Decoder, specs []*Spec, stateDir string) {
+func CheckUploads(d *strictyaml.Decoder, specs []*Spec, stateDir string) {
 	var earlier []*checkpoint
 	places := map[archive.Location]*checkpoint{}
 	for _, spec := range specs {

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"time"
 
-	"spot-agent/internal/archive"
-	"spot-agent/internal/evidence"
-	"spot-agent/internal/finding"
-	"spot-agent/internal/gcs"
-	"spot-agent/internal/plain"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/action/evidence"
+	"spot-agent/internal/checkpoint/archive"
+	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/ui/humanize"
 )
 
 const namePatience = time.Second
@@ -83,8 +83,8 @@ func (h *checkpoint) judgeStanding(ctx context.Context, store *archive.Archive) 
 	case standing.Latest == nil:
 		return finding.Passed("upload", "%s has no checkpoint yet", store.Location)
 	}
-	latest := fmt.Sprintf("%s (%s, %s old)", standing.Latest.ID, plain.Bytes(standing.Latest.Bytes), plain.Duration(time.Since(standing.Latest.Created)))
-	origin := fmt.Sprintf("was uploaded from %s, not %s", plain.Line(standing.OtherSource), store.Path)
+	latest := fmt.Sprintf("%s (%s, %s old)", standing.Latest.ID, humanize.Bytes(standing.Latest.Bytes), humanize.Duration(time.Since(standing.Latest.Created)))
+	origin := fmt.Sprintf("was uploaded from %s, not %s", humanize.Line(standing.OtherSource), store.Path)
 	if standing.Aside {
 		problem := "this VM has not restored checkpoint " + latest + ", so its uploads would not become the latest"
 		remedy := "run `spot-agent restore`, or `spot-agent restore --keep-local` to go on from this VM's files"

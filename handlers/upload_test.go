@@ -7,7 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 )
 
 func TestAPrefixWithAMissingValueIsAnError(t *testing.T) {

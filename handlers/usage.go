@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"spot-agent/internal/proc"
-	"spot-agent/internal/triage"
+	"spot-agent/internal/systemd/triage"
 )
 
 // user is a handler that needs more of the machine than the base system.

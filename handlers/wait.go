@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"spot-agent/internal/evidence"
-	"spot-agent/internal/plain"
-	"spot-agent/internal/spawn"
+	"spot-agent/internal/action/evidence"
+	"spot-agent/internal/proc/spawn"
+	"spot-agent/internal/ui/humanize"
 )
 
 const (
@@ -136,7 +136,7 @@ func (w *wait) missing(ctx context.Context, turn *Turn, writerDied bool) string 
 		if count, err := evidence.Connections(u.Connections); err != nil {
 			return err.Error()
 		} else if count > 0 {
-			return fmt.Sprintf("port %d still has %s", u.Connections, plain.Count(count, "connection"))
+			return fmt.Sprintf("port %d still has %s", u.Connections, humanize.Count(count, "connection"))
 		}
 	}
 	if u.HTTP != nil {
@@ -187,7 +187,7 @@ func (w *wait) detail() string {
 	if fresh := w.files.Fresh; len(fresh) == 1 {
 		return fresh[0] + " was written"
 	} else if len(fresh) > 1 {
-		return plain.Count(len(fresh), "file") + " were written"
+		return humanize.Count(len(fresh), "file") + " were written"
 	}
 	return ""
 }

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 )
 
 const askToSave = "type: checkpoint, signal: USR1, process: {pidfile: job.pid}, "

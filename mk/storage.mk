@@ -14,7 +14,7 @@ setup-storage:
 
 # The tag moves these tests from a store in their own process to fake-gcs-server.
 test-storage: setup-storage
-	go test -tags tools -count=1 ./internal/archive
+	go test -tags tools -count=1 ./internal/checkpoint/archive
 	go test -tags tools -count=1 ./test/storage -kills $(KILLS) -seed $(SEED)
 
 setup-bench-storage: setup-storage

@@ -5,7 +5,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 )
 
 func TestARepeatedNoticeWhoseTimeHasMovedEarlier(t *testing.T) {

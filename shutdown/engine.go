@@ -9,8 +9,8 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"spot-agent/event"
 	"spot-agent/handlers"
-	"spot-agent/internal/event"
 )
 
 // keptReports is how many past events the engine can still answer for.

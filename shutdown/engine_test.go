@@ -5,7 +5,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 	"spot-agent/shutdown"
 )
 

@@ -8,12 +8,12 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"spot-agent/event"
 	"spot-agent/handlers"
-	"spot-agent/internal/event"
-	"spot-agent/internal/plain"
-	"spot-agent/internal/relay"
-	"spot-agent/internal/triage"
-	"spot-agent/internal/units"
+	"spot-agent/internal/async"
+	"spot-agent/internal/systemd/manager"
+	"spot-agent/internal/systemd/triage"
+	"spot-agent/internal/ui/humanize"
 )
 
 // OS is what a Hold needs of the operating system. Its methods log their own
@@ -178,7 +178,7 @@ func (h *Hold) run(ctx context.Context, s *heldShutdown, terms holdTerms) {
 	}
 	if terms.stale {
 		// The workloads have gone on writing since the flush.
-		beside.Go(func() { relay.Within(time.Until(terms.deadline), h.os.Sync) })
+		beside.Go(func() { async.Within(time.Until(terms.deadline), h.os.Sync) })
 	}
 	if holders, _ := h.engine.holders(); len(holders) > 0 {
 		if !h.engine.runsScript() {
@@ -194,7 +194,7 @@ func (h *Hold) run(ctx context.Context, s *heldShutdown, terms holdTerms) {
 	defer close(s.released)
 	if h.current == s {
 		h.os.Release(!h.engine.mayRunMore())
-		h.log.WithField("held", plain.Duration(time.Since(began))).Info("the shutdown may go on")
+		h.log.WithField("held", humanize.Duration(time.Since(began))).Info("the shutdown may go on")
 	}
 }
 
@@ -217,6 +217,6 @@ func (e *Engine) runsScript() bool {
 	o := e.current
 	return o != nil && slices.ContainsFunc(o.plan.Specs(), func(s *handlers.Spec) bool {
 		h := o.report.Handler(s.Name)
-		return s.StopsUnit() == units.ShutdownScripts && slices.Contains(s.When, o.report.Reason) && h != nil && (h.Result == "" || h.Started)
+		return s.StopsUnit() == manager.ShutdownScripts && slices.Contains(s.When, o.report.Reason) && h != nil && (h.Result == "" || h.Started)
 	})
 }

@@ -6,10 +6,10 @@ import (
 	"sync"
 	"time"
 
+	"spot-agent/event"
 	"spot-agent/handlers"
-	"spot-agent/internal/event"
-	"spot-agent/internal/relay"
-	"spot-agent/internal/triage"
+	"spot-agent/internal/async"
+	"spot-agent/internal/systemd/triage"
 )
 
 const (
@@ -93,7 +93,7 @@ func (u *usage) current(ctx context.Context) (uses []triage.Use) {
 		}
 	}
 	u.mu.Unlock()
-	relay.Within(usageTimeout, searches.Wait)
+	async.Within(usageTimeout, searches.Wait)
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for _, h := range holders {

@@ -12,9 +12,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"spot-agent/event"
 	"spot-agent/internal/config"
-	"spot-agent/internal/event"
-	"spot-agent/internal/triage"
+	"spot-agent/internal/systemd/triage"
 	"spot-agent/shutdown"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 )
 
 // occasion is the current event. The engine's lock guards it.

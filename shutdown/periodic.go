@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"spot-agent/event"
 	"spot-agent/handlers"
-	"spot-agent/internal/event"
 )
 
 // periodicPersist is how long a periodic run waits for its record before it asks.

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"spot-agent/event"
 	"spot-agent/handlers"
-	"spot-agent/internal/event"
 )
 
 // Plan is the handlers in their order, with the time that they share. It does

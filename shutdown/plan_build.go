@@ -4,14 +4,14 @@ import (
 	"slices"
 	"strings"
 
+	"spot-agent/event"
 	"spot-agent/handlers"
-	"spot-agent/internal/event"
-	"spot-agent/internal/strict"
+	"spot-agent/internal/config/strictyaml"
 )
 
 // NewPlan orders the handlers, and reports to d whatever makes that impossible.
 // The plan is of use only if d has no errors.
-func NewPlan(d *strict.Decoder, timing Timing, specs []*handlers.Spec) *Plan {
+func NewPlan(d *strictyaml.Decoder, timing Timing, specs []*handlers.Spec) *Plan {
 	p := &Plan{Timing: timing, steps: make([]step, len(specs))}
 	for i, spec := range specs {
 		p.steps[i].Spec = spec
@@ -29,7 +29,7 @@ func NewPlan(d *strict.Decoder, timing Timing, specs []*handlers.Spec) *Plan {
 }
 
 // link turns names into indexes. Letter case does not matter.
-func (p *Plan) link(d *strict.Decoder) {
+func (p *Plan) link(d *strictyaml.Decoder) {
 	index := map[string]int{}
 	var names []string
 	for i, s := range p.steps {
@@ -49,7 +49,7 @@ func (p *Plan) link(d *strict.Decoder) {
 				if j, known := index[strings.ToLower(strings.TrimSpace(name))]; known {
 					found = append(found, j)
 				} else if !d.Overwhelmed() {
-					d.Errorf(&list[k], "`%s` names no handler %q: %s", key, name, strict.Hint(name, names))
+					d.Errorf(&list[k], "`%s` names no handler %q: %s", key, name, strictyaml.Hint(name, names))
 				}
 			}
 			return slices.Compact(slices.Sorted(slices.Values(found)))
@@ -84,7 +84,7 @@ func (p *Plan) putFlushesLast() {
 	}
 }
 
-func (p *Plan) sort(d *strict.Decoder) {
+func (p *Plan) sort(d *strictyaml.Decoder) {
 	var path []int
 	placed := make([]bool, len(p.steps))
 	var visit func(i int)
@@ -109,7 +109,7 @@ func (p *Plan) sort(d *strict.Decoder) {
 	}
 }
 
-func (p *Plan) reportCycle(d *strict.Decoder, cycle []int) {
+func (p *Plan) reportCycle(d *strictyaml.Decoder, cycle []int) {
 	first := p.steps[cycle[0]]
 	var names []string
 	for _, i := range cycle {
@@ -125,7 +125,7 @@ func (p *Plan) reportCycle(d *strict.Decoder, cycle []int) {
 
 // checkReserves refuses reserves that do not fit the reason which they are for.
 // Those that fit a preemption but not a shorter event only shrink in that one.
-func (p *Plan) checkReserves(d *strict.Decoder) {
+func (p *Plan) checkReserves(d *strictyaml.Decoder) {
 	for _, reason := range event.Reasons {
 		shares, window := p.share(reason), p.Timing.Window(reason)
 		if window <= 0 || shares.fits(window) {
@@ -148,7 +148,7 @@ func (p *Plan) checkReserves(d *strict.Decoder) {
 	}
 }
 
-func (p *Plan) warnOfTightSpots(d *strict.Decoder) {
+func (p *Plan) warnOfTightSpots(d *strictyaml.Decoder) {
 	everRuns, warned := map[*handlers.Spec]bool{}, map[*handlers.Spec]bool{}
 	for _, reason := range event.Reasons {
 		for _, slot := range p.Schedule(reason) {

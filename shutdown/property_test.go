@@ -11,8 +11,8 @@ import (
 
 	"pgregory.net/rapid"
 
+	"spot-agent/event"
 	"spot-agent/internal/config"
-	"spot-agent/internal/event"
 )
 
 func TestMain(m *testing.M) {

@@ -3,8 +3,8 @@ package shutdown
 import (
 	"time"
 
+	"spot-agent/event"
 	"spot-agent/handlers"
-	"spot-agent/internal/event"
 )
 
 // CarryOn takes up an event that an earlier agent began in this boot, under its

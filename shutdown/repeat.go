@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"spot-agent/event"
 	"spot-agent/handlers"
-	"spot-agent/internal/event"
-	"spot-agent/internal/plain"
+	"spot-agent/internal/ui/humanize"
 )
 
 // together is how close to a checkpoint a further signal of the same end may come
@@ -115,7 +115,7 @@ func (o *occasion) repeatIfOutdated(i int, now time.Time) {
 	case left <= 0:
 		o.keepResult(i, "no time was left")
 	case saved && !s.Flushes && !handlers.HasTime(took, left):
-		o.keepResult(i, fmt.Sprintf("it takes %s, and only %s were left", plain.Duration(took), plain.Duration(left)))
+		o.keepResult(i, fmt.Sprintf("it takes %s, and only %s were left", humanize.Duration(took), humanize.Duration(left)))
 	default:
 		o.emit(event.Entry{Kind: event.Repeated, Handler: s.Name})
 	}

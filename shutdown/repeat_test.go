@@ -10,7 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 	"spot-agent/internal/proc"
 	"spot-agent/shutdown"
 )

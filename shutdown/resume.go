@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"spot-agent/event"
 	"spot-agent/handlers"
-	"spot-agent/internal/event"
-	"spot-agent/internal/plain"
+	"spot-agent/internal/ui/humanize"
 )
 
 const (
@@ -189,5 +189,5 @@ func (e *Engine) attempt(ctx context.Context, run *resumeRun, owed *debt) event.
 	case <-time.After(limit):
 	case <-ctx.Done():
 	}
-	return turn.Cut(event.Timeout, "cut after "+plain.Duration(limit))
+	return turn.Cut(event.Timeout, "cut after "+humanize.Duration(limit))
 }

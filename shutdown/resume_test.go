@@ -8,7 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 	"spot-agent/shutdown"
 )
 

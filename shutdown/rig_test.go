@@ -13,9 +13,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"spot-agent/event"
 	"spot-agent/handlers"
 	"spot-agent/internal/config"
-	"spot-agent/internal/event"
 	"spot-agent/shutdown"
 )
 

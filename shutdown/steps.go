@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"spot-agent/event"
 	"spot-agent/handlers"
-	"spot-agent/internal/event"
-	"spot-agent/internal/plain"
+	"spot-agent/internal/ui/humanize"
 )
 
 // stepRun is one step's part in an occasion.
@@ -45,7 +45,7 @@ func (o *occasion) cutOf(i int) (cut time.Time, cause string) {
 	}
 	if timeout, result := o.plan.steps[i].Timeout, o.runs[i].result; timeout > 0 && result.Started {
 		if own := o.timeOf(result.StartMS).Add(timeout); own.Before(cut) {
-			return own, "cut at its timeout of " + plain.Duration(timeout)
+			return own, "cut at its timeout of " + humanize.Duration(timeout)
 		}
 	}
 	return cut, cause

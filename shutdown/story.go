@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"spot-agent/event"
 	"spot-agent/handlers"
-	"spot-agent/internal/event"
 )
 
 // memoPersist is all that a stuck disk can cost an ask that waits for the record.

@@ -6,8 +6,8 @@ package shutdown
 import (
 	"time"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/gce"
+	"spot-agent/event"
+	"spot-agent/watcher/gce"
 )
 
 const (

@@ -8,10 +8,10 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/gce"
+	"spot-agent/event"
 	"spot-agent/internal/simulator"
 	"spot-agent/shutdown"
+	"spot-agent/watcher/gce"
 )
 
 const gpuMachine = "g2-standard-4"

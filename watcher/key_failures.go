@@ -11,7 +11,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"spot-agent/internal/plain"
+	"spot-agent/internal/ui/humanize"
 )
 
 // failureGrace outlasts the few seconds for which a healthy server answers 503.
@@ -31,7 +31,7 @@ type KeyFailure struct {
 type unknownValue string
 
 func (v unknownValue) Error() string {
-	return fmt.Sprintf("unknown value %q", plain.Shorten(string(v), 80))
+	return fmt.Sprintf("unknown value %q", humanize.Shorten(string(v), 80))
 }
 
 // keyFailures tracks Health.FailingKeys, and logs each failure once at either end.
@@ -68,7 +68,7 @@ func (f *keyFailures) note(ctx context.Context, path string, err error) {
 	switch {
 	case err == nil:
 		if key.logged {
-			f.log.WithField("key", name).WithField("outage", plain.Duration(time.Since(key.Since))).Info("a metadata key works again")
+			f.log.WithField("key", name).WithField("outage", humanize.Duration(time.Since(key.Since))).Info("a metadata key works again")
 		}
 		key.Since, key.listed, key.logged = time.Time{}, false, false
 		return

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/gce"
 	"spot-agent/internal/simulator"
+	"spot-agent/watcher/gce"
 )
 
 func TestKeyThatKeepsFailingIsListedUntilItRecovers(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/gce"
-	"spot-agent/internal/plain"
+	"spot-agent/event"
+	"spot-agent/internal/ui/humanize"
+	"spot-agent/watcher/gce"
 )
 
 const (
@@ -62,7 +62,7 @@ func (w *Watcher) lazyKeys(ctx context.Context, emit func(Notice), maintenance *
 
 // ParseWarning reads the value of the attribute spot-agent-notice.
 func ParseWarning(value string) (time.Duration, error) {
-	warning, err := plain.ParseDuration(value)
+	warning, err := humanize.ParseDuration(value)
 	if err == nil && warning > longestWarning {
 		err = fmt.Errorf("%s is longer than any notice that Compute Engine gives", warning)
 	}
@@ -101,7 +101,7 @@ func parseStop(value string) (state string, stopAt time.Time, ok bool) {
 		return "", time.Time{}, false
 	}
 	requested, timeErr := time.Parse(time.RFC3339, details.RequestTimestamp)
-	grace, graceErr := plain.ParseDuration(strings.Trim(string(details.MaxDuration), `"`))
+	grace, graceErr := humanize.ParseDuration(strings.Trim(string(details.MaxDuration), `"`))
 	if timeErr == nil && graceErr == nil {
 		stopAt = requested.Add(grace)
 	}

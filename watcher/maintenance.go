@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/gce"
+	"spot-agent/event"
+	"spot-agent/watcher/gce"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"spot-agent/internal/gce"
+	"spot-agent/watcher/gce"
 )
 
 var (

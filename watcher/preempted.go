@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/gce"
-	"spot-agent/internal/plain"
+	"spot-agent/event"
+	"spot-agent/internal/ui/humanize"
+	"spot-agent/watcher/gce"
 )
 
 const (
@@ -92,7 +92,7 @@ func (w *Watcher) repeatPreemption(emit func(Notice)) {
 func readPreempted(ctx context.Context, client *gce.Client, etag string, limit time.Duration) (gce.Reply, error) {
 	reply, err := get(ctx, client, changeOf(gce.Preempted, etag, pollWait), limit)
 	if err == nil && reply.Value != "TRUE" && reply.Value != "FALSE" {
-		err = fmt.Errorf("the answer %q is neither TRUE nor FALSE", plain.Shorten(reply.Value, 40))
+		err = fmt.Errorf("the answer %q is neither TRUE nor FALSE", humanize.Shorten(reply.Value, 40))
 	}
 	if err != nil {
 		client.Reconnect() // a 403 can belong to the connection

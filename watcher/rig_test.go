@@ -14,8 +14,8 @@ import (
 
 	"github.com/sirupsen/logrus/hooks/test"
 
-	"spot-agent/internal/gce"
 	"spot-agent/internal/simulator"
+	"spot-agent/watcher/gce"
 )
 
 // Two faults that belong to the network rather than to the server.

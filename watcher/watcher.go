@@ -11,9 +11,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/gce"
+	"spot-agent/event"
 	"spot-agent/internal/kube"
+	"spot-agent/watcher/gce"
 )
 
 // Notice is one key's current word on whether the VM is going.

@@ -4,9 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/gce"
+	"spot-agent/event"
 	"spot-agent/internal/simulator"
+	"spot-agent/watcher/gce"
 )
 
 var blindingFaults = []simulator.Fault{

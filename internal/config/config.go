@@ -10,8 +10,8 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"spot-agent/handlers"
-	"spot-agent/internal/confine"
-	"spot-agent/internal/strict"
+	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/fsutil/confine"
 	"spot-agent/shutdown"
 )
 
@@ -28,7 +28,7 @@ type Config struct {
 	Path string
 	// Digest changes when the content of any of the files does.
 	Digest   string
-	Warnings strict.Problems
+	Warnings strictyaml.Problems
 	// Fallback is set if the files are broken, and this config stands in for them.
 	Fallback *Fallback
 
@@ -61,7 +61,7 @@ func build(dir, path string, sources []source) (*Config, error) {
 }
 
 func buildOn(settings Settings, dir, path string, sources []source) (*Config, error) {
-	d := &strict.Decoder{Dir: dir}
+	d := &strictyaml.Decoder{Dir: dir}
 	config := &Config{Settings: settings, Path: path, sources: sources}
 	reported := map[string]bool{}
 	digest := sha256.New()
@@ -70,8 +70,8 @@ func buildOn(settings Settings, dir, path string, sources []source) (*Config, er
 		if source.fault != nil {
 			// One unsafe folder is the fault of every file below it.
 			if _, exposed := errors.AsType[*confine.Exposure](source.fault); !exposed || !reported[source.fault.Error()] {
-				d.Enter(strict.Scope{})
-				d.Report(strict.Position{File: source.name}, explainFault(source.fault))
+				d.Enter(strictyaml.Scope{})
+				d.Report(strictyaml.Position{File: source.name}, explainFault(source.fault))
 			}
 			reported[source.fault.Error()] = true
 			continue
@@ -80,7 +80,7 @@ func buildOn(settings Settings, dir, path string, sources []source) (*Config, er
 		digest.Write([]byte{0})
 		for _, node := range config.readFile(d, source, i == 0) {
 			if len(specs) == maxHandlers {
-				d.Enter(strict.Scope{})
+				d.Enter(strictyaml.Scope{})
 				d.Reject(node, "more than %d handlers", maxHandlers)
 				return nil, d.Problems()
 			}
@@ -94,11 +94,11 @@ func buildOn(settings Settings, dir, path string, sources []source) (*Config, er
 	}
 	config.Plan.KillAtDeadline = config.KillAtDeadline
 	for _, name := range sources[0].misnamed {
-		d.Enter(strict.Scope{Position: strict.Position{File: name}})
+		d.Enter(strictyaml.Scope{Position: strictyaml.Position{File: name}})
 		d.Warnf(nil, "it is ignored, because its name does not end in .yaml or .yml: rename it, or add .disabled")
 	}
 	if len(specs) == 0 {
-		d.Enter(strict.Scope{Position: strict.Position{File: sources[0].name}})
+		d.Enter(strictyaml.Scope{Position: strictyaml.Position{File: sources[0].name}})
 		d.Warnf(nil, "there are no handlers, so a notice will only be logged")
 	}
 	config.Digest, config.Warnings = hex.EncodeToString(digest.Sum(nil)[:8]), d.Problems()
@@ -106,12 +106,12 @@ func buildOn(settings Settings, dir, path string, sources []source) (*Config, er
 }
 
 // readFile takes the main file's settings, and returns any file's handlers.
-func (c *Config) readFile(d *strict.Decoder, file source, isMain bool) []*yaml.Node {
-	scope := strict.Scope{Position: strict.Position{File: file.name, Line: 1}}
+func (c *Config) readFile(d *strictyaml.Decoder, file source, isMain bool) []*yaml.Node {
+	scope := strictyaml.Scope{Position: strictyaml.Position{File: file.name, Line: 1}}
 	scope.Elsewhere = func(key string) string {
-		if strict.HasKey(&Settings{}, key) {
+		if strictyaml.HasKey(&Settings{}, key) {
 			return "files in conf.d hold only `handlers`; settings go in the main file"
-		} else if strict.HasKey(&handlers.Spec{}, key) || strict.HasKey(handlers.Type("hook").New(), key) {
+		} else if strictyaml.HasKey(&handlers.Spec{}, key) || strictyaml.HasKey(handlers.Type("hook").New(), key) {
 			return "it belongs to a handler, in the list under `handlers`"
 		}
 		return ""
@@ -133,5 +133,5 @@ func (c *Config) readFile(d *strict.Decoder, file source, isMain bool) []*yaml.N
 	if list.Handlers == nil {
 		return nil
 	}
-	return strict.Items(list.Handlers)
+	return strictyaml.Items(list.Handlers)
 }

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"unicode/utf16"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/strict"
+	"spot-agent/event"
+	"spot-agent/internal/config/strictyaml"
 )
 
 // meaning is all that a config makes the agent do.
@@ -135,7 +135,7 @@ func TestEachMistakeHasItsLineAndCause(t *testing.T) {
 		handler("command: x") + "\n  - {name: A, command: y}": `4: handler "A": the name is repeated: it is also used at c.yaml:2`,
 	} {
 		_, err := Parse("c.yaml", []byte(text))
-		if problems, _ := errors.AsType[strict.Problems](err); len(problems) != 1 || !strings.HasPrefix(err.Error(), "c.yaml:"+want) || strings.Contains(err.Error(), "s3cret") {
+		if problems, _ := errors.AsType[strictyaml.Problems](err); len(problems) != 1 || !strings.HasPrefix(err.Error(), "c.yaml:"+want) || strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("%q\n got %v\nwant c.yaml:%s", text, err, want)
 		}
 	}
@@ -193,7 +193,7 @@ func TestAllMistakesOfAllFilesComeAtOnce(t *testing.T) {
 		"conf.d/a.yaml": "budget: 9\nhandlers: {name: a, command: x}",
 		"conf.d/b.yaml": "handlers:\n\t- x",
 	}))
-	problems, _ := errors.AsType[strict.Problems](err)
+	problems, _ := errors.AsType[strictyaml.Problems](err)
 	var places []string
 	for _, p := range problems {
 		places = append(places, filepath.Base(p.Position.String()))
@@ -261,7 +261,7 @@ func FuzzParse(f *testing.F) {
 			}
 			return
 		}
-		problems, _ := errors.AsType[strict.Problems](err)
+		problems, _ := errors.AsType[strictyaml.Problems](err)
 		for _, p := range problems {
 			if p.File != "c.yaml" || p.Line < 1 || strings.ContainsAny(p.String(), "\n\x1b") {
 				t.Errorf("a problem with no place, or not one clean line: %q", p)

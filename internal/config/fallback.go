@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"spot-agent/internal/strict"
+	"spot-agent/internal/config/strictyaml"
 )
 
 // readTimeout is how long a disk that does not answer may keep the VM unarmed.
@@ -42,11 +42,11 @@ func (p FallbackPlan) Describe() string {
 // Fallback says why a config is not the one in its files.
 type Fallback struct {
 	Plan     FallbackPlan
-	Problems strict.Problems
+	Problems strictyaml.Problems
 	// NoSettings says that neither the main file nor a copy of it could be used.
 	NoSettings bool
 	// MissedRestores names each file that may ask for a restore which the plan lacks.
-	MissedRestores strict.Problems
+	MissedRestores strictyaml.Problems
 }
 
 // LoadOrFallBack is Load, but for a broken config it returns one with a Fallback.
@@ -62,7 +62,7 @@ func LoadOrFallBack(path string) (*Config, error) {
 		sources = []source{{name: path, fault: err}}
 	}
 	cfg, err := build(filepath.Dir(absolute), absolute, sources)
-	problems, broken := errors.AsType[strict.Problems](err)
+	problems, broken := errors.AsType[strictyaml.Problems](err)
 	if !broken {
 		return cfg, err
 	}
@@ -88,8 +88,8 @@ func (f *Fallback) findLastGood(path string, settings Settings) *Config {
 		}
 		isErr := func(target error) bool { return errors.Is(err, target) }
 		if !slices.ContainsFunc([]error{fs.ErrNotExist, fs.ErrPermission, syscall.ENOTDIR}, isErr) {
-			f.Problems = append(f.Problems, strict.Problem{
-				Position: strict.Position{File: lastGoodFile(dir, path)}, Warning: true,
+			f.Problems = append(f.Problems, strictyaml.Problem{
+				Position: strictyaml.Position{File: lastGoodFile(dir, path)}, Warning: true,
 				Message: "the last good config cannot be used: " + explainFault(err),
 			})
 		}

@@ -12,8 +12,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"spot-agent/internal/confine"
-	"spot-agent/internal/durable"
+	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/fsutil/durable"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"slices"
 
-	"spot-agent/internal/strict"
+	"spot-agent/internal/config/strictyaml"
 )
 
 var (
@@ -21,14 +21,14 @@ type restoreHints struct {
 }
 
 func hintsOf(file source) restoreHints {
-	text := yamlComment.ReplaceAllString(string(strict.UTF8(file.data)), "")
+	text := yamlComment.ReplaceAllString(string(strictyaml.UTF8(file.data)), "")
 	return restoreHints{len(restoreKey.FindAllString(text, -1)), bucketURL.FindAllString(text, -1)}
 }
 
 // missedRestores names the files that may ask for a restore which the used ones do
 // not. A mistake may be in the very word "restore", so in a file that has one, a
 // new gs:// URL is enough. So is a file that was never read.
-func missedRestores(files []source, problems strict.Problems, used []source) (missed strict.Problems) {
+func missedRestores(files []source, problems strictyaml.Problems, used []source) (missed strictyaml.Problems) {
 	usedFiles, usedURLs := map[string]restoreHints{}, map[string]bool{}
 	for _, file := range used {
 		if file.data == nil {
@@ -45,11 +45,11 @@ func missedRestores(files []source, problems strict.Problems, used []source) (mi
 		name, _ := filepath.Abs(file.name)
 		now := hintsOf(file)
 		before, known := usedFiles[name]
-		faulty := slices.ContainsFunc(problems, func(p strict.Problem) bool { return !p.Warning && p.File == file.name })
+		faulty := slices.ContainsFunc(problems, func(p strictyaml.Problem) bool { return !p.Warning && p.File == file.name })
 		newURL := slices.ContainsFunc(now.urls, func(url string) bool { return !usedURLs[url] })
 		if file.data == nil && !known || now.restores > before.restores || newURL && (faulty || now.restores > 0) {
-			missed = append(missed, strict.Problem{
-				Position: strict.Position{File: file.name},
+			missed = append(missed, strictyaml.Problem{
+				Position: strictyaml.Position{File: file.name},
 				Message:  "it may ask for a restore that cannot be done while the config is broken, so nothing was restored",
 			})
 		}

@@ -9,7 +9,7 @@ import (
 
 	"gopkg.in/yaml.v3"
 
-	"spot-agent/internal/strict"
+	"spot-agent/internal/config/strictyaml"
 )
 
 // maxDropped bounds the work on a conf.d full of broken files.
@@ -31,8 +31,8 @@ func salvage(path string, settings Settings, sources []source) (*Config, Fallbac
 			return cfg, Partial, nil
 		}
 		// One file at a time: the mistakes of the others may only follow from its own.
-		problems, _ := errors.AsType[strict.Problems](err)
-		first := slices.IndexFunc(problems, func(p strict.Problem) bool { return !p.Warning })
+		problems, _ := errors.AsType[strictyaml.Problems](err)
+		first := slices.IndexFunc(problems, func(p strictyaml.Problem) bool { return !p.Warning })
 		if first < 0 {
 			break
 		}
@@ -52,10 +52,10 @@ func salvageSettings(dir string, main source) Settings {
 	if main.fault != nil {
 		return settings
 	}
-	d := &strict.Decoder{Dir: dir}
-	var pairs []strict.Pair
+	d := &strictyaml.Decoder{Dir: dir}
+	var pairs []strictyaml.Pair
 	addPairs := func(text []byte) (parsed bool) {
-		d = &strict.Decoder{Dir: dir}
+		d = &strictyaml.Decoder{Dir: dir}
 		root := d.Parse(main.name, text)
 		if parsed = root != nil && root.Kind == yaml.MappingNode; parsed {
 			pairs = append(pairs, d.Pairs(root, true)...)
@@ -64,21 +64,21 @@ func salvageSettings(dir string, main source) Settings {
 	}
 	if !addPairs(main.data) {
 		// A syntax error on one line says nothing against the others.
-		text := strict.UTF8(main.data)
-		for _, field := range strict.Fields(&settings) {
+		text := strictyaml.UTF8(main.data)
+		for _, field := range strictyaml.Fields(&settings) {
 			addPairs(regexp.MustCompile(`(?mi)^` + field.Key + `\s*:.*(\n\s*- .*)*`).Find(text))
 		}
 	}
 	for _, pair := range pairs {
-		if !strict.HasKey(&settings, strings.ToLower(pair.Key.Value)) {
+		if !strictyaml.HasKey(&settings, strings.ToLower(pair.Key.Value)) {
 			continue
 		}
 		trial, before := settings, d.Errors()
-		if d.Fill([]strict.Pair{pair}, &trial); d.Errors() == before {
+		if d.Fill([]strictyaml.Pair{pair}, &trial); d.Errors() == before {
 			settings = trial
 		}
 	}
-	passes := func(check func(*strict.Decoder)) bool {
+	passes := func(check func(*strictyaml.Decoder)) bool {
 		before := d.Errors()
 		check(d)
 		return d.Errors() == before

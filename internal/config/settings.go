@@ -9,21 +9,21 @@ import (
 	"strings"
 	"time"
 
-	"spot-agent/internal/strict"
-	"spot-agent/internal/units"
+	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/systemd/manager"
 	"spot-agent/shutdown"
 )
 
 // Settings are the main file's keys, apart from its handlers.
 type Settings struct {
 	shutdown.Timing
-	StateDir   strict.Path `yaml:"state_dir"`
-	RuntimeDir strict.Path `yaml:"runtime_dir"`
+	StateDir   strictyaml.Path `yaml:"state_dir"`
+	RuntimeDir strictyaml.Path `yaml:"runtime_dir"`
 	// Listen is empty for no listener.
 	Listen Address `yaml:"listen"`
 	// Console gets each event's one-line summary.
-	Console        strict.Path `yaml:"console"`
-	GuestAttribute bool        `yaml:"guest_attribute"`
+	Console        strictyaml.Path `yaml:"console"`
+	GuestAttribute bool            `yaml:"guest_attribute"`
 	// KillAtDeadline holds full unit names.
 	KillAtDeadline []string `yaml:"kill_at_deadline"`
 }
@@ -32,7 +32,7 @@ type Settings struct {
 func Defaults() Settings {
 	settings := Settings{
 		Timing:     shutdown.Timing{Budget: 30 * time.Second, OSReserve: 5 * time.Second, MaintenanceLead: 5 * time.Minute},
-		StateDir:   strict.Path(cmp.Or(os.Getenv("SPOT_AGENT_STATE_DIR"), "/var/lib/spot-agent")),
+		StateDir:   strictyaml.Path(cmp.Or(os.Getenv("SPOT_AGENT_STATE_DIR"), "/var/lib/spot-agent")),
 		RuntimeDir: "/run/spot-agent",
 		Console:    "/dev/console",
 	}
@@ -42,7 +42,7 @@ func Defaults() Settings {
 	return settings
 }
 
-func (s *Settings) checkTiming(d *strict.Decoder) {
+func (s *Settings) checkTiming(d *strictyaml.Decoder) {
 	const longNotice = 120 * time.Second
 	switch {
 	case s.Notice > longNotice:
@@ -62,10 +62,10 @@ func (s *Settings) checkTiming(d *strict.Decoder) {
 	}
 }
 
-func (s *Settings) checkUnits(d *strict.Decoder) {
+func (s *Settings) checkUnits(d *strictyaml.Decoder) {
 	for i, text := range s.KillAtDeadline {
 		var err error
-		if s.KillAtDeadline[i], err = units.Name(text); err != nil {
+		if s.KillAtDeadline[i], err = manager.Name(text); err != nil {
 			d.Errorf(&s.KillAtDeadline, "kill_at_deadline: %v", err)
 		}
 	}

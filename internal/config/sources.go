@@ -13,7 +13,7 @@ import (
 	"strings"
 	"syscall"
 
-	"spot-agent/internal/confine"
+	"spot-agent/internal/fsutil/confine"
 )
 
 // maxSize bounds all the files together.

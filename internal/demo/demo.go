@@ -15,14 +15,14 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"spot-agent/internal/agent"
+	"spot-agent/event"
 	"spot-agent/internal/config"
-	"spot-agent/internal/event"
-	"spot-agent/internal/gce"
-	"spot-agent/internal/plain"
+	"spot-agent/internal/daemon"
 	"spot-agent/internal/simulator"
-	"spot-agent/internal/timeline"
+	"spot-agent/internal/ui/humanize"
+	"spot-agent/internal/ui/timeline"
 	"spot-agent/shutdown"
+	"spot-agent/watcher/gce"
 )
 
 // preemptAt falls between two of the job's own saves.
@@ -55,7 +55,7 @@ type stage struct {
 	dir      string
 	metadata *simulator.Server
 	web      *web
-	agent    *agent.Agent
+	agent    *daemon.Agent
 }
 
 // Run plays the demo. It sets GCE_METADATA_HOST for the whole process.
@@ -104,7 +104,7 @@ func (s *stage) startAgent(ctx context.Context) (stopped <-chan error, err error
 	}
 	quiet := logrus.New()
 	quiet.SetOutput(io.Discard)
-	s.agent = agent.New(agent.Options{Config: cfg, Log: quiet, Isolated: true})
+	s.agent = daemon.New(daemon.Options{Config: cfg, Log: quiet, Isolated: true})
 	done := make(chan error, 1)
 	go func() { done <- s.agent.Run(ctx) }()
 	for range 1000 {
@@ -134,7 +134,7 @@ func (s *stage) play(ctx context.Context) error {
 	}
 	protected.follow(preemptAt)
 	inFlight := s.web.inFlight.Load()
-	fmt.Fprintf(s.out, "2. Preempted at step %d, with %s in flight.\n\n", protected.last.Step, plain.Count(int(inFlight), "request"))
+	fmt.Fprintf(s.out, "2. Preempted at step %d, with %s in flight.\n\n", protected.last.Step, humanize.Count(int(inFlight), "request"))
 	s.metadata.Preempt()
 	exposed.cutPower() // nothing holds the OS still for this one
 	report := s.watchEvent(ctx)

@@ -16,9 +16,9 @@ import (
 	"sync"
 	"syscall"
 
-	"spot-agent/internal/confine"
-	"spot-agent/internal/plain"
+	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/proc"
+	"spot-agent/internal/ui/humanize"
 )
 
 const (
@@ -89,7 +89,7 @@ func (e *Engine) send(ctx context.Context, method, path string) (*http.Response,
 	if answer.StatusCode == http.StatusNotFound && strings.Contains(strings.ToLower(refusal.Message), "no such container") {
 		return nil, ErrRemoved
 	}
-	return nil, fmt.Errorf("the Docker engine answered %d: %s", answer.StatusCode, plain.Shorten(plain.Line(refusal.Message), 300))
+	return nil, fmt.Errorf("the Docker engine answered %d: %s", answer.StatusCode, humanize.Shorten(humanize.Line(refusal.Message), 300))
 }
 
 func read(body io.ReadCloser, into any) error {

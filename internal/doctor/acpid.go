@@ -7,8 +7,8 @@ import (
 	"regexp"
 	"strings"
 
-	"spot-agent/internal/finding"
-	"spot-agent/internal/units"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/systemd/manager"
 )
 
 const (
@@ -20,14 +20,14 @@ const (
 
 // judgeAcpid returns nil unless acpid acts on the power button. RHEL 8's rule runs
 // "shutdown -h now", which before systemd 251 does not ask logind.
-func judgeAcpid(ctx context.Context, m *units.Manager) []finding.Finding {
+func judgeAcpid(ctx context.Context, m *manager.Manager) []finding.Finding {
 	rule := powerRule(acpidRules)
 	if rule == "" || m.Running(ctx, acpidUnit) != nil {
 		return nil
 	}
 	const remedy = "systemctl disable --now acpid; logind powers off by itself"
 	problem := "acpid takes the power button past logind's lock, by " + rule
-	if covers, _ := m.GuardCoversAll(ctx); covers && m.Running(ctx, units.Guard) == nil {
+	if covers, _ := m.GuardCoversAll(ctx); covers && m.Running(ctx, manager.Guard) == nil {
 		return []finding.Finding{finding.Warned("power-key", problem+", so only the guard holds the OS", remedy)}
 	}
 	return []finding.Finding{finding.Failed("power-key", problem+", and the guard does not cover every unit here", remedy)}

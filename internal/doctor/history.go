@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"spot-agent/internal/agent"
-	"spot-agent/internal/event"
-	"spot-agent/internal/finding"
-	"spot-agent/internal/plain"
+	"spot-agent/event"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/daemon"
 	"spot-agent/internal/record"
+	"spot-agent/internal/ui/humanize"
 	"spot-agent/shutdown"
 )
 
@@ -22,7 +22,7 @@ const (
 )
 
 func (p *patient) checkHistory(ctx context.Context) (findings []finding.Finding) {
-	vm := agent.Identify(ctx, string(p.config.RuntimeDir))
+	vm := daemon.Identify(ctx, string(p.config.RuntimeDir))
 	stored, err := record.Read(string(p.config.StateDir))
 	if err != nil {
 		findings = append(findings, finding.Warned("history", err.Error(), "run doctor as the daemon's user"))
@@ -46,7 +46,7 @@ func (p *patient) checkHistory(ctx context.Context) (findings []finding.Finding)
 		}
 	}
 	if len(untried) > 0 {
-		findings = append(findings, finding.Warned("duration", plain.Shorten(fmt.Sprintf("never timed: %v", untried), 200), "run `spot-agent rehearse`"))
+		findings = append(findings, finding.Warned("duration", humanize.Shorten(fmt.Sprintf("never timed: %v", untried), 200), "run `spot-agent rehearse`"))
 	}
 	return append(findings, judgeGap(p.plan.Timing.Notice, newestFirst)...)
 }
@@ -78,7 +78,7 @@ func judgeDurations(slot shutdown.Slot, newestFirst []*event.Report) (_ finding.
 			due = r.AtMS
 		}
 		has := min(slot.Most, slot.Cut-(h.StartMS-due).Duration())
-		times := fmt.Sprintf("%s and has %s", plain.Duration(h.Took()), plain.Duration(max(has, 0)))
+		times := fmt.Sprintf("%s and has %s", humanize.Duration(h.Took()), humanize.Duration(max(has, 0)))
 		switch latest := !known; {
 		case latest && h.Result == event.Timeout && has <= h.Took()+time.Second:
 			return finding.Failed("duration", "it last timed out: it ran "+times, remedy), true
@@ -93,7 +93,7 @@ func judgeDurations(slot shutdown.Slot, newestFirst []*event.Report) (_ finding.
 		}
 		slowest, known = max(slowest, h.Took()), true
 	}
-	return finding.Passed("duration", "it has taken at most %s and has %s", plain.Duration(slowest), plain.Duration(slot.Most)), known
+	return finding.Passed("duration", "it has taken at most %s and has %s", humanize.Duration(slowest), humanize.Duration(slot.Most)), known
 }
 
 // judgeGap compares `notice` with the latest preemption that had key and button.
@@ -109,7 +109,7 @@ func judgeGap(notice time.Duration, newestFirst []*event.Report) []finding.Findi
 			continue
 		}
 		gap := max((report.Signals[button].AtMS - report.Signals[key].AtMS).Duration(), 0)
-		message := fmt.Sprintf("the power button last came %s after the key, and `notice` is %s", plain.Duration(gap), notice)
+		message := fmt.Sprintf("the power button last came %s after the key, and `notice` is %s", humanize.Duration(gap), notice)
 		switch {
 		case gap < notice-gapTolerance:
 			return []finding.Finding{finding.Failed("notice", message, "set `notice: 0s`: handlers are promised time that this VM does not have")}

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
+	"spot-agent/event"
+	"spot-agent/handlers/finding"
 	"spot-agent/internal/config"
-	"spot-agent/internal/event"
-	"spot-agent/internal/finding"
 )
 
 func TestPastDurationsAreHeldAgainstTodaysTime(t *testing.T) {

@@ -7,18 +7,18 @@ import (
 	"slices"
 	"time"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/finding"
+	"spot-agent/event"
+	"spot-agent/handlers/finding"
 	"spot-agent/internal/kube"
-	"spot-agent/internal/logind"
-	"spot-agent/internal/plain"
 	"spot-agent/internal/proc"
-	"spot-agent/internal/units"
+	"spot-agent/internal/systemd/logind"
+	"spot-agent/internal/systemd/manager"
+	"spot-agent/internal/ui/humanize"
 )
 
 // checkHold asks whether the OS would stand still for the handlers.
 func (p *patient) checkHold(ctx context.Context) (findings []finding.Finding) {
-	if !units.Present() {
+	if !manager.Present() {
 		if kube.OwnPod() != "" {
 			return nil // The kubelet holds the OS, and a pod cannot see its lock.
 		}
@@ -37,12 +37,12 @@ func (p *patient) checkHold(ctx context.Context) (findings []finding.Finding) {
 		findings = append(findings, judgeLimit(setup.Limit, p.plan.Timing.Window(event.Shutdown)))
 		powerKey = append(powerKey, judgePowerKey(setup))
 	}
-	err := units.Do(ctx, func(m *units.Manager) error {
+	err := manager.Do(ctx, func(m *manager.Manager) error {
 		if acpid := judgeAcpid(ctx, m); acpid != nil {
 			powerKey = append(slices.DeleteFunc(powerKey, func(f finding.Finding) bool { return f.Status == finding.Pass }), acpid...)
 		}
 		if p.daemonErr == nil {
-			findings = append(findings, judgeGuard(m.Running(ctx, units.Guard)))
+			findings = append(findings, judgeGuard(m.Running(ctx, manager.Guard)))
 		}
 		for _, name := range p.plan.KillAtDeadline {
 			findings = append(findings, judgeExistence("kill_at_deadline", name, m.Running(ctx, name)))
@@ -62,9 +62,9 @@ const startLogind = "install dbus, then: systemctl unmask systemd-logind; system
 
 func judgeLimit(limit, need time.Duration) finding.Finding {
 	if limit < need {
-		return finding.Failed("limit", fmt.Sprintf("logind waits %s for a lock, and the handlers have %s", plain.Duration(limit), plain.Duration(need)), logind.LimitRemedy(need))
+		return finding.Failed("limit", fmt.Sprintf("logind waits %s for a lock, and the handlers have %s", humanize.Duration(limit), humanize.Duration(need)), logind.LimitRemedy(need))
 	}
-	return finding.Passed("limit", "logind waits for a lock throughout the handlers' %s", plain.Duration(need))
+	return finding.Passed("limit", "logind waits for a lock throughout the handlers' %s", humanize.Duration(need))
 }
 
 func judgePowerKey(setup logind.Setup) finding.Finding {
@@ -92,12 +92,12 @@ func judgeGuard(running error) finding.Finding {
 	if running != nil {
 		return finding.Warned("guard", running.Error()+", so handlers would race a shutdown that bypasses the lock", "install the package, then: systemctl restart spot-agent")
 	}
-	return finding.Passed("guard", "%s covers shutdowns that bypass the lock", units.Guard)
+	return finding.Passed("guard", "%s covers shutdowns that bypass the lock", manager.Guard)
 }
 
 // judgeExistence judges a unit that a key names, and that need not be running.
 func judgeExistence(key, name string, running error) finding.Finding {
-	if errors.Is(running, proc.ErrNotRunning) && !errors.Is(running, units.ErrNotFound) {
+	if errors.Is(running, proc.ErrNotRunning) && !errors.Is(running, manager.ErrNotFound) {
 		running = nil
 	}
 	return finding.Of("unit", running, key+": "+name+" exists", "correct `"+key+"`")

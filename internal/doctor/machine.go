@@ -10,12 +10,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"spot-agent/internal/confine"
-	"spot-agent/internal/control"
-	"spot-agent/internal/finding"
-	"spot-agent/internal/gce"
-	"spot-agent/internal/plain"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/daemon/control"
+	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/ui/humanize"
 	"spot-agent/watcher"
+	"spot-agent/watcher/gce"
 )
 
 // checkMetadata also learns the VM's name and notice, for the other checks.
@@ -30,7 +30,7 @@ func (p *patient) checkMetadata(ctx context.Context) []finding.Finding {
 	}
 	preempted, err := get(gce.Preempted)
 	if err == nil && preempted != "TRUE" && preempted != "FALSE" {
-		err = fmt.Errorf("its answer is %q", plain.Shorten(preempted, 40))
+		err = fmt.Errorf("its answer is %q", humanize.Shorten(preempted, 40))
 	}
 	if err != nil {
 		return []finding.Finding{finding.Failed("metadata", fmt.Sprintf("cannot read %s from %s: %v", gce.Preempted, gce.Host(), err),
@@ -75,7 +75,7 @@ func (p *patient) checkDaemon(context.Context) []finding.Finding {
 	case s.ConfigDigest != p.config.Digest || p.config.Fallback != nil:
 		running = finding.Failed("daemon", fmt.Sprintf("pid %d runs another config: %s as it was when loaded", s.PID, s.Config), "systemctl reload spot-agent, or send it SIGHUP")
 	}
-	since := plain.Duration(time.Since(s.Since))
+	since := humanize.Duration(time.Since(s.Since))
 	watching := finding.Passed("watching", "the daemon has watched for %s", since)
 	if !s.Watching {
 		watching = finding.Failed("watching", fmt.Sprintf("the daemon has been blind for %s: %s", since, s.Cause), "let it reach the metadata server")
@@ -83,7 +83,7 @@ func (p *patient) checkDaemon(context.Context) []finding.Finding {
 	findings := []finding.Finding{running, watching}
 	for _, failure := range s.FailingKeys {
 		findings = append(findings, finding.Failed("keys",
-			fmt.Sprintf("the daemon has not been able to read %s for %s, and would miss what it announces: %s", failure.Key, plain.Duration(time.Since(failure.Since)), failure.Cause),
+			fmt.Sprintf("the daemon has not been able to read %s for %s, and would miss what it announces: %s", failure.Key, humanize.Duration(time.Since(failure.Since)), failure.Cause),
 			"look for a proxy that filters the metadata server; a value that is unknown may need a newer agent"))
 	}
 	if s.LastEvent != nil {

@@ -5,18 +5,18 @@ import (
 	"slices"
 	"time"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/finding"
-	"spot-agent/internal/ledger"
-	"spot-agent/internal/plain"
+	"spot-agent/event"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/checkpoint/history"
+	"spot-agent/internal/ui/humanize"
 	"spot-agent/shutdown"
 )
 
 // judgePeriodic holds a checkpoint's periodic runs, newest first, against the time
 // that it has in an event. It returns nil if none has run.
-func judgePeriodic(slot shutdown.Slot, runs []ledger.Run) []finding.Finding {
+func judgePeriodic(slot shutdown.Slot, runs []history.Run) []finding.Finding {
 	const remedy = "save less or more often, leave it more of the budget, or create the VM with a 120s notice; until then a notice loses the work since the last periodic run"
-	runs = slices.DeleteFunc(slices.Clone(runs), func(run ledger.Run) bool { return run.Result == event.Skipped })
+	runs = slices.DeleteFunc(slices.Clone(runs), func(run history.Run) bool { return run.Result == event.Skipped })
 	if len(runs) == 0 {
 		return nil
 	}
@@ -27,7 +27,7 @@ func judgePeriodic(slot shutdown.Slot, runs []ledger.Run) []finding.Finding {
 		}
 	}
 	times := func(took time.Duration) string {
-		return fmt.Sprintf("%s and has %s", plain.Duration(took), plain.Duration(slot.Most))
+		return fmt.Sprintf("%s and has %s", humanize.Duration(took), humanize.Duration(slot.Most))
 	}
 	f := finding.Passed("periodic", "this checkpoint takes at most %s", times(slowest))
 	switch last := runs[0]; {

@@ -6,19 +6,19 @@ import (
 	"slices"
 	"strings"
 
-	"spot-agent/internal/finding"
-	"spot-agent/internal/plain"
-	"spot-agent/internal/triage"
-	"spot-agent/internal/units"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/systemd/manager"
+	"spot-agent/internal/systemd/triage"
+	"spot-agent/internal/ui/humanize"
 )
 
 // judgeWaiting shows who would wait for each handler if it were slow, and who would not.
-func (p *patient) judgeWaiting(ctx context.Context, m *units.Manager) (findings []finding.Finding) {
+func (p *patient) judgeWaiting(ctx context.Context, m *manager.Manager) (findings []finding.Finding) {
 	const check = "waiting"
 	if !p.plan.HoldsOS() {
 		return []finding.Finding{finding.Passed(check, "no unit would wait for its SIGTERM")}
 	}
-	if !units.Local() {
+	if !manager.Local() {
 		return nil
 	}
 	survey := triage.NewSurvey(p.daemon.PID)
@@ -60,5 +60,5 @@ var containerName = regexp.MustCompile(`(?:docker-)?([0-9a-f]{12})[0-9a-f]{52}(?
 
 func listUnits(names []string) string {
 	list := strings.Join(slices.Sorted(slices.Values(names)), ", ")
-	return plain.Shorten(containerName.ReplaceAllString(list, "container $1"), 2000)
+	return humanize.Shorten(containerName.ReplaceAllString(list, "container $1"), 2000)
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"spot-agent/internal/plain"
+	"spot-agent/internal/ui/humanize"
 )
 
 const (
@@ -34,7 +34,7 @@ func CriticalGrace() (time.Duration, error) {
 	if text == "" {
 		return defaultCriticalGrace, nil
 	}
-	grace, err := plain.ParseDuration(text)
+	grace, err := humanize.ParseDuration(text)
 	if err != nil || grace <= 0 {
 		return defaultCriticalGrace, fmt.Errorf("$%s is %q, and must be a time such as 15s", criticalGraceVariable, text)
 	}

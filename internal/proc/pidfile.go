@@ -13,7 +13,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"spot-agent/internal/confine"
+	"spot-agent/internal/fsutil/confine"
 )
 
 // FromPidfile returns the process that a pidfile names, unless that process is

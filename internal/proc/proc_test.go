@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/confine"
+	"spot-agent/internal/fsutil/confine"
 )
 
 func must(t *testing.T, err error) {

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"spot-agent/internal/confine"
+	"spot-agent/internal/fsutil/confine"
 )
 
 // OpenForWriting reports whether any process on this machine has the file open,

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"spot-agent/internal/confine"
-	"spot-agent/internal/durable"
-	"spot-agent/internal/event"
+	"spot-agent/event"
+	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/fsutil/durable"
 )
 
 // definitionsFolder holds the config of each handler that has a resume. That may

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"spot-agent/internal/confine"
+	"spot-agent/internal/fsutil/confine"
 )
 
 // writable is what the agent needs of a folder that it keeps files in.

@@ -12,7 +12,7 @@ import (
 	"fmt"
 	"time"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 	"spot-agent/internal/proc"
 )
 

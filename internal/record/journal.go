@@ -8,10 +8,10 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
-	"spot-agent/internal/confine"
-	"spot-agent/internal/event"
+	"spot-agent/event"
+	"spot-agent/internal/async"
+	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/proc"
-	"spot-agent/internal/relay"
 )
 
 // diskPatience is how long a handler waits for a runtime_dir that is on a disk.
@@ -21,7 +21,7 @@ const diskPatience = 25 * time.Millisecond
 // its memos. It never syncs.
 type Journal struct {
 	log      logrus.FieldLogger
-	queue    *relay.Queue[line]
+	queue    *async.Queue[line]
 	inMemory bool
 
 	// The rest belongs to the queue's consumer. file is nil if there is none.
@@ -44,7 +44,7 @@ func NewJournal(runtimeDir string, log logrus.FieldLogger) *Journal {
 	j := &Journal{log: log, notice: noticeFile{dir: runtimeDir}}
 	var fs unix.Statfs_t
 	j.inMemory = unix.Statfs(runtimeDir, &fs) == nil && fs.Type == unix.TMPFS_MAGIC
-	j.queue = relay.New(backlog, j.write)
+	j.queue = async.New(backlog, j.write)
 	return j
 }
 

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"spot-agent/internal/confine"
-	"spot-agent/internal/event"
+	"spot-agent/event"
+	"spot-agent/internal/fsutil/confine"
 )
 
 const noticeName = "notice.json"

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"spot-agent/internal/confine"
-	"spot-agent/internal/event"
+	"spot-agent/event"
+	"spot-agent/internal/fsutil/confine"
 )
 
 const (

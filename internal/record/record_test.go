@@ -12,7 +12,7 @@ import (
 
 	"github.com/sirupsen/logrus/hooks/test"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 )
 
 const goldenID = "20260301T101500.123456Z-5f3a"

@@ -11,10 +11,10 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
-	"spot-agent/internal/confine"
-	"spot-agent/internal/durable"
-	"spot-agent/internal/event"
-	"spot-agent/internal/relay"
+	"spot-agent/event"
+	"spot-agent/internal/async"
+	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/fsutil/durable"
 )
 
 // Kept is how many events stay in state_dir, and how many rehearsals beside them.
@@ -27,7 +27,7 @@ type Recorder struct {
 
 	dir   string
 	log   logrus.FieldLogger
-	queue *relay.Queue[job]
+	queue *async.Queue[job]
 
 	// The rest belongs to the queue's consumer.
 	files map[string]*eventFile
@@ -58,7 +58,7 @@ type eventFile struct {
 // It calls before ahead of each write, which lets the journal go first.
 func NewRecorder(stateDir string, log logrus.FieldLogger, before func()) *Recorder {
 	r := &Recorder{dir: stateDir, log: log, files: map[string]*eventFile{}, Instance: func() event.Instance { return event.Instance{} }}
-	r.queue = relay.New(backlog, func(jobs []job) {
+	r.queue = async.New(backlog, func(jobs []job) {
 		before()
 		r.work(jobs)
 	})

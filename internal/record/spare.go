@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"spot-agent/internal/confine"
+	"spot-agent/internal/fsutil/confine"
 )
 
 // A spare is a file in the events folder whose blocks were allocated when the agent

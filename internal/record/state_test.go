@@ -11,7 +11,7 @@ import (
 
 	"github.com/sirupsen/logrus/hooks/test"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 )
 
 const stranger = 54321

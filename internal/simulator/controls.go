@@ -6,8 +6,8 @@ import (
 	"net/http"
 	"time"
 
-	"spot-agent/internal/gce"
-	"spot-agent/internal/plain"
+	"spot-agent/internal/ui/humanize"
+	"spot-agent/watcher/gce"
 )
 
 // Controls describes the routes that steer a running simulator.
@@ -67,7 +67,7 @@ func (s *Server) addControls(mux *http.ServeMux) {
 		mux.HandleFunc("POST /simulate/"+name, func(http.ResponseWriter, *http.Request) { action() })
 	}
 	mux.HandleFunc("POST /simulate/stop", func(w http.ResponseWriter, r *http.Request) {
-		grace, err := plain.ParseDuration(cmp.Or(r.URL.Query().Get("in"), "10m"))
+		grace, err := humanize.ParseDuration(cmp.Or(r.URL.Query().Get("in"), "10m"))
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
@@ -82,7 +82,7 @@ func (s *Server) addControls(mux *http.ServeMux) {
 
 func (s *Server) serveMaintenance(w http.ResponseWriter, r *http.Request) {
 	if in := r.URL.Query().Get("in"); in != "" {
-		wait, err := plain.ParseDuration(in)
+		wait, err := humanize.ParseDuration(in)
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
@@ -94,7 +94,7 @@ func (s *Server) serveMaintenance(w http.ResponseWriter, r *http.Request) {
 
 func (s *Server) serveFault(w http.ResponseWriter, r *http.Request) {
 	fault, faultErr := ParseFault(r.PathValue("name"))
-	length, lengthErr := plain.ParseDuration(cmp.Or(r.URL.Query().Get("for"), "0"))
+	length, lengthErr := humanize.ParseDuration(cmp.Or(r.URL.Query().Get("for"), "0"))
 	if err := cmp.Or(faultErr, lengthErr); err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"spot-agent/internal/gce"
+	"spot-agent/watcher/gce"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/fakebus"
+	"spot-agent/internal/testutil/fakebus"
 )
 
 // The command only writes its stamp, so the release's time includes its exit.

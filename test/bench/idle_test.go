@@ -16,10 +16,10 @@ import (
 	"github.com/prometheus/procfs"
 	"github.com/sirupsen/logrus"
 
-	"spot-agent/internal/gce"
 	"spot-agent/internal/simulator"
 	"spot-agent/test/internal/harness"
 	"spot-agent/watcher"
+	"spot-agent/watcher/gce"
 )
 
 // The runtime collects garbage every two minutes, so this holds two collections.

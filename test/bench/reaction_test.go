@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/gce"
 	"spot-agent/test/internal/harness"
+	"spot-agent/watcher/gce"
 )
 
 var trials = flag.Int("trials", 300, "trials of each contender")

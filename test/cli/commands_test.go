@@ -7,9 +7,9 @@ import (
 	"syscall"
 	"testing"
 
-	"spot-agent/internal/gce"
 	"spot-agent/shutdown"
 	"spot-agent/test/internal/harness"
+	"spot-agent/watcher/gce"
 )
 
 // run runs a command that takes no config.

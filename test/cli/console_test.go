@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"spot-agent/internal/gce"
 	"spot-agent/test/internal/harness"
+	"spot-agent/watcher/gce"
 )
 
 func TestEachResultIsOutBeforeTheLastHandlerEnds(t *testing.T) {

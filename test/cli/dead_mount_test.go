@@ -3,7 +3,7 @@ package cli
 import (
 	"testing"
 
-	"spot-agent/internal/fakebus"
+	"spot-agent/internal/testutil/fakebus"
 	"spot-agent/shutdown"
 	"spot-agent/test/internal/harness"
 )

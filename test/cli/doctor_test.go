@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"spot-agent/internal/finding"
-	"spot-agent/internal/gce"
+	"spot-agent/handlers/finding"
 	"spot-agent/test/internal/harness"
+	"spot-agent/watcher/gce"
 )
 
 // wantFindings checks doctor's exit status, and findings such as "fail process job".

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/gce"
 	"spot-agent/test/internal/harness"
+	"spot-agent/watcher/gce"
 )
 
 func TestCheckAndRehearsalShowTheRealWarningOfMaintenance(t *testing.T) {

@@ -5,11 +5,11 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/gce"
+	"spot-agent/event"
 	"spot-agent/internal/record"
 	"spot-agent/shutdown"
 	"spot-agent/test/internal/harness"
+	"spot-agent/watcher/gce"
 )
 
 // waitingHandler runs until the file "go" exists.

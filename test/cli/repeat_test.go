@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"testing"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 	"spot-agent/test/internal/harness"
 )
 

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 	"spot-agent/test/internal/harness"
 )
 

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/gce"
 	"spot-agent/test/internal/harness"
+	"spot-agent/watcher/gce"
 )
 
 // gatedSave pauses a workload, and saves once the file go is there.

@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"spot-agent/internal/gce"
 	"spot-agent/test/internal/harness"
+	"spot-agent/watcher/gce"
 )
 
 const pausing = `handlers: [{name: queue, command: "true", env: {TOKEN: s3cret}, dir: ., resume: 'echo old-$TOKEN >>resumed'}]`

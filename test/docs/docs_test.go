@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"spot-agent/event"
 	"spot-agent/internal/config"
-	"spot-agent/internal/event"
-	"spot-agent/internal/timeline"
+	"spot-agent/internal/ui/timeline"
 	"spot-agent/test/internal/harness"
 )
 

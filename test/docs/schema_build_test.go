@@ -10,7 +10,7 @@ import (
 
 	"spot-agent/handlers"
 	"spot-agent/internal/config"
-	"spot-agent/internal/strict"
+	"spot-agent/internal/config/strictyaml"
 )
 
 type schema = jsonschema.Schema
@@ -56,8 +56,8 @@ func (b *schemaBuilder) handler() *schema {
 	}
 	handler := b.object("handler.", all...)
 	handler.Required, handler.DependencySchemas = []string{"name"}, map[string]*schema{}
-	for _, field := range strict.Fields(all[1:]...) {
-		takers := slices.DeleteFunc(slices.Clone(kinds), func(kind string) bool { return !strict.HasKey(handlers.Type(kind).New(), field.Key) })
+	for _, field := range strictyaml.Fields(all[1:]...) {
+		takers := slices.DeleteFunc(slices.Clone(kinds), func(kind string) bool { return !strictyaml.HasKey(handlers.Type(kind).New(), field.Key) })
 		if len(takers) < len(kinds) {
 			rule := &schema{Properties: map[string]*schema{"type": enum(takers)}}
 			if !slices.Contains(takers, "hook") { // the default type
@@ -79,7 +79,7 @@ func enum(choices []string) *schema {
 
 func (b *schemaBuilder) object(prefix string, targets ...any) *schema {
 	object := &schema{Type: "object", Properties: map[string]*schema{}, AdditionalProperties: &schema{Not: &schema{}}}
-	for _, field := range strict.Fields(targets...) {
+	for _, field := range strictyaml.Fields(targets...) {
 		if object.Properties[field.Key] == nil {
 			b.add(object, prefix, field.Key, b.value(field.Value.Type()))
 		}
@@ -127,9 +127,9 @@ func (b *schemaBuilder) value(t reflect.Type) *schema {
 		return b.define(t.Name(), func() *schema { return &schema{AnyOf: append(oneOrMore(scalar).AnyOf, keys())} })
 	}
 	switch target := target.(type) {
-	case strict.Custom:
+	case strictyaml.Custom:
 		b.t.Fatalf("%s reads its own YAML: give it a case here", t)
-	case strict.Enum:
+	case strictyaml.Enum:
 		return enum(target.Choices())
 	case encoding.TextUnmarshaler:
 		return scalar()

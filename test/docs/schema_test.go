@@ -11,7 +11,7 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"spot-agent/internal/config"
-	"spot-agent/internal/recipes"
+	"spot-agent/internal/config/recipes"
 	"spot-agent/test/internal/harness"
 )
 

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/fakebus"
-	"spot-agent/internal/units"
+	"spot-agent/internal/systemd/manager"
+	"spot-agent/internal/testutil/fakebus"
 	"spot-agent/shutdown"
 	"spot-agent/test/internal/harness"
 )
@@ -18,7 +18,7 @@ func TestButtonHoldsUntilTheHandlersEnd(t *testing.T) {
 	daemon := protect(m)
 	bus.Prepare(true)
 	m.AwaitText("ran")
-	awaitHistory(bus, "stop "+units.ShutdownScripts)
+	awaitHistory(bus, "stop "+manager.ShutdownScripts)
 	daemon.Signal(syscall.SIGTERM)
 	daemon.AwaitLog("the handlers finish first")
 	if !bus.Held() {
@@ -53,10 +53,10 @@ func TestCancelledShutdownResumesAndArmsAgain(t *testing.T) {
 	protect(m)
 	bus.Prepare(true)
 	awaitRelease(bus)
-	awaitHistory(bus, "stop "+units.ShutdownScripts)
+	awaitHistory(bus, "stop "+manager.ShutdownScripts)
 	bus.Prepare(false)
 	awaitHistory(bus, "start db.service")
-	awaitHistory(bus, "start "+units.ShutdownScripts)
+	awaitHistory(bus, "start "+manager.ShutdownScripts)
 	bus.Await("a new lock", func() bool { s := m.Status(); return s.Lock.Held && s.Phase == shutdown.Armed })
 	bus.Prepare(true)
 	awaitRelease(bus)
@@ -73,7 +73,7 @@ func TestScriptThatIsAHandlerWaitsItsTurn(t *testing.T) {
 	m.AwaitText("ran")
 	m.Write("go", "")
 	awaitRelease(bus)
-	if got := bus.History(); !slices.Equal(got, []string{"stop db.service", "stop " + units.ShutdownScripts}) {
+	if got := bus.History(); !slices.Equal(got, []string{"stop db.service", "stop " + manager.ShutdownScripts}) {
 		t.Errorf("done to units: %q", got)
 	}
 	harness.WantResults(t, m.Status().LastEvent, "slow=ok db=ok script=ok")
@@ -182,7 +182,7 @@ func TestDoctor(t *testing.T) {
 
 	bus.Configure(25*time.Second, "poweroff")
 	bus.SetUnit("db.service", fakebus.Unit{State: "active"})
-	bus.SetUnit(units.Guard, fakebus.Unit{State: "active"})
+	bus.SetUnit(manager.Guard, fakebus.Unit{State: "active"})
 	harness.WantText(t, m.Run(0, "doctor").Stdout.String(), "OK    limit", "OK    power-key", "OK    guard", "OK    unit", "OK    stop")
 
 	bus.RunLogind(false)

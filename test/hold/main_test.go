@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"spot-agent/internal/fakebus"
-	"spot-agent/internal/units"
+	"spot-agent/internal/systemd/manager"
+	"spot-agent/internal/testutil/fakebus"
 	"spot-agent/test/internal/harness"
 )
 
@@ -26,7 +26,7 @@ func newMachine(t *testing.T, config string) (*harness.Machine, *fakebus.Bus) {
 	t.Parallel()
 	m, bus := harness.NewMachine(t, config), fakebus.Start(t)
 	m.Env = append(m.Env, "DBUS_SYSTEM_BUS_ADDRESS="+bus.Address)
-	bus.SetUnit(units.ShutdownScripts, fakebus.Unit{State: "active"})
+	bus.SetUnit(manager.ShutdownScripts, fakebus.Unit{State: "active"})
 	return m, bus
 }
 

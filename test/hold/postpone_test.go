@@ -5,9 +5,9 @@ import (
 	"syscall"
 	"testing"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/fakebus"
-	"spot-agent/internal/units"
+	"spot-agent/event"
+	"spot-agent/internal/systemd/manager"
+	"spot-agent/internal/testutil/fakebus"
 	"spot-agent/test/internal/harness"
 )
 
@@ -17,7 +17,7 @@ func TestABypassWaitsOutsideTheQueueAndGoesOnToItsOwnGoal(t *testing.T) {
 	m, bus := newMachine(t, gated)
 	protect(m)
 	bus.Bypass()
-	triggerFrom(t, m, units.Guard, func(r *event.Report) {
+	triggerFrom(t, m, manager.Guard, func(r *event.Report) {
 		if history := bus.History(); !r.Ended && (!slices.Contains(history, "clear") || slices.Contains(history, shutdownGoesOn)) {
 			t.Errorf("while the handler runs: %q", history)
 		}
@@ -32,7 +32,7 @@ func TestTheNextAgentFinishesAPostponedShutdown(t *testing.T) {
 	m, bus := newMachine(t, gated)
 	daemon := protect(m)
 	bus.Bypass()
-	_ = callTrigger(t, m, units.Guard, func(*event.Report) { daemon.Stop(syscall.SIGKILL) })
+	_ = callTrigger(t, m, manager.Guard, func(*event.Report) { daemon.Stop(syscall.SIGKILL) })
 	m.Write("go", "")
 	m.Daemon()
 	awaitHistory(bus, shutdownGoesOn)
@@ -47,7 +47,7 @@ func TestAStopOutlivesTheClearedQueue(t *testing.T) {
 	m.Metadata.Preempt()
 	awaitHistory(bus, "stop shard.service")
 	var report *event.Report
-	triggerFrom(t, m, units.Guard, func(r *event.Report) {
+	triggerFrom(t, m, manager.Guard, func(r *event.Report) {
 		report = r
 		bus.SetUnit("shard.service", fakebus.Unit{State: "inactive"})
 	})

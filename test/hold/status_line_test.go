@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"spot-agent/internal/gce"
 	"spot-agent/test/internal/harness"
+	"spot-agent/watcher/gce"
 )
 
 func TestAServiceOnABrokenConfigHoldsTheLockAndSaysWhatIsWrong(t *testing.T) {

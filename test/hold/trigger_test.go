@@ -11,10 +11,10 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/control"
-	"spot-agent/internal/event"
-	"spot-agent/internal/fakebus"
-	"spot-agent/internal/units"
+	"spot-agent/event"
+	"spot-agent/internal/daemon/control"
+	"spot-agent/internal/systemd/manager"
+	"spot-agent/internal/testutil/fakebus"
 	"spot-agent/test/internal/harness"
 )
 
@@ -101,7 +101,7 @@ func TestTriggerAheadOfTheButtonKeepsTheDeadline(t *testing.T) {
 	m.Metadata.Preempt()
 	m.AwaitText("ran")
 	var report *event.Report
-	triggerFrom(t, m, units.ShutdownScripts, func(r *event.Report) {
+	triggerFrom(t, m, manager.ShutdownScripts, func(r *event.Report) {
 		report = r
 		m.Write("go", "")
 	})
@@ -123,7 +123,7 @@ func TestGuardWaitsOnlyWhileSystemdIsStopping(t *testing.T) {
 	protect(m)
 	bus.Prepare(true)
 	m.AwaitText("ran")
-	triggerFrom(t, m, units.Guard, func(r *event.Report) {
+	triggerFrom(t, m, manager.Guard, func(r *event.Report) {
 		if r.Ended {
 			t.Fatal("a guard that was stopped by hand waited for the handlers")
 		}
@@ -131,7 +131,7 @@ func TestGuardWaitsOnlyWhileSystemdIsStopping(t *testing.T) {
 
 	bus.Bypass()
 	var report *event.Report
-	triggerFrom(t, m, units.Guard, func(r *event.Report) {
+	triggerFrom(t, m, manager.Guard, func(r *event.Report) {
 		report = r
 		m.Write("go", "")
 	})

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 	"spot-agent/test/internal/harness"
 )
 

@@ -15,7 +15,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 	"spot-agent/test/internal/harness"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"spot-agent/internal/event"
+	"spot-agent/event"
 	"spot-agent/test/internal/harness"
 )
 

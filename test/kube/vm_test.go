@@ -18,10 +18,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/gce"
+	"spot-agent/event"
 	"spot-agent/internal/simulator"
 	"spot-agent/test/internal/harness"
+	"spot-agent/watcher/gce"
 )
 
 // vm is the machine under a node: a metadata server, a boot, host paths, and a

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"spot-agent/internal/gce"
 	"spot-agent/test/internal/harness"
+	"spot-agent/watcher/gce"
 )
 
 func TestTheWebhookGetsValidJSON(t *testing.T) {

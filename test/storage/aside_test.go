@@ -8,11 +8,11 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/finding"
-	"spot-agent/internal/gce"
-	"spot-agent/internal/restore"
+	"spot-agent/event"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/checkpoint/restore"
 	"spot-agent/test/internal/harness"
+	"spot-agent/watcher/gce"
 )
 
 func (v vm) writeOld(name, text string) {

@@ -20,9 +20,9 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"spot-agent/internal/archive/archivetest"
-	"spot-agent/internal/gcs"
-	"spot-agent/internal/gcs/gcstest"
+	"spot-agent/internal/checkpoint/archive/archivetest"
+	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
 )
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"spot-agent/internal/config"
-	"spot-agent/internal/gcs/gcstest"
+	"spot-agent/internal/store/gcs/gcstest"
 )
 
 func TestWhatCheckRefuses(t *testing.T) {

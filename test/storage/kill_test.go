@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/gcs/gcstest"
+	"spot-agent/event"
+	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
 )
 

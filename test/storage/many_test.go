@@ -7,8 +7,8 @@ import (
 	"os"
 	"testing"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/gcs/gcstest"
+	"spot-agent/event"
+	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
 )
 

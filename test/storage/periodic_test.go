@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"spot-agent/internal/finding"
-	"spot-agent/internal/gcs/gcstest"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
 )
 

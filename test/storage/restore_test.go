@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/finding"
-	"spot-agent/internal/gcs/gcstest"
-	"spot-agent/internal/restore"
+	"spot-agent/event"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/checkpoint/restore"
+	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
 )
 

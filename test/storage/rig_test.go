@@ -10,11 +10,11 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"spot-agent/internal/archive/archivetest"
-	"spot-agent/internal/event"
-	"spot-agent/internal/finding"
-	"spot-agent/internal/gcs"
-	"spot-agent/internal/gcs/gcstest"
+	"spot-agent/event"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/checkpoint/archive/archivetest"
+	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
 )
 

@@ -9,12 +9,12 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/finding"
-	"spot-agent/internal/gce"
-	"spot-agent/internal/gcs"
-	"spot-agent/internal/gcs/gcstest"
+	"spot-agent/event"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
+	"spot-agent/watcher/gce"
 )
 
 func TestAnOddTreeReachesAnotherVM(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/finding"
+	"spot-agent/event"
+	"spot-agent/handlers/finding"
 	"spot-agent/test/internal/harness"
 )
 

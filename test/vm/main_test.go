@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/event"
-	"spot-agent/internal/gcs/gcstest"
+	"spot-agent/event"
+	"spot-agent/internal/store/gcs/gcstest"
 )
 
 // budget is what Compute Engine allows from the power button to the power cut.

@@ -12,10 +12,10 @@ import (
 	"strings"
 	"testing"
 
-	"spot-agent/internal/agent"
-	"spot-agent/internal/event"
-	"spot-agent/internal/gce"
+	"spot-agent/event"
+	"spot-agent/internal/daemon"
 	"spot-agent/internal/simulator"
+	"spot-agent/watcher/gce"
 )
 
 // Machine stands for one VM: a folder, a config and a metadata server.
@@ -165,8 +165,8 @@ func (m *Machine) Reboot() {
 }
 
 // Status asks the daemon. It is the zero value while there is none.
-func (m *Machine) Status() agent.Status {
-	status, _ := agent.AskStatus(m.t.Context(), m.RuntimeDir)
+func (m *Machine) Status() daemon.Status {
+	status, _ := daemon.AskStatus(m.t.Context(), m.RuntimeDir)
 	return status
 }
 

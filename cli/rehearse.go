@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+
+	"spot-agent/event"
+	"spot-agent/internal/daemon"
+	"spot-agent/internal/ui/humanize"
+	"spot-agent/internal/ui/timeline"
+	"spot-agent/shutdown"
+)
+
+func newRehearseCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rehearse",
+		Short: "Run the real handlers now under the real deadline, then resume",
+		Long: `Runs the handlers for real, with SPOT_REHEARSAL=1, draws their timeline, and then runs
+their resumes. Services that they stop are stopped, so it asks first.
+
+If the daemon is running it does the work, and a real notice takes over at once.
+A periodic checkpoint that is under way ends first.
+Ctrl-C cuts the handlers and still resumes.`,
+		Example: `  sudo spot-agent rehearse
+  spot-agent rehearse --config spot.yaml --reason shutdown --yes --json`,
+		Args: cobra.NoArgs,
+	}
+	configFile, logs, reason := addConfigFlag(cmd), addLogFlags(cmd, logrus.InfoLevel), addReasonFlag(cmd, "the event to rehearse")
+	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask")
+	asJSON := cmd.Flags().Bool("json", false, "print the results as one JSON object")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		cfg, err := configFile.load()
+		if err != nil {
+			return err
+		}
+		log, flush, err := logs.open(cmd)
+		if err != nil {
+			return err
+		}
+		defer flush()
+		if err := confirm(cmd, cfg.Plan, reason.Reason, *yes); err != nil {
+			return err
+		}
+		view := timeline.NewView(cmd.OutOrStdout())
+		if !*asJSON && view.Shares(cmd.ErrOrStderr()) && !cmd.Flags().Changed("log-level") {
+			log.SetLevel(logrus.PanicLevel) // log lines would tear the live chart
+		}
+		// A terminal that closes must not leave the workloads paused.
+		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP)
+		defer stop()
+		var last *event.Report
+		err = daemon.Rehearse(ctx, daemon.Options{Config: cfg, Log: log, Version: currentVersion()}, reason.Reason, func(report *event.Report) {
+			if last = report; !*asJSON {
+				view.Update(report)
+			}
+		})
+		flush()
+		view.Close()
+		if last != nil && *asJSON {
+			err = errors.Join(err, printJSON(cmd.OutOrStdout(), last))
+		}
+		if err != nil || last == nil {
+			return err
+		}
+		if !last.Settled {
+			return errors.New("a real notice came; the resumes wait until that event is over")
+		}
+		return fellShortIf(last.FellShort())
+	}
+	return cmd
+}
+
+func confirm(cmd *cobra.Command, plan *shutdown.Plan, reason event.Reason, yes bool) error {
+	out := cmd.ErrOrStderr()
+	if !yes {
+		timeline.PrintPlan(out, plan, reason)
+		fmt.Fprintln(out)
+	}
+	for _, slot := range plan.Schedule(reason) {
+		if caution := slot.Caution(); caution != "" && slot.Runs {
+			fmt.Fprintf(out, "Warning: %s: %s\n", slot.Name, humanize.Line(caution))
+		}
+	}
+	if yes {
+		return nil
+	}
+	fmt.Fprint(out, "This runs the handlers for real. Only those with a resume are undone. Go on? [y/N] ")
+	answers := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
+		answers <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case answer := <-answers:
+		if answer == "y" || answer == "yes" {
+			return nil
+		}
+	case <-cmd.Context().Done():
+	}
+	fmt.Fprintln(out)
+	return usageError{errors.New("nothing was run: answer y, or pass --yes")}
+}

@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+
+	"spot-agent/internal/daemon"
+	"spot-agent/internal/daemon/control"
+)
+
+func newTriggerCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "trigger",
+		Short: "Run the handlers from a shutdown script",
+		Long: `Starts the event or joins it, and returns when the handlers have ended. With no daemon it
+runs them itself. The exit status is 1 if one fell short.
+
+On a VM that is not going down it does nothing, since shutdown scripts have been known to
+run on healthy ones.`,
+		Example: `  spot-agent trigger                 # a whole shutdown script
+  sudo spot-agent trigger --force    # the real handlers, now`,
+		Args: cobra.NoArgs,
+	}
+	configFile, logs := addConfigFlag(cmd), addLogFlags(cmd, logrus.InfoLevel)
+	force := cmd.Flags().Bool("force", false, "run the handlers even if the VM is not going down")
+	ifRunning := cmd.Flags().Bool("if-running", false, "do nothing if the daemon is not running")
+	asJSON := cmd.Flags().Bool("json", false, "print the results as one JSON object")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		settings, err := configFile.settings()
+		if err != nil {
+			return err
+		}
+		log, flush, err := logs.open(cmd)
+		if err != nil {
+			return err
+		}
+		report, err := daemon.Trigger(cmd.Context(), daemon.TriggerOptions{
+			Options: daemon.Options{Log: log, Version: currentVersion()}, Load: configFile.loadOrFallBack,
+			RuntimeDir: string(settings.RuntimeDir), Force: *force, IfRunning: *ifRunning,
+		})
+		flush()
+		switch {
+		case errors.Is(err, daemon.ErrNotGoingDown):
+			fmt.Fprintf(cmd.ErrOrStderr(), "spot-agent: %v, so no handler ran; --force runs them anyway\n", err)
+		case errors.Is(err, control.ErrNoDaemon):
+			fmt.Fprintf(cmd.ErrOrStderr(), "spot-agent: %v, so no handler ran\n", control.ErrNoDaemon)
+		case err != nil:
+			return err
+		case !report.Ended:
+			fmt.Fprintln(cmd.ErrOrStderr(), "spot-agent: not waiting for the handlers, since they or the shutdown are waiting for this command")
+		default:
+			return printReport(cmd.OutOrStdout(), report, *asJSON)
+		}
+		return nil
+	}
+	return cmd
+}

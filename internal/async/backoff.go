@@ -1,0 +1,38 @@
+package async
+
+import (
+	"context"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+)
+
+// Sleep waits for d, or until ctx ends. It returns the context's error.
+func Sleep(ctx context.Context, d time.Duration) error {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+// Backoff gives the pauses between the attempts of one goroutine.
+type Backoff struct{ backoff.ExponentialBackOff }
+
+// NewBackoff returns pauses that double from first to longest.
+func NewBackoff(first, longest time.Duration) *Backoff {
+	return &Backoff{backoff.ExponentialBackOff{InitialInterval: first, Multiplier: 2, MaxInterval: longest}}
+}
+
+// Sleep waits for the next pause, or until ctx ends. It returns the context's error.
+func (b *Backoff) Sleep(ctx context.Context) error { return Sleep(ctx, b.NextBackOff()) }
+
+// Nudge leaves a token in a channel that holds one, unless it is there already.
+func Nudge(token chan<- struct{}) {
+	select {
+	case token <- struct{}{}:
+	default:
+	}
+}

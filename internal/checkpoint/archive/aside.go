@@ -1,0 +1,135 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"spot-agent/internal/fsutil/confine"
+)
+
+// asideName starts the name of each folder that holds what a restore moved out of
+// its way. Only the restore that makes one deletes anything in it.
+const asideName = ".spot-agent-aside"
+
+// MovedAside is what a restore took out of Path and no checkpoint holds.
+type MovedAside struct {
+	Folder string `json:"folder"`
+	// Names are below Folder. They are missing if it could not be listed.
+	Names []string `json:"names,omitempty"`
+}
+
+func (p *place) asidePrefix() string { return asideName + "." + p.tag()[:8] + "." }
+
+func (p *place) newAsideName() string { return p.asidePrefix() + newID(time.Now()) }
+
+// asideFolders lists those that restores of this path have left.
+func (p *place) asideFolders() (folders []string) {
+	found, _ := os.ReadDir(p.dir.Pinned())
+	for _, d := range found {
+		if strings.HasPrefix(d.Name(), p.asidePrefix()) {
+			folders = append(folders, filepath.Join(p.dir.Real, d.Name()))
+		}
+	}
+	return folders
+}
+
+// asideFolder has each entry under its own path, starting with the name of Path.
+type asideFolder struct {
+	*place
+	local  map[string]*entry
+	folder *confine.Path   // nil until something is moved
+	copied map[string]bool // the folders that stay in Path, and have a twin here
+}
+
+// makeRoom returns where the local entry with this path goes.
+func (a *asideFolder) makeRoom(name string) (to location, err error) {
+	if a.folder == nil {
+		if a.folder, err = a.dir.MkdirPrivate(a.newAsideName()); err != nil {
+			return to, err
+		}
+		a.copied = map[string]bool{}
+	}
+	if dir := path.Dir(name); name != rootPath && !a.copied[dir] {
+		err = a.copyFolder(dir)
+	}
+	return a.at(name), err
+}
+
+func (a *asideFolder) at(name string) location { return location{a.folder, path.Join(a.name, name)} }
+
+// copyFolder makes an empty twin that is as hard to enter as the original.
+func (a *asideFolder) copyFolder(name string) error {
+	twin, err := a.makeRoom(name)
+	if err != nil {
+		return err
+	}
+	parent, err := twin.folder()
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	if err := unix.Mkdirat(parent.Fd(), path.Base(twin.name), 0o700); err != nil {
+		return &fs.PathError{Op: "mkdir", Path: path.Join(a.folder.Real, twin.name), Err: err}
+	}
+	a.copied[name] = true
+	return twin.setAttributes(writable(a.local[name]), 0)
+}
+
+// closeAside deletes from the folder what a checkpoint holds, and returns the rest.
+// It judges the files where they now lie, out of every writer's way.
+func (r *restore) closeAside(ctx context.Context, a *asideFolder) *MovedAside {
+	if a.folder == nil {
+		return nil
+	}
+	defer a.folder.Close()
+	left := &MovedAside{Folder: a.folder.Real}
+	if t, err := scanIn(ctx, a.folder, a.name); err == nil {
+		left.Names = r.deleteHeld(ctx, a, t)
+		t.close()
+	}
+	if unix.Unlinkat(a.dir.Fd(), filepath.Base(left.Folder), unix.AT_REMOVEDIR) == nil {
+		return nil
+	}
+	if top := a.local[rootPath]; top != nil && isRoot() {
+		_ = os.Chown(a.folder.Pinned(), int(top.UID), int(top.GID)) // else only root can fetch the files
+	}
+	return left
+}
+
+// deleteHeld returns the names that are left. When in doubt, it deletes nothing.
+func (r *restore) deleteHeld(ctx context.Context, a *asideFolder, t *tree) (left []string) {
+	hasChildren := map[string]bool{}
+	for _, name := range t.skipped {
+		hasChildren[path.Dir(name)], left = true, append(left, a.at(name).name)
+	}
+	for _, e := range t.entries[1:] {
+		hasChildren[path.Dir(e.Path)] = true
+	}
+	isContainer := func(e *entry) bool { return hasChildren[e.Path] || a.copied[e.Path] }
+	unheld := selectEntries(t.entries, func(e *entry) bool { return !isContainer(e) })
+	if checkNotInUse(t, nil) == nil {
+		if rest, err := r.unheld(ctx, t, unheld); errors.Join(err, t.checkAll(ctx)) == nil {
+			unheld = rest
+		}
+	}
+	keep := map[*entry]bool{}
+	for _, e := range unheld {
+		keep[e] = true
+	}
+	for i := range slices.Backward(t.entries) {
+		if e := &t.entries[i]; keep[e] || a.at(e.Path).remove(e.Kind) != nil && !isContainer(e) {
+			left = append(left, a.at(e.Path).name)
+		}
+	}
+	slices.Sort(left)
+	return left
+}

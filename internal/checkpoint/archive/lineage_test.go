@@ -1,0 +1,98 @@
+package archive
+
+import (
+	"errors"
+	"net/http"
+	"os"
+	"testing"
+	"time"
+
+	"spot-agent/internal/store/gcs/gcstest"
+)
+
+func (v vm) date(name string, age time.Duration) {
+	v.t.Helper()
+	must(v.t, os.Chtimes(v.file(name), time.Time{}, time.Now().Add(-age)))
+}
+
+func TestALostManifestLetsNoUploadBuryTheCheckpoints(t *testing.T) {
+	server := start(t)
+	first, second := newVM(t, server), newVM(t, server)
+	second.MustRestore, second.abandonAfter = true, -time.Hour
+	first.save(files{"step": "100"})
+	server.Remove(prefix + manifestName)
+	if s, err := second.Standing(t.Context()); err != nil || !s.Aside {
+		t.Errorf("standing: %+v, %v", s, err)
+	}
+	if !second.save(files{"step": "1"}).Aside {
+		t.Error("work begun from nothing became the latest")
+	}
+	second.prune()
+	expectLatest(t, server, first.tree())
+}
+
+func TestAnOldDiskWhoseRestoreFailedDoesNotBecomeTheLatest(t *testing.T) {
+	server := start(t)
+	old, successor := newVM(t, server), newVM(t, server)
+	old.MustRestore = true
+	failRestore := func() {
+		once(server, gcstest.Download, manifestName, func() gcstest.Fault { return gcstest.Status(http.StatusForbidden, "") })
+		if _, err := old.Restore(t.Context(), RestoreOptions{}); err == nil {
+			t.Fatal("the restore did not fail")
+		}
+	}
+	old.save(files{"step": "1"})
+	failRestore()
+	if old.restarted().save(files{"step": "2"}).Aside {
+		t.Error("set aside, though the latest is its own")
+	}
+
+	successor.save(files{"step": "100"})
+	failRestore()
+	if s, err := old.Standing(t.Context()); err != nil || !s.Aside {
+		t.Errorf("standing: %+v, %v", s, err)
+	}
+	for range 2 {
+		if !old.save(nil).Aside {
+			t.Error("the old disk's work became the latest")
+		}
+	}
+	expectLatest(t, server, successor.tree())
+
+	old.restore(RestoreOptions{KeepLocal: true}, KeptLocal)
+	old.save(nil)
+	expectLatest(t, server, old.tree())
+}
+
+func TestUploadingOldWorkAgainDoesNotMakeItNewer(t *testing.T) {
+	server := start(t)
+	v, idle := newVM(t, server), newVM(t, server)
+	v.write(files{"step-1": "1"})
+	v.date("step-1", time.Hour)
+	v.date(".", time.Hour)
+	v.save(nil)
+	v.write(files{"step-2": "2"})
+	v.date("step-2", time.Minute)
+	local := v.tree()
+
+	idle.restore(RestoreOptions{}, Restored)
+	idle.save(nil)
+	if _, err := v.Restore(t.Context(), RestoreOptions{}); !errors.Is(err, ErrNewerLocal) {
+		t.Errorf("got %v", err)
+	}
+	v.expect(local)
+}
+
+func TestTheDiskThatMadeADamagedCheckpointKeepsItsWork(t *testing.T) {
+	server := start(t)
+	v := newVM(t, server)
+	v.write(files{"step": "1"})
+	v.date("step", time.Hour)
+	v.save(nil)
+	server.Remove(prefix + indexName(v.save(files{"step": "2"}).ID))
+	local := v.tree()
+	if result := v.restore(RestoreOptions{}, KeptLocal); len(result.Damage) != 1 {
+		t.Errorf("damage: %v", result.Damage)
+	}
+	v.expect(local)
+}

@@ -1,0 +1,240 @@
+package archive
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"spot-agent/internal/fsutil/confine"
+)
+
+// swap exchanges the local tree for a staged one, with renames that replace nothing.
+// What leaves goes straight into the aside folder, so a cut at any point loses nothing.
+type swap struct {
+	*stage
+	ix    *index
+	local []entry
+	// stays has the paths that are the same on both sides, and are not moved.
+	stays map[string]bool
+	aside *asideFolder
+	done  []move
+
+	beforeMove func()
+}
+
+// location is a name below a folder.
+type location struct {
+	top  *confine.Path
+	name string
+}
+
+type move struct{ from, to location }
+
+func (p *place) live(name string) location { return location{p.parent, path.Join(p.name, name)} }
+
+// run puts everything back if a rename fails. If it is cut, or cannot, the marker
+// stops uploads until a restore has finished.
+func (s *swap) run() error {
+	s.makeFoldersWritable()
+	marked, err := s.mark()
+	if err != nil {
+		return err
+	}
+	if err := s.exchange(); err != nil {
+		if undoErr := s.undo(); undoErr != nil || !marked {
+			return errors.Join(err, undoErr)
+		}
+		return errors.Join(err, s.unmark())
+	}
+	if err := errors.Join(s.finishFolders(s.ix.entries), s.sync()); err != nil || !s.stays[rootPath] {
+		return err
+	}
+	return s.unmark()
+}
+
+// exchange moves out all that is old first, so that old and new files are never mixed.
+func (s *swap) exchange() error {
+	for _, e := range topmost(s.local, s.stays) {
+		if err := s.moveOut(e.Path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	for _, e := range topmost(s.ix.entries, s.stays) {
+		if isForeign(e.Path) {
+			continue
+		}
+		in := move{location{s.folder, stagedName(e)}, s.live(e.Path)}
+		err := s.do(in)
+		if errors.Is(err, fs.ErrExist) { // a special file, or one that has just appeared
+			if err = s.moveOut(e.Path); err == nil {
+				err = s.do(in)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// topmost returns the entries that move, but not those that go along with their folder.
+func topmost(entries []entry, stays map[string]bool) (moving []*entry) {
+	for i := range entries {
+		if e := &entries[i]; !stays[e.Path] && (e.Path == rootPath || stays[path.Dir(e.Path)]) {
+			moving = append(moving, e)
+		}
+	}
+	return moving
+}
+
+func (s *swap) moveOut(name string) error {
+	to, err := s.aside.makeRoom(name)
+	if err != nil {
+		return err
+	}
+	return s.do(move{s.live(name), to})
+}
+
+func (s *swap) do(m move) error {
+	s.beforeMove()
+	err := m.rename()
+	if err == nil {
+		s.done = append(s.done, m)
+	}
+	return err
+}
+
+func (s *swap) undo() error {
+	for _, m := range slices.Backward(s.done) {
+		if err := (move{m.to, m.from}).rename(); err != nil {
+			return err
+		}
+	}
+	return s.sync()
+}
+
+func (m move) rename() error {
+	from, err := m.from.folder()
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	to, err := m.to.folder()
+	if err != nil {
+		return err
+	}
+	defer to.Close()
+	var stat unix.Stat_t
+	if err = unix.Fstatat(from.Fd(), path.Base(m.from.name), &stat, unix.AT_SYMLINK_NOFOLLOW); err == nil {
+		err = from.AllowsRemoving(stat.Uid)
+	}
+	if err == nil {
+		err = renameNoReplace(from, path.Base(m.from.name), to, path.Base(m.to.name))
+	}
+	if err != nil {
+		return fmt.Errorf("moving %q: %w", m.from.name, err)
+	}
+	return nil
+}
+
+// folder returns the folder that holds l, if the agent may add to it.
+func (l location) folder() (*confine.Path, error) {
+	return l.top.Below(path.Dir(l.name), confine.Write|confine.Enter)
+}
+
+func renameNoReplace(from *confine.Path, oldName string, to *confine.Path, newName string) error {
+	err := unix.Renameat2(from.Fd(), oldName, to.Fd(), newName, unix.RENAME_NOREPLACE)
+	if !errors.Is(err, unix.EINVAL) {
+		return err
+	}
+	// NFS has no such flag.
+	if unix.Fstatat(to.Fd(), newName, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) == nil {
+		return unix.EEXIST
+	}
+	return unix.Renameat(from.Fd(), oldName, to.Fd(), newName)
+}
+
+// mark reports false if the marker was there already, or there is no folder for it.
+func (s *swap) mark() (bool, error) {
+	if !s.stays[rootPath] {
+		return false, nil
+	}
+	folder, err := s.live(swapMarker).folder()
+	if err != nil {
+		return false, err
+	}
+	defer folder.Close()
+	fd, err := unix.Openat(folder.Fd(), swapMarker, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	if errors.Is(err, fs.ErrExist) {
+		return false, nil
+	} else if err != nil {
+		return false, &fs.PathError{Op: "create", Path: path.Join(folder.Real, swapMarker), Err: err}
+	}
+	return true, errors.Join(unix.Close(fd), s.sync())
+}
+
+func (p *place) unmark() error { return errors.Join(p.live(swapMarker).remove(kindFile), p.sync()) }
+
+func (l location) remove(k kind) error {
+	folder, err := l.folder()
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	flags := 0
+	if k == kindFolder {
+		flags = unix.AT_REMOVEDIR
+	}
+	return os.NewSyscallError("unlink", unix.Unlinkat(folder.Fd(), path.Base(l.name), flags))
+}
+
+// makeFoldersWritable is for users other than root, whom a read-only folder stops.
+func (s *swap) makeFoldersWritable() {
+	for i := range s.local {
+		if e := &s.local[i]; e.Kind == kindFolder && e.Mode != writable(e).Mode {
+			_ = s.live(e.Path).setAttributes(writable(e), e.inode) // the rename says what is wrong
+		}
+	}
+}
+
+// finishFolders gives their attributes to the folders that stayed or came writable.
+func (s *swap) finishFolders(entries []entry) error {
+	local := byPath(s.local)
+	for i := range slices.Backward(entries) {
+		var err error
+		switch e := &entries[i]; {
+		case e.Kind != kindFolder:
+		case s.stays[e.Path]:
+			err = s.live(e.Path).setAttributes(e, local[e.Path].inode)
+		case e.Mode != writable(e).Mode:
+			err = s.live(e.Path).setAttributes(e, 0)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// setAttributes leaves alone a folder that lacks inode, unless that is zero, and one
+// that a user who steered the path could not change.
+func (l location) setAttributes(e *entry, inode uint64) error {
+	found, err := l.top.Below(l.name, confine.Look)
+	if err != nil {
+		return err
+	}
+	defer found.Close()
+	if inode != 0 && found.Stat.Ino != inode || found.Allows(confine.Own) != nil {
+		return nil
+	}
+	folder, err := found.Open(os.O_RDONLY | unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	return errors.Join(setAttributes(folder, e), folder.Close())
+}

@@ -1,0 +1,94 @@
+package watcher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"spot-agent/watcher/gce"
+)
+
+// The other keys give a minute's warning or more, so they trade speed for idle CPU.
+const (
+	lazyWait     = time.Minute
+	lazyLimit    = 70 * time.Second
+	lazyInterval = 2 * time.Second
+	absentPause  = 30 * time.Second
+	// A key that had a value counts as gone if it still is after this long.
+	secondLook = 5 * time.Second
+)
+
+// lazyKey is a key and what its values mean.
+type lazyKey struct {
+	path string
+	// apply takes each new value. It returns false for one that it does not know,
+	// which changes nothing.
+	apply func(reading) bool
+	// longestBackoff bounds the pause after a failure.
+	longestBackoff time.Duration
+}
+
+// reading is a key's new value. An absent key has the empty one.
+type reading struct {
+	value string
+	// notBefore is the earliest that the key can have changed: now, unless the
+	// server was out of reach. It is zero at the first look.
+	notBefore time.Time
+}
+
+func (w *Watcher) watchLazily(ctx context.Context, key lazyKey) {
+	select {
+	case <-w.settled: // by then it is known whether the server is well
+	case <-time.After(time.Second):
+	case <-ctx.Done():
+	}
+	client := gce.NewClient(w.dial)
+	defer client.Reconnect()
+	pace := pacer{interval: lazyInterval, burst: 3}
+	var last gce.Reply
+	var lastRead time.Time
+	var backoff time.Duration
+	known, doubted := false, false
+	for pace.wait(ctx) {
+		limit := lazyLimit
+		if last.ETag == "" {
+			limit = silenceLimit // the answer is due at once
+		}
+		reply, err := get(ctx, client, changeOf(key.path, last.ETag, lazyWait), limit)
+		absent := errors.Is(err, gce.ErrAbsent)
+		// A sick server says 404, or nothing, of every key. That must withdraw no notice.
+		if err != nil && !absent || reply.Value == "" && !w.sight.current().Watching {
+			w.failures.note(ctx, key.path, cmp.Or(err, errEmpty))
+			doubted = false
+			client.Reconnect()
+			last.ETag = ""
+			sleep(ctx, backoff)
+			backoff = min(2*backoff+time.Second, key.longestBackoff)
+			continue
+		}
+		if backoff == 0 && !lastRead.IsZero() {
+			lastRead = time.Now() // the watch was unbroken
+		}
+		backoff = 0
+		if doubted = reply.Value == "" && last.Value != "" && !doubted; doubted {
+			last.ETag = ""
+			sleep(ctx, secondLook)
+			continue
+		}
+		if lastRead.IsZero() || reply.Value != last.Value {
+			if known = key.apply(reading{reply.Value, lastRead}); !known {
+				sleep(ctx, probeLimit) // by then it is known whether every key gets nonsense
+			}
+		}
+		if known {
+			w.failures.note(ctx, key.path, nil)
+		} else {
+			w.failures.note(ctx, key.path, unknownValue(reply.Value))
+		}
+		last, lastRead = reply, time.Now()
+		if absent {
+			sleep(ctx, absentPause)
+		}
+	}
+}
