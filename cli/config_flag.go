@@ -8,7 +8,7 @@ import (
 	"golang.org/x/term"
 
 	"spot-agent/internal/config"
-	"spot-agent/internal/daemon"
+	"spot-agent/internal/daemon/control"
 	"spot-agent/internal/systemd/notify"
 	"spot-agent/internal/ui/humanize"
 )
@@ -71,7 +71,7 @@ func (f *configFlag) find() (*config.Config, error) {
 	if err != nil || cfg.Fallback == nil || !cfg.Fallback.NoSettings || f.path == config.DefaultPath {
 		return cfg, err
 	}
-	if status, err := daemon.AskStatus(f.cmd.Context(), string(cfg.RuntimeDir)); err != nil || status.Config != cfg.Path {
+	if status, err := control.AskStatus(f.cmd.Context(), string(cfg.RuntimeDir)); err != nil || status.Config != cfg.Path {
 		return nil, cfg.Fallback.Problems
 	}
 	return cfg, nil

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"spot-agent/internal/daemon"
+	"spot-agent/internal/daemon/control"
 	"spot-agent/internal/ui/humanize"
 	"spot-agent/internal/ui/timeline"
 )
@@ -29,7 +29,7 @@ func newStatusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		status, err := daemon.AskStatus(cmd.Context(), string(settings.RuntimeDir))
+		status, err := control.AskStatus(cmd.Context(), string(settings.RuntimeDir))
 		switch {
 		case err != nil && *asJSON:
 			_ = printJSON(cmd.OutOrStdout(), struct {
@@ -50,7 +50,7 @@ func newStatusCommand() *cobra.Command {
 	return cmd
 }
 
-func printStatus(out io.Writer, s daemon.Status) {
+func printStatus(out io.Writer, s control.Status) {
 	line := func(label, format string, args ...any) {
 		fmt.Fprintf(out, "%-9s %s\n", label, humanize.Line(fmt.Sprintf(format, args...)))
 	}

@@ -8,14 +8,6 @@ import (
 	"spot-agent/internal/daemon/control"
 )
 
-// The control socket's routes.
-const (
-	statusRoute   = "/status"
-	rehearseRoute = "/rehearse"
-	abortRoute    = "/abort"
-	triggerRoute  = "/trigger"
-)
-
 func (a *Agent) serveControl(ctx context.Context) {
 	socket, err := control.Listen(string(a.config.Load().RuntimeDir))
 	if err != nil {
@@ -23,16 +15,16 @@ func (a *Agent) serveControl(ctx context.Context) {
 		return
 	}
 	mux := http.NewServeMux()
-	control.Route(mux, statusRoute, func(ctx context.Context, _ struct{}, send func(any)) error {
+	control.Route(mux, control.StatusRoute, func(ctx context.Context, _ struct{}, send func(any)) error {
 		a.awaitFirstLook(ctx)
 		a.awaitInheritance(ctx)
 		a.awaitFirstLock(ctx)
 		send(a.status())
 		return nil
 	})
-	control.Route(mux, rehearseRoute, a.serveRehearsal)
-	control.Route(mux, triggerRoute, a.serveTrigger)
-	control.Route(mux, abortRoute, func(_ context.Context, id string, _ func(any)) error {
+	control.Route(mux, control.RehearseRoute, a.serveRehearsal)
+	control.Route(mux, control.TriggerRoute, a.serveTrigger)
+	control.Route(mux, control.AbortRoute, func(_ context.Context, id string, _ func(any)) error {
 		a.abortRehearsal(id)
 		return nil
 	})

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"spot-agent/event"
+	"spot-agent/internal/daemon/control"
 	"spot-agent/watcher/gce"
 )
 
@@ -47,7 +48,7 @@ func Identify(ctx context.Context, runtimeDir string) event.Instance {
 	defer cancel()
 	fromDaemon, cancelAsk := context.WithTimeout(ctx, identifyTimeout/3)
 	defer cancelAsk()
-	if status, _ := AskStatus(fromDaemon, runtimeDir); status.Instance.Known() {
+	if status, _ := control.AskStatus(fromDaemon, runtimeDir); status.Instance.Known() {
 		return status.Instance
 	}
 	return gce.Identify(ctx)

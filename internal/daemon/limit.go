@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"spot-agent/internal/async"
+	"spot-agent/internal/daemon/control"
 	"spot-agent/internal/systemd/logind"
 	"spot-agent/internal/systemd/manager"
 	"spot-agent/internal/ui/humanize"
@@ -51,7 +52,7 @@ func (s *system) reviewLimit(ctx context.Context, need time.Duration, routine bo
 }
 
 // currentStatus is status, with the limit as logind has it at this moment.
-func (s *system) currentStatus() Lock {
+func (s *system) currentStatus() control.Lock {
 	if s.lock != nil {
 		async.Within(time.Second, func() {
 			if limit, err := s.lock.Limit(); err == nil && s.limit.Swap(int64(limit)) != int64(limit) {

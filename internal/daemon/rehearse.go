@@ -30,10 +30,10 @@ func Rehearse(ctx context.Context, options Options, reason event.Reason, show fu
 	call, hangUp := context.WithCancel(life)
 	defer hangUp()
 	keepCall := context.AfterFunc(ctx, hangUp)
-	err := control.Call(call, dir, rehearseRoute, rehearsalRequest{options.Config.Path, reason}, func(report *event.Report) {
+	err := control.Call(call, dir, control.RehearseRoute, rehearsalRequest{options.Config.Path, reason}, func(report *event.Report) {
 		armAbort.Do(func() {
 			keepCall()
-			context.AfterFunc(ctx, func() { _ = control.Call(life, dir, abortRoute, report.ID, func(struct{}) {}) })
+			context.AfterFunc(ctx, func() { _ = control.Call(life, dir, control.AbortRoute, report.ID, func(struct{}) {}) })
 		})
 		show(report)
 	})
@@ -69,7 +69,7 @@ func (a *Agent) rehearseAlone(ctx context.Context, reason event.Reason, show fun
 	defer context.AfterFunc(ctx, func() { a.abortRehearsal(id) })()
 	a.follow(calm, id, show)
 	// With no daemon, these handlers are all that saves the work.
-	if _, err := AskStatus(life, dir); err == nil {
+	if _, err := control.AskStatus(life, dir); err == nil {
 		a.engine.Abort(id, "a real notice came, and the daemon took over")
 	}
 	a.await(life, func(state shutdown.State) bool {

@@ -56,7 +56,7 @@ func Trigger(ctx context.Context, options TriggerOptions) (*event.Report, error)
 	request := triggerRequest{options.Force, manager.Own(), os.Getenv("SPOT_EVENT_ID") != ""}
 	var report *event.Report
 	for contact := time.Now(); ; time.Sleep(20 * time.Millisecond) {
-		err := control.Call(ctx, options.RuntimeDir, triggerRoute, request, func(r *event.Report) { report = r })
+		err := control.Call(ctx, options.RuntimeDir, control.TriggerRoute, request, func(r *event.Report) { report = r })
 		switch {
 		case errors.Is(err, control.ErrBrokeOff):
 			// The daemon has crashed. Its successor carries on, or else this process.

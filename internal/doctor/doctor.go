@@ -15,7 +15,7 @@ import (
 	"spot-agent/handlers"
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/config"
-	"spot-agent/internal/daemon"
+	"spot-agent/internal/daemon/control"
 	"spot-agent/shutdown"
 )
 
@@ -31,7 +31,7 @@ type patient struct {
 	plan     *shutdown.Plan
 	instance event.Instance
 	// daemon is valid if daemonErr is nil.
-	daemon    daemon.Status
+	daemon    control.Status
 	daemonErr error
 }
 
@@ -41,7 +41,7 @@ type check func(ctx context.Context) []finding.Finding
 func Examine(ctx context.Context, cfg *config.Config) []finding.Finding {
 	p := &patient{config: cfg, plan: cfg.Plan}
 	findings := p.checkMetadata(ctx)
-	p.daemon, p.daemonErr = daemon.AskStatus(ctx, string(cfg.RuntimeDir))
+	p.daemon, p.daemonErr = control.AskStatus(ctx, string(cfg.RuntimeDir))
 	checks := []check{p.checkConfig, p.checkDaemon, p.checkHold, p.checkStateDir}
 	for _, slot := range p.plan.Schedule(event.Preemption) {
 		checks = append(checks, p.checkHandler(slot))

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"spot-agent/internal/config"
-	agentd "spot-agent/internal/daemon"
+	"spot-agent/internal/daemon/control"
 	"spot-agent/shutdown"
 	"spot-agent/test/internal/harness"
 )
@@ -78,7 +78,7 @@ func TestMendingTheConfigClearsTheAlarm(t *testing.T) {
 			if hangUp {
 				daemon.Signal(syscall.SIGHUP)
 			}
-			awaitStatus(t, m, "the mended plan", func(s agentd.Status) bool { return len(s.Plan) == 2 })
+			awaitStatus(t, m, "the mended plan", func(s control.Status) bool { return len(s.Plan) == 2 })
 			harness.WantText(t, m.Metrics(), configUp)
 			wantFindings(t, m, 0, "ok config", "ok daemon")
 		})

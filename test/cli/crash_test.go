@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"spot-agent/event"
-	"spot-agent/internal/daemon"
+	"spot-agent/internal/daemon/control"
 	"spot-agent/shutdown"
 	"spot-agent/test/internal/harness"
 )
@@ -136,7 +136,7 @@ func TestARestartAfterTheEventRunsNothingAndANewBootResumesOnce(t *testing.T) {
 	for range 2 {
 		m.Reboot()
 		daemon = m.Daemon()
-		awaitStatus(t, m, "the resume", func(s daemon.Status) bool { return s.LastEvent != nil && s.LastEvent.Settled })
+		awaitStatus(t, m, "the resume", func(s control.Status) bool { return s.LastEvent != nil && s.LastEvent.Settled })
 		daemon.Stop(syscall.SIGTERM)
 		expect(t, "runs after a boot", words(m, "runs"), "run resume")
 	}
@@ -156,7 +156,7 @@ func TestACutInTheMiddleIsReportedAndLoggedByTheNextBoot(t *testing.T) {
 	m.Reboot()
 	harness.WantResults(t, m.Start("report", "--json").Report(), "quick=ok gated=interrupted late=interrupted")
 	m.Daemon().AwaitLog("the last boot ended in an event in which handlers fell short")
-	awaitStatus(t, m, "the resume", func(s daemon.Status) bool { return s.LastEvent != nil && s.LastEvent.Settled })
+	awaitStatus(t, m, "the resume", func(s control.Status) bool { return s.LastEvent != nil && s.LastEvent.Settled })
 	expect(t, "runs", words(m, "runs"), "run resume")
 }
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"spot-agent/internal/daemon"
+	"spot-agent/internal/daemon/control"
 	"spot-agent/shutdown"
 	"spot-agent/test/internal/harness"
 )
@@ -31,14 +31,14 @@ func startJob(t *testing.T, m *harness.Machine, setup string) *harness.Process {
 	return job
 }
 
-func awaitStatus(t *testing.T, m *harness.Machine, what string, holds func(daemon.Status) bool) {
+func awaitStatus(t *testing.T, m *harness.Machine, what string, holds func(control.Status) bool) {
 	t.Helper()
 	harness.Eventually(t, what, func() bool { return holds(m.Status()) })
 }
 
 func awaitPhase(t *testing.T, m *harness.Machine, phase shutdown.Phase) {
 	t.Helper()
-	awaitStatus(t, m, "the phase "+string(phase), func(s daemon.Status) bool { return s.Phase == phase })
+	awaitStatus(t, m, "the phase "+string(phase), func(s control.Status) bool { return s.Phase == phase })
 }
 
 // words gives a file's lines on one.

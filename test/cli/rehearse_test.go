@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"spot-agent/internal/daemon"
+	"spot-agent/internal/daemon/control"
 	"spot-agent/test/internal/harness"
 )
 
@@ -58,7 +58,7 @@ func TestARealNoticeTakesOverFromARehearsal(t *testing.T) {
 	expect(t, "/ready", m.Ready(), http.StatusServiceUnavailable)
 	m.Metadata.Preempt()
 	harness.WantResults(t, rehearsal.Report(), "a=interrupted")
-	awaitStatus(t, m, "the real event", func(s daemon.Status) bool { return !s.LastEvent.Rehearsal && s.LastEvent.Summary() == "a=ok" })
+	awaitStatus(t, m, "the real event", func(s control.Status) bool { return !s.LastEvent.Rehearsal && s.LastEvent.Summary() == "a=ok" })
 	_, err := os.Stat(m.Path("resumed"))
 	expect(t, "the resume waits for the real event", os.IsNotExist(err), true)
 }

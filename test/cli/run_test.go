@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/daemon"
+	"spot-agent/internal/daemon/control"
 	"spot-agent/internal/record"
 	"spot-agent/internal/simulator"
 	"spot-agent/shutdown"
@@ -52,7 +52,7 @@ func TestTheAttributeOverridesTheNotice(t *testing.T) {
 	m := newMachine(t, "handlers: {name: a, command: 'true'}")
 	m.Metadata.Set(gce.NoticeAttribute, "120")
 	daemon := m.Daemon("--once", "--json")
-	awaitStatus(t, m, "the attribute", func(s daemon.Status) bool { return s.NoticeSeconds == 120 })
+	awaitStatus(t, m, "the attribute", func(s control.Status) bool { return s.NoticeSeconds == 120 })
 	m.Metadata.Preempt()
 	report := daemon.Report()
 	expect(t, "window", report.Deadline.Sub(report.NoticedAt), 145*time.Second)
@@ -95,7 +95,7 @@ func TestReadyAndNoticeFileFollowAnEvent(t *testing.T) {
 	awaitPhase(t, m, shutdown.Ended)
 	expect(t, "/ready in a migration", m.Ready(), http.StatusOK)
 	m.Metadata.Preempt()
-	awaitStatus(t, m, "the result", func(s daemon.Status) bool { return s.LastEvent.Summary() == "a=ok" })
+	awaitStatus(t, m, "the result", func(s control.Status) bool { return s.LastEvent.Summary() == "a=ok" })
 	expect(t, "/ready in a preemption", m.Ready(), http.StatusServiceUnavailable)
 	var notice record.Notice
 	harness.Must(t, json.Unmarshal([]byte(m.Read("seen")), &notice))
@@ -150,7 +150,7 @@ func TestReload(t *testing.T) {
 	reload("{name: last, command: 'true'}", "the reload waits")
 	expect(t, "the plan during the event", m.Status().Plan[0].Name, "gated")
 	m.Write("go", "")
-	awaitStatus(t, m, "the new plan", func(s daemon.Status) bool { return s.Plan[0].Name == "last" })
+	awaitStatus(t, m, "the new plan", func(s control.Status) bool { return s.Plan[0].Name == "last" })
 	harness.WantResults(t, m.Status().LastEvent, "gated=ok")
 	expect(t, "outages", m.Status().Outages, 0)
 }

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"spot-agent/internal/daemon"
+	"spot-agent/internal/daemon/control"
 	"spot-agent/shutdown"
 	"spot-agent/test/internal/harness"
 )
@@ -74,7 +74,7 @@ handlers: [{name: a, command: 'yes $(seq -s x 300) | head -n 200'}, {name: b, co
 	cmd := m.Agent("run")
 	cmd.Stderr = log
 	harness.Start(t, cmd)
-	awaitStatus(t, m, "the listener", func(s daemon.Status) bool { return s.Listen != "" })
+	awaitStatus(t, m, "the listener", func(s control.Status) bool { return s.Listen != "" })
 	address := m.Status().Listen
 	for range 300 {
 		client, err := net.Dial("tcp", address)

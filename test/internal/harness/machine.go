@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"spot-agent/event"
-	"spot-agent/internal/daemon"
+	"spot-agent/internal/daemon/control"
 	"spot-agent/internal/simulator"
 	"spot-agent/watcher/gce"
 )
@@ -165,8 +165,8 @@ func (m *Machine) Reboot() {
 }
 
 // Status asks the daemon. It is the zero value while there is none.
-func (m *Machine) Status() daemon.Status {
-	status, _ := daemon.AskStatus(m.t.Context(), m.RuntimeDir)
+func (m *Machine) Status() control.Status {
+	status, _ := control.AskStatus(m.t.Context(), m.RuntimeDir)
 	return status
 }
 

@@ -1,0 +1,83 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"spot-agent/event"
+	"spot-agent/internal/config"
+	"spot-agent/internal/ui/humanize"
+	"spot-agent/shutdown"
+	"spot-agent/watcher"
+)
+
+// The control socket's routes.
+const (
+	StatusRoute   = "/status"
+	RehearseRoute = "/rehearse"
+	AbortRoute    = "/abort"
+	TriggerRoute  = "/trigger"
+)
+
+// Status is the daemon now. It is what `status --json` prints.
+type Status struct {
+	Running   bool      `json:"running"`
+	PID       int       `json:"pid"`
+	Version   string    `json:"version"`
+	StartedAt time.Time `json:"started_at"`
+	watcher.Health
+	Lock     Lock           `json:"lock"`
+	Instance event.Instance `json:"instance"`
+	Phase    shutdown.Phase `json:"phase"`
+	Ready    bool           `json:"ready"`
+	// Listen is where /ready and /metrics are served, or "".
+	Listen string `json:"listen"`
+
+	Config       string `json:"config"`
+	ConfigDigest string `json:"config_digest"`
+	// ReloadError is why the config was refused, at the start or at the last reload.
+	ReloadError string `json:"reload_error,omitempty"`
+	// Fallback is what runs in place of a config that was refused at the start.
+	Fallback config.FallbackPlan `json:"fallback,omitempty"`
+	// NoticeSeconds is `notice`, or the attribute that overrides it.
+	NoticeSeconds float64       `json:"notice_seconds"`
+	Plan          []PlanEntry   `json:"plan"`
+	LastEvent     *event.Report `json:"last_event"`
+}
+
+// PlanEntry is one handler of the daemon's plan.
+type PlanEntry struct {
+	Name string `json:"name"`
+	Type string `json:"type"`
+	Does string `json:"does"`
+	// Seconds is the most time that it has in a preemption.
+	Seconds float64 `json:"seconds"`
+}
+
+// Lock is the daemon's delay lock on shutdown.
+type Lock struct {
+	Held bool `json:"held"`
+	// LimitSeconds is how long logind honours it, or 0 if that is not known.
+	LimitSeconds float64 `json:"limit_seconds"`
+	// Cause says why it is not held.
+	Cause string `json:"cause,omitempty"`
+}
+
+func (l Lock) String() string {
+	switch {
+	case !l.Held:
+		return "not held: " + l.Cause
+	case l.LimitSeconds == 0 || l.LimitSeconds > 24*time.Hour.Seconds():
+		return "held"
+	}
+	return fmt.Sprintf("held, and good for %s", humanize.Duration(time.Duration(l.LimitSeconds*float64(time.Second))))
+}
+
+// AskStatus asks the daemon in runtimeDir. The error may wrap ErrNoDaemon.
+func AskStatus(ctx context.Context, runtimeDir string) (status Status, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	err = Call(ctx, runtimeDir, StatusRoute, struct{}{}, func(s Status) { status = s })
+	return status, err
+}
