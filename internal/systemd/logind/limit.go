@@ -15,6 +15,10 @@ import (
 	"time"
 )
 
+// D-Bus tells the limit that is in force, and that is where the agent reads it. The
+// files are read for what D-Bus cannot tell: the owner's value, which the agent's
+// drop-in hides and which may change under it, and the file that a value is from.
+
 const (
 	// dropIn sorts early, so that drop-ins from kubelet and from the admin win. Only
 	// a running agent has one: a packaged file could not see what it overrides.
@@ -23,6 +27,7 @@ const (
 
 	defaultLimit = 5 * time.Second
 	forever      = time.Duration(math.MaxInt64)
+	day          = 24 * 3600 // seconds
 )
 
 // configDirs are where logind looks. A file hides its namesakes further down the list.
@@ -108,7 +113,8 @@ func settings(root, ignore string) []Setting {
 	return all
 }
 
-// readLimit skips what it cannot read, as logind does.
+// readLimit skips what it cannot read, as logind does. go-systemd's parser gives
+// up at the first such line, and so would miss a limit that logind applies.
 func readLimit(file string) (limit time.Duration, found bool) {
 	text, _ := os.ReadFile(file)
 	section := ""
@@ -126,57 +132,31 @@ func readLimit(file string) (limit time.Duration, found bool) {
 	return limit, found
 }
 
-// parseSpan reads a time span as systemd.time(7) defines it, such as "1min 30s".
-func parseSpan(text string) (time.Duration, bool) {
-	if text == "infinity" {
-		return forever, true
-	}
-	term := regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+)\s*(\pL*)\s*`)
-	var seconds float64
-	for {
-		match := term.FindStringSubmatch(text)
-		if match == nil {
-			return 0, false
-		}
-		number, _ := strconv.ParseFloat(match[1], 64) // the pattern admits only numbers
-		unit := unitSeconds(match[2])
-		if unit == 0 {
-			return 0, false
-		}
-		seconds += number * unit
-		if text = text[len(match[0]):]; text == "" {
-			break
-		}
-	}
-	if seconds >= forever.Seconds() {
-		return forever, true
-	}
-	return time.Duration(seconds * float64(time.Second)), true
+// unitSeconds has the units of systemd.time(7).
+var unitSeconds = map[string]float64{
+	"us": 1e-6, "usec": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "msec": 1e-3,
+	"": 1, "s": 1, "sec": 1, "second": 1, "seconds": 1,
+	"m": 60, "min": 60, "minute": 60, "minutes": 60,
+	"h": 3600, "hr": 3600, "hour": 3600, "hours": 3600,
+	"d": day, "day": day, "days": day, "w": 7 * day, "week": 7 * day, "weeks": 7 * day,
+	"M": 30.44 * day, "month": 30.44 * day, "months": 30.44 * day,
+	"y": 365.25 * day, "year": 365.25 * day, "years": 365.25 * day,
 }
 
-func unitSeconds(unit string) float64 {
-	const day = 24 * 3600
-	switch unit {
-	case "us", "usec", "µs", "μs":
-		return 1e-6
-	case "ms", "msec":
-		return 1e-3
-	case "", "s", "sec", "second", "seconds":
-		return 1
-	case "m", "min", "minute", "minutes":
-		return 60
-	case "h", "hr", "hour", "hours":
-		return 3600
-	case "d", "day", "days":
-		return day
-	case "w", "week", "weeks":
-		return 7 * day
-	case "M", "month", "months":
-		return 30.44 * day
-	case "y", "year", "years":
-		return 365.25 * day
+// parseSpan reads a time span as systemd.time(7) defines it, such as "1min 30s".
+func parseSpan(text string) (time.Duration, bool) {
+	term := regexp.MustCompile(`(\d+(?:\.\d+)?|\.\d+)\s*(\pL*)\s*`)
+	var seconds float64
+	valid := text != "" && term.ReplaceAllString(text, "") == ""
+	for _, match := range term.FindAllStringSubmatch(text, -1) {
+		number, _ := strconv.ParseFloat(match[1], 64) // the pattern admits only numbers
+		unit, known := unitSeconds[match[2]]
+		seconds, valid = seconds+number*unit, valid && known
 	}
-	return 0
+	if text == "infinity" || valid && seconds >= forever.Seconds() {
+		return forever, true
+	}
+	return time.Duration(seconds * float64(time.Second)), valid
 }
 
 // LimitRemedy says how to give logind a limit of need.

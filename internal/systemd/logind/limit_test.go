@@ -43,7 +43,7 @@ func TestRaiseLimit(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			root := t.TempDir()
 			for file, value := range c.files {
-				write(t, root, file, "[Login]\r\n#InhibitDelayMaxSec=999\r\n InhibitDelayMaxSec = "+value+"\r\n[Other]\nInhibitDelayMaxSec=998")
+				write(t, root, file, "[Login]\r\nnonsense\r\n#InhibitDelayMaxSec=999\r\n InhibitDelayMaxSec = "+value+"\r\n[Other]\nInhibitDelayMaxSec=998")
 			}
 			need, owners := time.Duration(c.need)*time.Second, time.Duration(c.owners)*time.Second
 			if _, err := RaiseLimit(root, need); err != nil {
@@ -77,7 +77,7 @@ func TestParseSpan(t *testing.T) {
 	for text, want := range map[string]time.Duration{
 		"30": 30 * time.Second, "1.5m": 90 * time.Second, "1h30min": 90 * time.Minute,
 		"2 min 500ms": 120500 * time.Millisecond, "0": 0, "9999years": forever,
-		"": -1, "-5": -1, "5 # five": -1, "s": -1,
+		"": -1, "-5": -1, "5 # five": -1, "s": -1, "1min x 5": -1, "9999years 1x": -1,
 	} {
 		got, ok := parseSpan(text)
 		if !ok {

@@ -8,12 +8,8 @@ import (
 	"time"
 
 	"github.com/godbus/dbus/v5"
-)
 
-// Pauses between attempts at a lock that could not be had.
-const (
-	firstPause = 50 * time.Millisecond
-	lastPause  = 15 * time.Second
+	"spot-agent/internal/async"
 )
 
 // Store keeps a copy of the lock outside the process, so that it outlives a crash.
@@ -96,27 +92,21 @@ func (l *Lock) closeFiles() {
 // process. It calls changed whenever it has heard from logind or failed to.
 func (l *Lock) Run(ctx context.Context, changed func(State)) {
 	defer l.update(l.closeFiles)
-	pause := firstPause
+	retry := async.NewBackoff(100*time.Millisecond, 15*time.Second)
 	report := func(err error) {
 		if ctx.Err() != nil {
 			return
 		}
 		if err == nil {
-			pause = firstPause
+			retry.Reset()
 		}
 		l.update(func() { l.err = err })
 		changed(l.State())
 	}
-	retry := func() <-chan time.Time {
-		pause = min(2*pause, lastPause)
-		return time.After(pause)
-	}
 	for {
 		report(l.follow(ctx, report, retry))
-		select {
-		case <-ctx.Done():
+		if retry.Sleep(ctx) != nil {
 			return
-		case <-retry():
 		}
 	}
 }
@@ -128,7 +118,7 @@ func (l *Lock) update(change func()) {
 }
 
 // follow serves one connection to the bus, and returns why it ended.
-func (l *Lock) follow(ctx context.Context, report func(error), retry func() <-chan time.Time) error {
+func (l *Lock) follow(ctx context.Context, report func(error), retry *async.Backoff) error {
 	b, err := connect(ctx)
 	if err != nil {
 		return err
@@ -147,7 +137,7 @@ func (l *Lock) follow(ctx context.Context, report func(error), retry func() <-ch
 		var again <-chan time.Time
 		err := l.refresh(b)
 		if report(err); err != nil {
-			again = retry()
+			again = time.After(retry.NextBackOff())
 		}
 		// A signal is only a cue to ask logind. Any user can address one to this
 		// connection, and must not be able to start the handlers with it.
