@@ -1,5 +1,6 @@
-// Package async keeps work that may be slow or stuck, such as writing a log or a
-// record, off the path of the handlers.
+// Package async has the ways to wait: pauses that a context can end, and a queue
+// and a timeout that keep slow or stuck work, such as writing a log or a record,
+// off the path of the handlers.
 package async
 
 import (
@@ -7,25 +8,17 @@ import (
 	"time"
 )
 
-// linger is how long an idle queue leaves the cores to whoever pushed: the first
-// items of an event come just as its handlers are being started.
-const linger = 3 * time.Millisecond
-
 // Queue hands items, in order and in batches, to a consumer on another goroutine.
 // It has no goroutine while it is empty.
 type Queue[T any] struct {
 	limit   int
 	consume func([]T)
 
-	// consuming is held while a batch is consumed.
-	consuming sync.Mutex
-
 	mu               sync.Mutex
 	items            []T
 	pushed, consumed uint64
 	running          bool
-	start            *time.Timer
-	// batchStart is zero between batches.
+	// batchStart is zero while no batch is being consumed.
 	batchStart time.Time
 	progress   chan struct{}
 }
@@ -46,43 +39,25 @@ func (q *Queue[T]) Push(item T) bool {
 	q.pushed++
 	if !q.running {
 		q.running = true
-		q.start = time.AfterFunc(linger, q.run)
+		go q.run()
 	}
 	return true
 }
 
 func (q *Queue[T]) run() {
-	for more := true; more; {
-		q.Drain()
-		q.mu.Lock()
-		more = len(q.items) > 0
-		q.running = more
-		q.mu.Unlock()
-	}
-}
-
-// Drain consumes what was pushed so far on the caller's goroutine, however long
-// that takes.
-func (q *Queue[T]) Drain() {
-	q.consuming.Lock()
-	defer q.consuming.Unlock()
-	q.mu.Lock()
-	batch := q.items
-	if len(batch) == 0 {
-		q.mu.Unlock()
-		return
-	}
-	q.items, q.batchStart = nil, time.Now()
-	q.mu.Unlock()
-
-	q.consume(batch)
-
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.consumed += uint64(len(batch))
-	q.batchStart = time.Time{}
-	close(q.progress)
-	q.progress = make(chan struct{})
+	for len(q.items) > 0 {
+		batch := q.items
+		q.items, q.batchStart = nil, time.Now()
+		q.mu.Unlock()
+		q.consume(batch)
+		q.mu.Lock()
+		q.consumed += uint64(len(batch))
+		close(q.progress)
+		q.progress = make(chan struct{})
+	}
+	q.running, q.batchStart = false, time.Time{}
 }
 
 // Flush waits for up to limit until what was pushed so far is consumed. Time that
@@ -91,9 +66,6 @@ func (q *Queue[T]) Flush(limit time.Duration) (flushed bool) {
 	q.mu.Lock()
 	goal, progress := q.pushed, q.progress
 	flushed = q.consumed >= goal
-	if q.running && q.start.Stop() {
-		go q.run()
-	}
 	if !q.batchStart.IsZero() {
 		limit -= time.Since(q.batchStart)
 	}

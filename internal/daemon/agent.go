@@ -18,7 +18,6 @@ import (
 	"spot-agent/internal/config"
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/proc"
-	"spot-agent/internal/proc/spawn"
 	"spot-agent/internal/record"
 	"spot-agent/shutdown"
 	"spot-agent/watcher"
@@ -88,11 +87,11 @@ func New(options Options) *Agent {
 		_ = dir.Close()
 	}
 	a.journal = record.NewJournal(string(cfg.RuntimeDir), a.log)
-	a.recorder = record.NewRecorder(string(cfg.StateDir), a.log, a.journal.Settle)
+	a.recorder = record.NewRecorder(string(cfg.StateDir), a.log, a.journal.Flush)
 	a.recorder.Instance = a.watcher.Instance
 	a.announcer = newAnnouncer(a)
 	a.engine = shutdown.NewEngine(cfg.Plan, shutdown.Options{
-		Log: a.log, Instance: a.watcher.Instance, Observe: a.observe, Settle: a.journal.Settle,
+		Log: a.log, Instance: a.watcher.Instance, Observe: a.observe, Settle: a.journal.Flush,
 		ShutdownPending: a.shutdownPending, StateDir: string(cfg.StateDir),
 		Persist: a.recorder.Flush,
 	})
@@ -153,7 +152,6 @@ func (a *Agent) run(ctx context.Context, stay func()) error {
 	// The work outlives ctx: SIGTERM is to be expected during an event.
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	a.system.inheritLock()
-	spawn.WarmUp()
 	carriedOn := ""
 	if err != nil {
 		a.log.WithError(err).Warn("cannot use runtime_dir: no notice.json, no status, and no carrying on after a crash")
@@ -204,7 +202,7 @@ func (a *Agent) stop(endTasks context.CancelFunc) {
 
 // flush waits for up to limit for the record and the announcements to be out.
 func (a *Agent) flush(limit time.Duration) {
-	a.journal.Settle()
+	a.journal.Flush()
 	var flushes sync.WaitGroup
 	flushes.Go(func() { a.recorder.Flush(limit) })
 	flushes.Go(func() { a.announcer.flush(limit) })

@@ -14,15 +14,19 @@ import (
 	"spot-agent/internal/proc"
 )
 
-// diskPatience is how long a handler waits for a runtime_dir that is on a disk.
-const diskPatience = 25 * time.Millisecond
+// How long a handler waits for runtime_dir to be written. Memory cannot get stuck,
+// so there the wait only has to outlast a busy machine.
+const (
+	diskTimeout   = 25 * time.Millisecond
+	memoryTimeout = 5 * time.Second
+)
 
 // Journal keeps runtime_dir up to date: notice.json, and the current event with
 // its memos. It never syncs.
 type Journal struct {
-	log      logrus.FieldLogger
-	queue    *async.Queue[line]
-	inMemory bool
+	log     logrus.FieldLogger
+	queue   *async.Queue[line]
+	timeout time.Duration
 
 	// The rest belongs to the queue's consumer. file is nil if there is none.
 	file    *os.File
@@ -41,9 +45,11 @@ type Recovered struct {
 
 // NewJournal returns a journal that keeps only notice.json, until Claim.
 func NewJournal(runtimeDir string, log logrus.FieldLogger) *Journal {
-	j := &Journal{log: log, notice: noticeFile{dir: runtimeDir}}
+	j := &Journal{log: log, timeout: diskTimeout, notice: noticeFile{dir: runtimeDir}}
 	var fs unix.Statfs_t
-	j.inMemory = unix.Statfs(runtimeDir, &fs) == nil && fs.Type == unix.TMPFS_MAGIC
+	if unix.Statfs(runtimeDir, &fs) == nil && fs.Type == unix.TMPFS_MAGIC {
+		j.timeout = memoryTimeout
+	}
 	j.queue = async.New(backlog, j.write)
 	return j
 }
@@ -73,8 +79,6 @@ func (j *Journal) Claim() (recovered *Recovered, err error) {
 	}
 	setAside(j.file, 16<<10)
 	j.notice.takeOver(folder)
-	// The first encoding of a type is slow, and must not fall in an event.
-	newLine(event.Entry{Kind: event.Opened, Opening: &event.Opening{}, Definition: &event.Definition{}}).appendTo(nil)
 	return recovered, errors.Join(readErr, err)
 }
 
@@ -87,15 +91,8 @@ func setAside(file *os.File, size int64) {
 // Observe never blocks.
 func (j *Journal) Observe(entry event.Entry) { j.queue.Push(newLine(entry)) }
 
-// Settle returns when the entries so far are written. Memory cannot get stuck, so
-// there it writes them itself, which is quicker than waiting for a goroutine.
-func (j *Journal) Settle() {
-	if j.inMemory {
-		j.queue.Drain()
-	} else {
-		j.queue.Flush(diskPatience)
-	}
-}
+// Flush returns when the entries so far are written, or runtime_dir seems stuck.
+func (j *Journal) Flush() { j.queue.Flush(j.timeout) }
 
 func (j *Journal) write(lines []line) {
 	var data []byte

@@ -182,7 +182,7 @@ func TestTheJournalOutlivesTheAgentButNotTheBoot(t *testing.T) {
 	first := opening("1", false)
 	first.AtMS = 60_000
 	journal.Observe(first)
-	journal.queue.Drain()
+	journal.queue.Flush(time.Minute)
 	_, recovered := claim()
 	if notice, _ := ReadNotice(dir); notice.Deadline.Sub(notice.NoticedAt) != 25*time.Second || time.Since(recovered.Noticed) < time.Minute {
 		t.Errorf("notice %+v, noticed %s ago", notice, time.Since(recovered.Noticed))

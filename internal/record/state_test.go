@@ -126,7 +126,7 @@ func TestAUsersLinkLeadsTheAgentToNoFolderOfRoots(t *testing.T) {
 	record(recorder, opening("1", false))
 	_, claimErr := journal.Claim()
 	journal.Observe(opening("1", false))
-	journal.queue.Drain()
+	journal.queue.Flush(time.Minute)
 	if _, readErr := Read(link); !errors.Is(readErr, os.ErrPermission) || !errors.Is(claimErr, os.ErrPermission) {
 		t.Errorf("reading: %v; the journal: %v", readErr, claimErr)
 	}

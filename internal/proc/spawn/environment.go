@@ -5,7 +5,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
 )
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -17,12 +16,12 @@ var neverInherited = []string{
 	"SPOT_INSTANCE", "SPOT_ZONE", "SPOT_REHEARSAL", "SPOT_STEP", "SPOT_UNITS",
 }
 
-var inherited = sync.OnceValue(func() []string {
+func inherited() []string {
 	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
 		return slices.Contains(neverInherited, name)
 	})
-})
+}
 
 // environment gives another user only what a systemd unit would get, since the
 // agent's own variables may hold credentials.

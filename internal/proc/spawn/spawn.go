@@ -5,12 +5,9 @@ package spawn
 import (
 	"os"
 	"os/exec"
-	"sync"
 	"sync/atomic"
 	"syscall"
 )
-
-var noInput = sync.OnceValues(func() (*os.File, error) { return os.Open(os.DevNull) })
 
 // Command is what to run.
 type Command struct {
@@ -44,26 +41,20 @@ func (c Command) Start() (*Running, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Unlike os.Pipe, this leaves registering with the poller until after the start.
-	var ends [2]int
-	if err := syscall.Pipe2(ends[:], syscall.O_CLOEXEC); err != nil {
-		return nil, os.NewSyscallError("pipe", err)
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return nil, err
 	}
-	writer := os.NewFile(uintptr(ends[1]), "output")
 	defer writer.Close()
 	cmd := &exec.Cmd{
 		Path: program.Path, Args: c.Args, Dir: dir, Env: c.environment(), Stdout: writer, Stderr: writer,
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Credential: c.User.credential()},
 	}
-	if input, err := noInput(); err == nil {
-		cmd.Stdin = input
-	}
 	if err := startUnshielded(cmd); err != nil {
-		_ = syscall.Close(ends[0])
+		_ = reader.Close()
 		return nil, err
 	}
-	_ = syscall.SetNonblock(ends[0], true)
-	return &Running{cmd: cmd, pipe: os.NewFile(uintptr(ends[0]), "output")}, nil
+	return &Running{cmd: cmd, pipe: reader}, nil
 }
 
 // PID is also the number of the command's process group.
@@ -96,15 +87,4 @@ func (r *Running) Wait(output *Output) error {
 	}
 	output.endLine()
 	return err
-}
-
-// WarmUp does at start-up the work that a process's first command would.
-func WarmUp() {
-	oomScore()
-	inherited()
-	_, _ = noInput()
-	// The runtime probes for pidfds with a throwaway child.
-	if self, err := os.FindProcess(os.Getpid()); err == nil {
-		_ = self.Release()
-	}
 }
