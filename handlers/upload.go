@@ -169,7 +169,7 @@ func describeProgress(r archive.UploadResult) string {
 	return text
 }
 
-func describeUpload(r archive.UploadResult, to archive.Location) string {
+func describeUpload(r archive.UploadResult, to fmt.Stringer) string {
 	text := fmt.Sprintf("uploaded %s (%s) to %s: %s", humanize.Count(r.Files, "file"), humanize.Bytes(r.Bytes), to, describeSent(r))
 	if r.Skipped > 0 {
 		text += "; left out " + humanize.Count(r.Skipped, "special file")

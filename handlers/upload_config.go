@@ -9,6 +9,8 @@ import (
 	"spot-agent/event"
 	"spot-agent/internal/checkpoint/archive"
 	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/store"
+	"spot-agent/internal/store/backend"
 )
 
 // destination is a gs:// URL, in which a few variables are replaced.
@@ -37,15 +39,15 @@ func (u *destination) UnmarshalText(text []byte) error {
 	return err
 }
 
-func (u destination) locate(handler string, instance event.Instance) (archive.Location, error) {
+func (u destination) locate(handler string, instance event.Instance) (store.Location, error) {
 	if u.lacks(instance) {
-		return archive.Location{}, errNoName
+		return store.Location{}, errNoName
 	}
 	url, err := template(u).expand(&Turn{Handler: handler, Instance: instance}, nil)
 	if err != nil {
-		return archive.Location{}, err
+		return store.Location{}, err
 	}
-	return archive.ParseLocation(url)
+	return backend.Parse(url)
 }
 
 // lacks reports whether the URL needs something of the VM that is not known.
@@ -79,7 +81,7 @@ func (h *checkpoint) prepareUpload(d *strictyaml.Decoder) {
 // the agent's own files.
 func CheckUploads(d *strictyaml.Decoder, specs []*Spec, stateDir string) {
 	var earlier []*checkpoint
-	places := map[archive.Location]*checkpoint{}
+	places := map[store.Location]*checkpoint{}
 	for _, spec := range specs {
 		h, ok := spec.Handler.(*checkpoint)
 		if !ok || h.Upload == "" || h.Path == "" {

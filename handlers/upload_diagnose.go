@@ -5,13 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/checkpoint/archive"
-	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store/backend"
 	"spot-agent/internal/ui/humanize"
 )
 
@@ -37,44 +36,15 @@ func (h *checkpoint) diagnoseBucket(ctx context.Context, host Host) []finding.Fi
 	if err != nil {
 		return []finding.Finding{finding.Failed("bucket", err.Error(), "let it reach the metadata server")}
 	}
-	if gcs.ReadOnlyScopes(ctx) {
-		return []finding.Finding{finding.Failed("scope", "this VM's access scopes do not allow writing to Cloud Storage, whatever its roles",
-			"create the VM with --scopes=cloud-platform, or stop it and use `gcloud compute instances set-service-account`")}
+	findings := backend.Diagnose(ctx, store.Location)
+	if slices.ContainsFunc(findings, func(f finding.Finding) bool { return f.Status == finding.Fail }) {
+		return findings
 	}
-	access := judgeAccess(ctx, store)
-	if access.Status == finding.Fail {
-		return []finding.Finding{access}
-	}
-	return []finding.Finding{access, h.judgeStanding(ctx, store)}
-}
-
-func judgeAccess(ctx context.Context, store *archive.Archive) finding.Finding {
-	const grant = "give the VM's service account roles/storage.objectUser on the bucket"
-	lacking, err := store.Lacks(ctx)
-	if err == nil && len(lacking) == 0 {
-		return finding.Passed("bucket", "%s can be written, read and pruned", store.Location)
-	}
-	problem := fmt.Sprintf("%s: %v", store.Location, err)
-	if err == nil {
-		problem = fmt.Sprintf("%s: the bucket does not grant %s", store.Location, strings.Join(lacking, ", "))
-	}
-	switch {
-	case slices.Equal(lacking, []string{gcs.MayGet}):
-		return finding.Warned("bucket", problem+", so only objects' own ACLs can allow reading", grant)
-	case err == nil:
-		return finding.Failed("bucket", problem, grant+"; a grant on the prefix alone does not show here, so prove that with `spot-agent rehearse`")
-	case errors.Is(err, gcs.ErrNotFound):
-		return finding.Warned("bucket", fmt.Sprintf("%s exists, but its server does not say who may write", store.Location), "run `spot-agent rehearse`")
-	case errors.Is(err, archive.ErrNoBucket):
-		return finding.Failed("bucket", problem, "create the bucket, or correct `upload`")
-	case errors.Is(err, gcs.ErrDenied):
-		return finding.Failed("bucket", problem, grant)
-	}
-	return finding.Failed("bucket", problem, "check the credentials, and the route to Cloud Storage: a VM with no external address needs Private Google Access")
+	return append(findings, h.judgeStanding(ctx, store))
 }
 
 func (h *checkpoint) judgeStanding(ctx context.Context, store *archive.Archive) finding.Finding {
-	standing, err := store.Standing(ctx)
+	standing, err := store.Preflight(ctx)
 	switch {
 	case errors.Is(err, archive.ErrChanged):
 		return finding.Warned("upload", store.Path+" is changing right now", "have the workload hold still from its evidence until the upload ends")

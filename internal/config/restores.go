@@ -4,14 +4,16 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/store/backend"
 )
 
 var (
 	yamlComment = regexp.MustCompile(`(?m)(^|[ \t])#.*`)
 	restoreKey  = regexp.MustCompile(`(?i)\brestore\W+(true|yes|on|y|1)\b|\brestore["']?\s*:\s*\*`)
-	bucketURL   = regexp.MustCompile(`(?i)\bgs://[^\s,'"]*[^\s,'"}\]/]`)
+	storeURL    = regexp.MustCompile(`(?i)\b(?:` + strings.Join(backend.Schemes(), "|") + `)://[^\s,'"]*[^\s,'"}\]/]`)
 )
 
 // restoreHints is what a file's text says of restores. The file need not parse.
@@ -22,12 +24,12 @@ type restoreHints struct {
 
 func hintsOf(file source) restoreHints {
 	text := yamlComment.ReplaceAllString(string(strictyaml.UTF8(file.data)), "")
-	return restoreHints{len(restoreKey.FindAllString(text, -1)), bucketURL.FindAllString(text, -1)}
+	return restoreHints{len(restoreKey.FindAllString(text, -1)), storeURL.FindAllString(text, -1)}
 }
 
 // missedRestores names the files that may ask for a restore which the used ones do
 // not. A mistake may be in the very word "restore", so in a file that has one, a
-// new gs:// URL is enough. So is a file that was never read.
+// new store's URL is enough. So is a file that was never read.
 func missedRestores(files []source, problems strictyaml.Problems, used []source) (missed strictyaml.Problems) {
 	usedFiles, usedURLs := map[string]restoreHints{}, map[string]bool{}
 	for _, file := range used {

@@ -21,6 +21,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"spot-agent/internal/checkpoint/archive/archivetest"
+	"spot-agent/internal/store"
 	"spot-agent/internal/store/gcs"
 	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
@@ -204,13 +205,13 @@ func reportMemory(what string, up, down cost) {
 
 // oneStream times a whole file over one connection, each way at once.
 func (b *bench) oneStream(path string) (up, down cost) {
-	bucket, err := gcs.Open(gcstest.Bucket, gcs.Options{Emulator: b.server.Host, Stall: time.Minute})
+	bucket, err := gcs.Open(store.Location{Bucket: gcstest.Bucket}, store.Options{Emulator: b.server.Host, StallTimeout: time.Minute})
 	data, readErr := os.ReadFile(path)
 	if err := cmp.Or(err, readErr); err != nil {
 		b.Error(err)
 		return up, down
 	}
-	object := gcs.Describe("stream/up", data)
+	object := store.Describe("stream/up", data)
 	b.server.Put("stream/down", data)
 	timed := func(c *cost, transfer func() error) func() {
 		return func() {
@@ -224,7 +225,7 @@ func (b *bench) oneStream(path string) (up, down cost) {
 	var both sync.WaitGroup
 	both.Go(timed(&up, func() error { return bucket.Create(b.Context(), object, bytes.NewReader(data)) }))
 	both.Go(timed(&down, func() error {
-		_, err := bucket.ReadRange(b.Context(), gcs.Object{Name: "stream/down", Size: object.Size}, 0, object.Size, io.Discard)
+		_, err := bucket.ReadRange(b.Context(), store.Object{Name: "stream/down", Size: object.Size}, 0, object.Size, io.Discard)
 		return err
 	}))
 	both.Wait()

@@ -11,7 +11,6 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/handlers/finding"
-	"spot-agent/internal/store/gcs"
 	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
 	"spot-agent/watcher/gce"
@@ -136,7 +135,7 @@ func TestDoctorFindsWhatWouldStopAnUpload(t *testing.T) {
 	})
 	v.expectFinding("bucket", finding.Pass, "can be written")
 
-	for permission, status := range map[string]finding.Status{gcs.MayCreate: finding.Fail, gcs.MayDelete: finding.Fail, gcs.MayGet: finding.Warn} {
+	for permission, status := range map[string]finding.Status{"storage.objects.create": finding.Fail, "storage.objects.delete": finding.Fail, "storage.objects.get": finding.Warn} {
 		inflict(server, gcstest.Ask, "", gcstest.Withhold(permission))
 		v.expectFinding("bucket", status, "does not grant "+permission)
 	}
@@ -148,6 +147,6 @@ func TestDoctorFindsWhatWouldStopAnUpload(t *testing.T) {
 	v.configure("", "upload: gs://no-such-bucket/run")
 	v.expectFinding("bucket", finding.Fail, "the bucket does not exist")
 
-	v.Metadata.Set(gcs.ScopesKey, "https://www.googleapis.com/auth/devstorage.read_only\n")
+	v.Metadata.Set("instance/service-accounts/default/scopes", "https://www.googleapis.com/auth/devstorage.read_only\n")
 	v.expectFinding("scope", finding.Fail, "--scopes=cloud-platform")
 }

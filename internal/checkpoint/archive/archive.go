@@ -1,5 +1,5 @@
-// Package archive keeps checkpoints of one local file or tree under one Cloud
-// Storage prefix, and brings them back.
+// Package archive keeps checkpoints of one local file or tree in one store,
+// and brings them back.
 //
 // Every object but the manifest is written once, under a name that holds its
 // upload's ID, so no upload can damage another. An upload sends the files that
@@ -14,10 +14,12 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"spot-agent/event"
-	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store"
+	"spot-agent/internal/store/backend"
 )
 
 // Bounds on how many complete checkpoints stay.
@@ -28,7 +30,7 @@ const (
 
 // Config says what is archived, and where.
 type Config struct {
-	Location Location
+	Location store.Location
 	// Path is the local file or folder.
 	Path string
 	// StateFile remembers which checkpoint Path last matched.
@@ -42,7 +44,7 @@ type Config struct {
 	IsEvidence func(path string) bool
 	// Instance, if set, gives as much as is known of this VM.
 	Instance func() event.Instance
-	Client   gcs.Options
+	Client   store.Options
 }
 
 // Archive is safe for concurrent use. Uploads take turns.
@@ -51,7 +53,8 @@ type Archive struct {
 	tuning
 
 	mu     sync.Mutex
-	client *gcs.Bucket
+	client store.Store
+	fault  atomic.Pointer[fault] // the last one that the store retried
 
 	uploading chan struct{} // held by the one running Upload; guards carried
 	carried   carryOver
@@ -84,35 +87,25 @@ func New(config Config) *Archive {
 // daemon that is about to idle.
 func (a *Archive) Rest() {
 	a.mu.Lock()
-	if a.client != nil {
-		a.client.Rest()
+	if client, ok := a.client.(store.IdleCloser); ok {
+		client.CloseIdleConnections()
 	}
 	a.mu.Unlock()
 	runtime.GC() // pooled buffers outlive one collection
 	debug.FreeOSMemory()
 }
 
-// connect opens the bucket on first use. A failure is not remembered.
-func (a *Archive) connect() (remote, error) {
+// connect opens the store on first use. A failure is not remembered.
+func (a *Archive) connect() (_ remote, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.client == nil {
-		client, err := gcs.Open(a.Location.Bucket, a.Client)
-		if err != nil {
-			return remote{}, err
-		}
-		a.client = client
+		opts := a.Client
+		opts.OnFault = func(err error) { a.fault.Store(&fault{err, time.Now()}) }
+		a.client, err = backend.Open(a.Location, opts)
 	}
-	return remote{Bucket: a.client, prefix: a.Location.Prefix}, nil
+	return remote{a.client}, err
 }
 
-// remote is the bucket and the prefix. Names in manifests and indexes leave the
-// prefix out, so that a copy of it works elsewhere.
-type remote struct {
-	*gcs.Bucket
-	prefix string
-}
-
-func (r remote) object(e *entry) gcs.Object {
-	return gcs.Object{Name: r.prefix + e.Object, Size: e.Size, CRC: e.CRC}
-}
+// remote reads and writes the manifest and the indexes.
+type remote struct{ store.Store }

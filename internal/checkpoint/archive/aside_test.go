@@ -186,7 +186,7 @@ func TestACheckpointThatNamesNoSourceKnowsItsFolderByAFileInIt(t *testing.T) {
 	ix, err := bucket.readIndex(t.Context(), id)
 	must(t, err)
 	ix.Source = ""
-	must(t, bucket.Delete(t.Context(), bucket.prefix+indexName(id)), bucket.writeIndex(t.Context(), ix))
+	must(t, bucket.Delete(t.Context(), indexName(id)), bucket.writeIndex(t.Context(), ix))
 
 	// A new VM, with a file of the image's that the job had deleted.
 	away := filepath.Join(t.TempDir(), "settings")

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store"
 )
 
 // carryOver holds what uploads have sent since the last commit, so that one
@@ -37,12 +37,12 @@ type assembly struct {
 	spoiled bool // the parts cannot be joined
 
 	mu      sync.Mutex
-	parts   []gcs.Object // a part has a name once it is stored
+	parts   []store.Object // a part has a name once it is stored
 	missing int
 }
 
 // add records a stored part, and reports whether it was the last.
-func (a *assembly) add(part int, object gcs.Object) bool {
+func (a *assembly) add(part int, object store.Object) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.parts[part] = object

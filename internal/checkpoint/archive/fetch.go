@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store"
 )
 
 // download fills a stage with a checkpoint.
@@ -24,12 +24,12 @@ type download struct {
 	done  atomic.Int64
 	total int64
 	// large holds the checksums of the parts of each file that has several.
-	large map[int][]gcs.CRC
+	large map[int][]store.CRC
 }
 
 // fetch writes and verifies every entry of ix that does not stay, and makes it durable.
 func (r *restore) fetch(ctx context.Context, stage *stage, ix *index, stays map[string]bool) error {
-	d := &download{restore: r, stage: stage, ix: ix, large: map[int][]gcs.CRC{}}
+	d := &download{restore: r, stage: stage, ix: ix, large: map[int][]store.CRC{}}
 	var work workload
 	for i := range ix.entries {
 		switch e := &ix.entries[i]; {
@@ -75,7 +75,7 @@ func (d *download) plan(work *workload, i int) error {
 	if parts == 1 {
 		return nil
 	}
-	d.large[i] = make([]gcs.CRC, parts)
+	d.large[i] = make([]store.CRC, parts)
 	f, err := d.stage.root.OpenFile(stagedName(e), os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
@@ -120,13 +120,13 @@ func (d *download) copyWhole(ctx context.Context, f *os.File, e *entry) error {
 		}
 		d.done.Add(-e.Size)
 	}
-	return gcs.ErrCorrupt
+	return store.ErrCorrupt
 }
 
 func (d *download) verifyLarge(ctx context.Context, i int) error {
 	e, parts := &d.ix.entries[i], d.large[i]
 	for try := 1; ; try++ {
-		var whole gcs.CRC
+		var whole store.CRC
 		for part, crc := range parts {
 			_, length := partRange(e.Size, d.partSize(e.Size), part)
 			whole = whole.Append(crc, length)
@@ -134,7 +134,7 @@ func (d *download) verifyLarge(ctx context.Context, i int) error {
 		if whole == e.CRC {
 			return nil
 		} else if try == fetchTries {
-			return fmt.Errorf("%q: %w", e.Object, gcs.ErrCorrupt)
+			return fmt.Errorf("%q: %w", e.Object, store.ErrCorrupt)
 		}
 		d.done.Add(-e.Size)
 		err := forEach(ctx, largeWorkers, len(parts), func(ctx context.Context, part int) error {
@@ -152,20 +152,20 @@ const writeBlock = 1 << 20
 
 var blockWriters = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, writeBlock) }}
 
-func (d *download) copyPart(ctx context.Context, f *os.File, e *entry, part int) (gcs.CRC, error) {
+func (d *download) copyPart(ctx context.Context, f *os.File, e *entry, part int) (store.CRC, error) {
 	offset, length := partRange(e.Size, d.partSize(e.Size), part)
 	if length == 0 {
 		return 0, nil
 	}
 	file := &partWriter{d: d, f: f, offset: offset}
 	if length <= smallPiece {
-		return d.remote.ReadRange(ctx, d.remote.object(e), offset, length, file)
+		return d.remote.ReadRange(ctx, e.object(), offset, length, file)
 	}
 	_, _ = unix.FcntlInt(f.Fd(), unix.F_SETFL, unix.O_DIRECT) // not every filesystem can
 	blocks := blockWriters.Get().(*bufio.Writer)
 	defer blockWriters.Put(blocks)
 	blocks.Reset(file)
-	crc, err := d.remote.ReadRange(ctx, d.remote.object(e), offset, length, blocks)
+	crc, err := d.remote.ReadRange(ctx, e.object(), offset, length, blocks)
 	if err != nil {
 		return 0, err
 	}

@@ -11,6 +11,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
+
+	"spot-agent/internal/store"
 )
 
 // The files in testdata/v1 are what users' buckets and disks hold. Never change
@@ -30,7 +32,7 @@ func TestFormatOneIsStillWritten(t *testing.T) {
 	must(t, err)
 	index, err := ix.encode()
 	must(t, err)
-	a := New(Config{Location: Location{Bucket: "checkpoints", Prefix: prefix}, Path: "/data/ckpt", StateFile: "testdata/v1/state.json"})
+	a := New(Config{Location: store.Location{Scheme: "gs", Bucket: "checkpoints", Prefix: prefix}, Path: "/data/ckpt", StateFile: "testdata/v1/state.json"})
 	s := a.loadState()
 	a.StateFile = filepath.Join(t.TempDir(), "state.json")
 	must(t, a.saveState(s))
@@ -95,17 +97,4 @@ func TestPartsCoverAFileInTwoRounds(t *testing.T) {
 			t.Fatalf("%d parts, the last %d+%d", parts, offset, length)
 		}
 	})
-}
-
-func TestParseLocation(t *testing.T) {
-	for url, want := range map[string]string{
-		"gs://my-bucket": "gs://my-bucket", "gs://my-bucket/": "gs://my-bucket", "gs://a.b/run 7/#1?/": "gs://a.b/run 7/#1?",
-		"my-bucket/x": "", "s3://bucket/x": "", "gs://": "", "gs:///x": "", "gs://Bucket/x": "",
-		"gs://bucket//x": "", "gs://bucket/a/../b": "", "gs://bucket/a\nb": "", "gs://bucket/" + strings.Repeat("x", 513): "",
-	} {
-		location, err := ParseLocation(url)
-		if (err != nil) != (want == "") || err == nil && location.String() != want {
-			t.Errorf("%q: %v, %v", url, location, err)
-		}
-	}
 }

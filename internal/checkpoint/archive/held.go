@@ -47,7 +47,7 @@ func (r *restore) isHeld(ctx context.Context, t *tree, e, stored *entry) (bool, 
 	if !same || e.Kind != kindFile {
 		return same, err
 	}
-	if err = r.remote.Verify(ctx, r.remote.object(stored)); isDamage(err) {
+	if err = r.remote.Verify(ctx, stored.object()); isDamage(err) {
 		return false, nil
 	}
 	return err == nil, err

@@ -12,7 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"spot-agent/internal/checkpoint/archive/archivetest"
-	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store"
 	"spot-agent/internal/store/gcs/gcstest"
 )
 
@@ -40,10 +40,10 @@ func start(t *testing.T) *gcstest.Server {
 func newVM(t *testing.T, server *gcstest.Server) vm {
 	disk := t.TempDir()
 	a := New(Config{
-		Location:  Location{Bucket: gcstest.Bucket, Prefix: prefix},
+		Location:  store.Location{Scheme: "gs", Bucket: gcstest.Bucket, Prefix: prefix},
 		Path:      filepath.Join(disk, "data", "ckpt"),
 		StateFile: filepath.Join(disk, "state", "ckpt.json"),
-		Client:    gcs.Options{Emulator: server.Host},
+		Client:    store.Options{Emulator: server.Host},
 	})
 	a.minPart, a.maxPart = testPart, testPart
 	return vm{Archive: a, t: t}

@@ -13,14 +13,14 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store"
 )
 
 // Limits on one checkpoint. They bound the memory that a tree or an index can ask for.
 const (
 	maxEntries   = 500_000
 	maxPath      = 4096
-	maxFileSize  = 5 << 40 // Cloud Storage's largest object
+	maxFileSize  = 5 << 40 // the largest object that a bucket takes
 	maxIndexSize = 64 << 20
 	maxIndexText = 512 << 20
 	maxIndexLine = 128 << 10
@@ -56,13 +56,15 @@ type entry struct {
 
 // content says where a file's bytes are stored and how to recognise them.
 type content struct {
-	Object string  `json:"object,omitempty"`
-	CRC    gcs.CRC `json:"crc32c,omitempty"`
+	Object string    `json:"object,omitempty"`
+	CRC    store.CRC `json:"crc32c,omitempty"`
 	// Hashes holds the XXH64 of each PartSize bytes. The CRC cannot tell whether
 	// a file changed: all files that end in their own CRC32C have the same one.
 	Hashes   []byte `json:"xxh64,omitempty"`
 	PartSize int64  `json:"part_size,omitempty"`
 }
+
+func (e *entry) object() store.Object { return store.Object{Name: e.Object, Size: e.Size, CRC: e.CRC} }
 
 // storedEntry carries names that are not UTF-8, which JSON strings cannot hold.
 type storedEntry struct {
@@ -214,7 +216,7 @@ func byPath(entries []entry) map[string]*entry {
 }
 
 func (r remote) readIndex(ctx context.Context, id string) (*index, error) {
-	data, _, err := r.Read(ctx, r.prefix+indexName(id), maxIndexSize)
+	data, _, err := r.Read(ctx, indexName(id), maxIndexSize)
 	var ix *index
 	if err == nil {
 		ix, err = decodeIndex(data)
@@ -231,7 +233,7 @@ func (r remote) readIndex(ctx context.Context, id string) (*index, error) {
 func (r remote) writeIndex(ctx context.Context, ix *index) error {
 	data, err := ix.encode()
 	if err == nil {
-		err = r.Create(ctx, gcs.Describe(r.prefix+indexName(ix.ID), data), bytes.NewReader(data))
+		err = r.Create(ctx, store.Describe(indexName(ix.ID), data), bytes.NewReader(data))
 	}
 	if err != nil {
 		return fmt.Errorf("writing the index: %w", err)

@@ -21,8 +21,8 @@ func TestALostManifestLetsNoUploadBuryTheCheckpoints(t *testing.T) {
 	second.MustRestore, second.abandonAfter = true, -time.Hour
 	first.save(files{"step": "100"})
 	server.Remove(prefix + manifestName)
-	if s, err := second.Standing(t.Context()); err != nil || !s.Aside {
-		t.Errorf("standing: %+v, %v", s, err)
+	if s, err := second.Preflight(t.Context()); err != nil || !s.Aside {
+		t.Errorf("preflight: %+v, %v", s, err)
 	}
 	if !second.save(files{"step": "1"}).Aside {
 		t.Error("work begun from nothing became the latest")
@@ -49,8 +49,8 @@ func TestAnOldDiskWhoseRestoreFailedDoesNotBecomeTheLatest(t *testing.T) {
 
 	successor.save(files{"step": "100"})
 	failRestore()
-	if s, err := old.Standing(t.Context()); err != nil || !s.Aside {
-		t.Errorf("standing: %+v, %v", s, err)
+	if s, err := old.Preflight(t.Context()); err != nil || !s.Aside {
+		t.Errorf("preflight: %+v, %v", s, err)
 	}
 	for range 2 {
 		if !old.save(nil).Aside {

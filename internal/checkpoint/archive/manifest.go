@@ -6,10 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
-	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store"
 )
 
 // formatVersion is the version of the manifest, the index and the state file.
@@ -89,7 +88,7 @@ func checkVersion(version int, decodeErr error) error {
 }
 
 func isDamage(err error) bool {
-	return errors.Is(err, errDamaged) || errors.Is(err, gcs.ErrCorrupt) || errors.Is(err, gcs.ErrNotFound)
+	return errors.Is(err, errDamaged) || errors.Is(err, store.ErrCorrupt) || errors.Is(err, store.ErrNotFound)
 }
 
 // line returns the checkpoints that are or were the latest, newest first.
@@ -144,8 +143,8 @@ func (m *manifest) with(c Checkpoint, keep int, givenUp []string) *manifest {
 // readManifest returns an empty manifest if there is none, and rebuilds one
 // that is damaged.
 func (r remote) readManifest(ctx context.Context) (*manifest, error) {
-	data, generation, err := r.Read(ctx, r.prefix+manifestName, maxManifestSize)
-	if errors.Is(err, gcs.ErrNotFound) {
+	data, generation, err := r.Read(ctx, manifestName, maxManifestSize)
+	if errors.Is(err, store.ErrNotFound) {
 		return &manifest{}, nil
 	}
 	var m *manifest
@@ -165,7 +164,7 @@ func (r remote) readManifest(ctx context.Context) (*manifest, error) {
 func (r remote) writeManifest(ctx context.Context, m *manifest) error {
 	data, err := m.encode()
 	if err == nil {
-		err = r.Replace(ctx, r.prefix+manifestName, data, m.generation)
+		err = r.Replace(ctx, manifestName, data, m.generation)
 	}
 	if err != nil {
 		return fmt.Errorf("writing %s: %w", manifestName, err)
@@ -177,12 +176,12 @@ func (r remote) writeManifest(ctx context.Context, m *manifest) error {
 // written only when all its files are in the bucket.
 func (r remote) rebuildManifest(ctx context.Context, damage error) (*manifest, error) {
 	var ids []string
-	err := r.List(ctx, r.prefix+indexFolder, func(o gcs.Object) {
-		if id := uploadOf(strings.TrimPrefix(o.Name, r.prefix)); id != "" {
+	err := r.List(ctx, indexFolder, func(o store.Object) {
+		if id := uploadOf(o.Name); id != "" {
 			ids = append(ids, id)
 		}
 	})
-	if errors.Is(err, gcs.ErrNotFound) {
+	if errors.Is(err, store.ErrNotFound) {
 		return nil, ErrNoBucket
 	} else if err != nil {
 		return nil, err

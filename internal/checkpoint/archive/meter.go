@@ -5,17 +5,21 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"spot-agent/internal/store/gcs"
 )
 
 const progressInterval = 50 * time.Millisecond
+
+// fault explains a slow transfer.
+type fault struct {
+	err error
+	at  time.Time
+}
 
 // meter counts an upload's bytes.
 type meter struct {
 	scanned UploadResult
 	began   time.Time
-	bucket  *gcs.Bucket
+	fault   *atomic.Pointer[fault]
 
 	sent   atomic.Int64 // over all tries
 	stored atomic.Int64 // known to be in the bucket, sent or reused
@@ -28,7 +32,10 @@ func (m *meter) read() UploadResult {
 	r.Sent = min(m.sent.Load(), stored)
 	r.Reused, r.Left = stored-r.Sent, r.Bytes-stored
 	r.InFlight = min(m.moving.Load(), r.Left)
-	r.Elapsed, r.Fault = time.Since(m.began), m.bucket.FaultSince(m.began)
+	r.Elapsed = time.Since(m.began)
+	if last := m.fault.Load(); last != nil && !last.at.Before(m.began) {
+		r.Fault = last.err
+	}
 	return r
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/errgroup"
 
-	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store"
 )
 
 // How many transfers run at once. Large pieces are bound by the rate of a
@@ -21,7 +21,7 @@ const (
 	diskWorkers  = 4
 	smallPiece   = 512 << 10
 
-	maxParts = gcs.MaxSources * gcs.MaxSources
+	maxParts = store.MaxSources * store.MaxSources
 	hashSize = 8
 	// Parts start on a block, as direct writes must.
 	diskBlock = 4 << 10
@@ -99,7 +99,7 @@ type readBuffer [128 << 10]byte
 var readBuffers = sync.Pool{New: func() any { return new(readBuffer) }}
 
 // sum reads a part and returns both of its checksums.
-func sum(ctx context.Context, f io.ReaderAt, offset, length int64) (crc gcs.CRC, hash uint64, err error) {
+func sum(ctx context.Context, f io.ReaderAt, offset, length int64) (crc store.CRC, hash uint64, err error) {
 	buf := readBuffers.Get().(*readBuffer)
 	defer readBuffers.Put(buf)
 	var digest xxhash.Digest
@@ -135,7 +135,7 @@ func (t *tree) holds(ctx context.Context, e, stored *entry) (bool, error) {
 		return false, err
 	}
 	defer f.Close()
-	var whole gcs.CRC
+	var whole store.CRC
 	for part := range parts {
 		offset, length := partRange(e.Size, partSize, part)
 		crc, hash, err := sum(ctx, f, offset, length)

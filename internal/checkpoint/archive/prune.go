@@ -5,11 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
-	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store"
 )
 
 // Prune deletes the agent's objects that no kept checkpoint needs, and returns
@@ -29,7 +28,7 @@ func (a *Archive) Prune(ctx context.Context) (int, error) {
 		return 0, fmt.Errorf("%s: %w", manifestName, m.damage)
 	}
 	unneeded, err := r.listUnneeded(ctx, m)
-	if errors.Is(err, gcs.ErrNotFound) {
+	if errors.Is(err, store.ErrNotFound) {
 		if now, err := r.readManifest(ctx); err == nil && now.generation != m.generation {
 			return 0, nil // another VM has committed and pruned meanwhile
 		}
@@ -43,7 +42,7 @@ func (a *Archive) Prune(ctx context.Context) (int, error) {
 	for id := range unneeded {
 		if began, _ := idTime(id); began.Before(cutoff) && !m.mayDelete(id) {
 			m.AbandonedBefore = cutoff
-			if err := r.writeManifest(ctx, m); errors.Is(err, gcs.ErrConflict) {
+			if err := r.writeManifest(ctx, m); errors.Is(err, store.ErrConflict) {
 				return 0, nil // a new checkpoint may need them: decide next time
 			} else if err != nil {
 				return 0, err
@@ -65,7 +64,7 @@ func (a *Archive) Prune(ctx context.Context) (int, error) {
 	var deleted atomic.Int64
 	for _, names := range [][]string{indexes, others} {
 		err := forEach(ctx, largeWorkers, len(names), func(ctx context.Context, i int) error {
-			if err := r.Delete(ctx, r.prefix+names[i]); err != nil {
+			if err := r.Delete(ctx, names[i]); err != nil {
 				return fmt.Errorf("deleting %q: %w", names[i], err)
 			}
 			deleted.Add(1)
@@ -94,10 +93,9 @@ func (r remote) listUnneeded(ctx context.Context, m *manifest) (map[string][]str
 	}
 	unneeded := map[string][]string{}
 	for _, folder := range []string{indexFolder, filesFolder, renamedFolder, partsFolder} {
-		err := r.List(ctx, r.prefix+folder, func(o gcs.Object) {
-			name := strings.TrimPrefix(o.Name, r.prefix)
-			if id := uploadOf(name); id != "" && !needed[name] {
-				unneeded[id] = append(unneeded[id], name)
+		err := r.List(ctx, folder, func(o store.Object) {
+			if id := uploadOf(o.Name); id != "" && !needed[o.Name] {
+				unneeded[id] = append(unneeded[id], o.Name)
 			}
 		})
 		if err != nil {

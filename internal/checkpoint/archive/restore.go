@@ -259,6 +259,6 @@ func (r *restore) makeParents(ctx context.Context) error {
 
 // record notes that t matches the checkpoint in hand.
 func (r *restore) record(t *tree) error {
-	t.settle()
+	t.awaitTick()
 	return r.saveState(state{Instance: r.instance, Checkpoint: r.index.ID, Stamps: packStamps(t.entries), ContinuedOn: r.filesystem(r.Path)})
 }

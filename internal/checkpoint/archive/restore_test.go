@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"spot-agent/internal/checkpoint/archive/archivetest"
-	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store"
 	"spot-agent/internal/store/gcs/gcstest"
 )
 
@@ -140,7 +140,7 @@ func TestAFailedRestoreChangesNothing(t *testing.T) {
 	v.write(files{"b": "0"})
 	must(t, os.Chtimes(v.file("b"), time.Time{}, time.Now().Add(-time.Hour)))
 	before := v.tree()
-	v.Client.Patience = 50 * time.Millisecond
+	v.Client.RetryTimeout = 50 * time.Millisecond
 	first := source.save(files{"a": "1", "b": "1"})
 	source.save(files{"b": "2"})
 
@@ -229,7 +229,7 @@ func TestAnIndexCannotWriteOutsideThePath(t *testing.T) {
 	outside := t.TempDir()
 	untouched := archivetest.Describe(t, outside)
 	stored := func(path, object string) entry {
-		return entry{Path: path, Kind: kindFile, Mode: 0o644, Size: 1, content: content{Object: object, CRC: gcs.CRC(0).Update([]byte("x"))}}
+		return entry{Path: path, Kind: kindFile, Mode: 0o644, Size: 1, content: content{Object: object, CRC: store.CRC(0).Update([]byte("x"))}}
 	}
 	file := func(path string) entry { return stored(path, filesFolder+id+"/f") }
 	link := entry{Path: "link", Kind: kindSymlink, Target: outside}

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store"
 )
 
 // reuse points unchanged files at the objects of the base checkpoint: this
@@ -91,10 +91,9 @@ func (u *upload) audit(ctx context.Context, reused []int) (lost []int) {
 	listed := make([]bool, len(folders))
 	_ = forEach(ctx, largeWorkers, len(folders), func(ctx context.Context, f int) error {
 		wanted := unseen[folders[f]]
-		err := u.remote.List(ctx, u.remote.prefix+folders[f], func(o gcs.Object) {
-			name := strings.TrimPrefix(o.Name, u.remote.prefix)
-			if i, ok := wanted[name]; ok && o == u.remote.object(&u.tree.entries[i]) {
-				delete(wanted, name)
+		err := u.remote.List(ctx, folders[f], func(o store.Object) {
+			if i, ok := wanted[o.Name]; ok && o == u.tree.entries[i].object() {
+				delete(wanted, o.Name)
 			}
 		})
 		listed[f] = err == nil

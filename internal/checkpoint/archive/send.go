@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store"
 )
 
 // storeFiles gives every file of the tree an object: one that the base
@@ -87,17 +87,20 @@ func (u *upload) newTransfer(i int) *transfer {
 	e := &u.tree.entries[i]
 	t := &transfer{upload: u.id}
 	t.Object = filesFolder + u.id + "/" + u.tree.nameOf(e)
-	if !isObjectName(u.remote.prefix + t.Object) {
+	if !store.IsName(u.Location.Prefix + t.Object) {
 		t.Object = renamedFolder + u.id + "/" + strconv.Itoa(i)
 	}
 	partSize := u.partSize(e.Size)
+	if _, ok := u.remote.Store.(store.Composer); !ok {
+		partSize = max(1, e.Size)
+	}
 	parts := partCount(e.Size, partSize)
 	t.Hashes = make([]byte, parts*hashSize)
 	if parts > 1 {
 		t.PartSize = partSize
 		t.assembly = &assembly{
-			folder: fmt.Sprintf("%s%s%s/%d/", u.remote.prefix, partsFolder, u.id, i),
-			parts:  make([]gcs.Object, parts), missing: parts,
+			folder: fmt.Sprintf("%s%s/%d/", partsFolder, u.id, i),
+			parts:  make([]store.Object, parts), missing: parts,
 		}
 	}
 	return t
@@ -107,7 +110,7 @@ func (u *upload) sendPiece(ctx context.Context, i, part int) error {
 	e := &u.tree.entries[i]
 	t := u.carried.files[e.stamp]
 	if t.assembly == nil {
-		object, err := u.put(ctx, e, t, u.remote.prefix+t.Object, 0, 0, e.Size)
+		object, err := u.put(ctx, e, t, t.Object, 0, 0, e.Size)
 		t.CRC, t.done = object.CRC, err == nil
 		return err
 	}
@@ -118,7 +121,7 @@ func (u *upload) sendPiece(ctx context.Context, i, part int) error {
 			return err
 		}
 	}
-	whole, err := u.join(ctx, u.remote.prefix+t.Object, t.folder, t.parts)
+	whole, err := u.join(ctx, t.Object, t.folder, t.parts)
 	t.CRC, t.done, t.spoiled = whole.CRC, err == nil, isDamage(err)
 	if t.spoiled && t.upload != u.id {
 		return errOvertaken
@@ -131,23 +134,23 @@ func (u *upload) sendPiece(ctx context.Context, i, part int) error {
 // put reads a part twice: for the checksum that goes ahead of it, then to send
 // it. So memory does not grow with the part, and the service refuses bytes that
 // changed in between.
-func (u *upload) put(ctx context.Context, e *entry, t *transfer, name string, part int, offset, length int64) (gcs.Object, error) {
+func (u *upload) put(ctx context.Context, e *entry, t *transfer, name string, part int, offset, length int64) (store.Object, error) {
 	f, err := u.tree.open(e)
 	if err != nil {
-		return gcs.Object{}, err
+		return store.Object{}, err
 	}
 	defer f.Close()
 	crc, hash, err := sum(ctx, f, offset, length)
-	object := gcs.Object{Name: name, Size: length, CRC: crc}
+	object := store.Object{Name: name, Size: length, CRC: crc}
 	if err == nil {
 		body := &meteredReader{source: io.NewSectionReader(f, offset, length), meter: u.meter}
 		defer body.close()
 		err = u.remote.Create(ctx, object, body)
 	}
-	if errors.Is(err, gcs.ErrNotFound) {
-		return gcs.Object{}, ErrNoBucket
+	if errors.Is(err, store.ErrNotFound) {
+		return store.Object{}, ErrNoBucket
 	} else if err != nil {
-		return gcs.Object{}, u.tree.blame(e, err)
+		return store.Object{}, u.tree.blame(e, err)
 	}
 	binary.BigEndian.PutUint64(t.Hashes[part*hashSize:], hash)
 	u.sent.Add(length)
@@ -156,24 +159,24 @@ func (u *upload) put(ctx context.Context, e *entry, t *transfer, name string, pa
 }
 
 // join composes up to maxParts parts into name, in two rounds if need be.
-func (u *upload) join(ctx context.Context, name, folder string, parts []gcs.Object) (gcs.Object, error) {
-	whole := gcs.Object{Name: name}
+func (u *upload) join(ctx context.Context, name, folder string, parts []store.Object) (store.Object, error) {
+	composer, whole := u.remote.Store.(store.Composer), store.Object{Name: name}
 	for _, part := range parts {
 		whole.Size, whole.CRC = whole.Size+part.Size, whole.CRC.Append(part.CRC, part.Size)
 	}
-	if len(parts) <= gcs.MaxSources {
-		return whole, u.remote.Compose(ctx, whole, parts)
+	if len(parts) <= store.MaxSources {
+		return whole, composer.Compose(ctx, whole, parts)
 	}
-	groups := slices.Collect(slices.Chunk(parts, gcs.MaxSources))
-	joined := make([]gcs.Object, len(groups))
+	groups := slices.Collect(slices.Chunk(parts, store.MaxSources))
+	joined := make([]store.Object, len(groups))
 	err := forEach(ctx, len(groups), len(groups), func(ctx context.Context, g int) (err error) {
 		joined[g], err = u.join(ctx, folder+"group-"+strconv.Itoa(g), folder, groups[g])
 		return err
 	})
-	if errors.Is(err, gcs.ErrNotFound) {
+	if errors.Is(err, store.ErrNotFound) {
 		return whole, u.remote.Verify(ctx, whole) // an earlier upload may have finished unseen
 	} else if err != nil {
 		return whole, err
 	}
-	return whole, u.remote.Compose(ctx, whole, joined)
+	return whole, composer.Compose(ctx, whole, joined)
 }

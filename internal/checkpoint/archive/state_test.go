@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"spot-agent/event"
+	"spot-agent/internal/store"
 )
 
 var maker = event.Instance{Name: "vm-1", Zone: "us-central1-a", ID: "1234567890123456789", Project: "42"}
@@ -36,8 +37,8 @@ func TestStateBelongsToTheInstanceThatMadeIt(t *testing.T) {
 			saved := v.tree()
 			v.write(files{"step": "2"})
 			v = v.as(test.next)
-			if s, err := v.Standing(t.Context()); err != nil || s.Aside == test.keeps {
-				t.Errorf("standing: %+v, %v", s, err)
+			if s, err := v.Preflight(t.Context()); err != nil || s.Aside == test.keeps {
+				t.Errorf("preflight: %+v, %v", s, err)
 			}
 			if test.keeps {
 				v.restore(RestoreOptions{}, KeptLocal)
@@ -69,7 +70,7 @@ func TestAnUploadWaitsAMomentToLearnWhoseStateItHas(t *testing.T) {
 
 func TestStateWithAnInstanceIsStillReadAndWritten(t *testing.T) {
 	const name = "state-with-instance.json"
-	a := New(Config{Location: Location{Bucket: "checkpoints", Prefix: prefix}, Path: "/data/ckpt", StateFile: "testdata/v1/" + name})
+	a := New(Config{Location: store.Location{Scheme: "gs", Bucket: "checkpoints", Prefix: prefix}, Path: "/data/ckpt", StateFile: "testdata/v1/" + name})
 	s := a.loadState()
 	a.StateFile = filepath.Join(t.TempDir(), name)
 	must(t, a.saveState(s))

@@ -237,10 +237,10 @@ func (t *tree) add(path string, k kind, info fs.FileInfo) *entry {
 	return &t.entries[len(t.entries)-1]
 }
 
-// settle waits until a write could no longer get the same change time as the
+// awaitTick waits until a write could no longer get the same change time as the
 // newest that the scan saw: the kernel's file clock moves only every few
 // milliseconds. From then on, every write changes a stamp.
-func (t *tree) settle() {
+func (t *tree) awaitTick() {
 	const fileClockTick = 20 * time.Millisecond
 	time.Sleep(min(fileClockTick, time.Until(t.lastChange.Add(fileClockTick))))
 }

@@ -8,7 +8,7 @@ import (
 	"io/fs"
 	"time"
 
-	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store"
 )
 
 // Errors that callers tell apart with errors.Is.
@@ -88,7 +88,7 @@ func (a *Archive) Upload(ctx context.Context, opts UploadOptions) (result Upload
 		return result, err
 	}
 
-	m := &meter{scanned: result, began: began, bucket: r.Bucket}
+	m := &meter{scanned: result, began: began, fault: &a.fault}
 	defer m.report(opts.Progress)()
 	for {
 		m.stored.Store(0)
@@ -155,7 +155,7 @@ func (u *upload) run(ctx context.Context) (Checkpoint, error) {
 	}
 	u.carried.begin(u.id, m, u.tree.entries)
 
-	u.tree.settle()
+	u.tree.awaitTick()
 	if err := u.storeFiles(ctx, m); err != nil {
 		return Checkpoint{}, err
 	}
@@ -185,7 +185,7 @@ func (u *upload) commit(ctx context.Context, m *manifest, c Checkpoint) error {
 	for {
 		u.carried.committing(u.id, m.generation)
 		err := u.remote.writeManifest(ctx, m.with(c, u.Keep, u.carried.uploads))
-		if !errors.Is(err, gcs.ErrConflict) {
+		if !errors.Is(err, store.ErrConflict) {
 			return err
 		}
 		if m, err = u.remote.readManifest(ctx); err != nil {

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store"
 	"spot-agent/internal/store/gcs/gcstest"
 )
 
@@ -103,7 +103,7 @@ func TestAnEmptyFolderIsNeverUploaded(t *testing.T) {
 
 // sealed ends data in its own CRC32C, so that all such files have one checksum.
 func sealed(data string) string {
-	return string(binary.LittleEndian.AppendUint32([]byte(data), uint32(gcs.CRC(0).Update([]byte(data)))))
+	return string(binary.LittleEndian.AppendUint32([]byte(data), uint32(store.CRC(0).Update([]byte(data)))))
 }
 
 func TestOnlyChangedFilesAreSent(t *testing.T) {
@@ -111,7 +111,7 @@ func TestOnlyChangedFilesAreSent(t *testing.T) {
 	v := newVM(t, server)
 	big := random(1, 5*testPart)
 	v.save(files{"still": "1", "big": big, "rewritten": "same", "edited": "old", "sealed": sealed("aaaa"), "gone": "x"})
-	if gcs.CRC(0).Update([]byte(sealed("aaaa"))) != gcs.CRC(0).Update([]byte(sealed("bbbb"))) {
+	if store.CRC(0).Update([]byte(sealed("aaaa"))) != store.CRC(0).Update([]byte(sealed("bbbb"))) {
 		t.Fatal("the test needs two files with one CRC")
 	}
 
@@ -197,7 +197,7 @@ func TestPassingFaultsAreRetried(t *testing.T) {
 				return fault
 			})
 			v, fresh := newVM(t, server), newVM(t, server)
-			v.Location.Prefix, v.Client.Stall = name+"/", 50*time.Millisecond
+			v.Location.Prefix, v.Client.StallTimeout = name+"/", 50*time.Millisecond
 			fresh.Location, fresh.Client = v.Location, v.Client
 			v.save(files{"small": "some text", "empty": "", "big": random(1, 3*testPart+5)})
 			if result := fresh.restore(RestoreOptions{}, Restored); result.Damage != nil {
@@ -221,7 +221,7 @@ func TestBytesThatNeverArriveWholeAreNoCheckpoint(t *testing.T) {
 		}
 		return nil
 	})
-	if _, err := v.try(t.Context()); !errors.Is(err, gcs.ErrCorrupt) {
+	if _, err := v.try(t.Context()); !errors.Is(err, store.ErrCorrupt) {
 		t.Errorf("damaged on the way: %v", err)
 	}
 	v = v.restarted()
@@ -231,7 +231,7 @@ func TestBytesThatNeverArriveWholeAreNoCheckpoint(t *testing.T) {
 		}
 		return nil
 	})
-	if _, err := v.try(t.Context()); !errors.Is(err, gcs.ErrCorrupt) {
+	if _, err := v.try(t.Context()); !errors.Is(err, store.ErrCorrupt) {
 		t.Errorf("damaged before they were joined: %v", err)
 	}
 	newVM(t, server).restore(RestoreOptions{}, NothingSaved)
@@ -305,8 +305,8 @@ func TestAVMThatHasNotRestoredDoesNotBecomeTheLatest(t *testing.T) {
 		t.Error("the VM that made the latest was set aside")
 	}
 
-	if s, err := second.Standing(t.Context()); err != nil || !s.Aside {
-		t.Errorf("standing: %+v, %v", s, err)
+	if s, err := second.Preflight(t.Context()); err != nil || !s.Aside {
+		t.Errorf("preflight: %+v, %v", s, err)
 	}
 	var aside UploadResult
 	for i := range 2 * DefaultKeep {
@@ -425,8 +425,7 @@ func TestAMissingBucketIsNamed(t *testing.T) {
 	v.write(files{"a": "1"})
 	_, uploadErr := v.try(t.Context())
 	_, restoreErr := v.Restore(t.Context(), RestoreOptions{})
-	_, accessErr := v.Lacks(t.Context())
-	for _, err := range []error{uploadErr, restoreErr, accessErr} {
+	for _, err := range []error{uploadErr, restoreErr} {
 		if !errors.Is(err, ErrNoBucket) {
 			t.Errorf("got %v", err)
 		}

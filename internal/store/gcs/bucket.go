@@ -1,7 +1,6 @@
-// Package gcs moves verified bytes to and from one Cloud Storage bucket. It
-// adds to Google's client what a deadline needs: one connection per request in
-// flight, retries that also notice a stalled stream, and writes that are safe
-// to repeat.
+// Package gcs is the store in a Cloud Storage bucket. It adds to Google's client
+// what a deadline needs: one connection per request in flight, retries that also
+// notice a stalled stream, and writes that are safe to repeat.
 package gcs
 
 import (
@@ -11,45 +10,51 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
 	"google.golang.org/api/option"
 	storage "google.golang.org/api/storage/v1"
+
+	"spot-agent/internal/store"
 )
 
 // EmulatorEnv names the variable that replaces the service's address and turns
 // authentication off, as it does for Google's own tools.
 const EmulatorEnv = "STORAGE_EMULATOR_HOST"
 
-const (
-	defaultStall    = 3 * time.Second
-	defaultPatience = 2 * time.Minute
-	maxIdleConns    = 512
-)
+const maxIdleConns = 512
 
-// Options adjust a Bucket. The zero value is what the agent uses.
-type Options struct {
-	// Emulator stands in for $STORAGE_EMULATOR_HOST.
-	Emulator string
-	// Stall is how long a request may move no bytes before it is sent again.
-	Stall time.Duration
-	// Patience is how long a request is retried if its context has no deadline.
-	Patience time.Duration
+var bucketName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]+[a-z0-9]$`)
+
+// CheckBucket refuses a name that no bucket can have.
+func CheckBucket(name string) error {
+	if !bucketName.MatchString(name) {
+		return fmt.Errorf("%q is not a bucket name (three or more of a-z, 0-9, '.', '_' and '-')", name)
+	}
+	return nil
 }
 
-// Bucket is safe for concurrent use.
-type Bucket struct {
-	name      string
-	objects   *storage.ObjectsService
-	buckets   *storage.BucketsService
-	transport *http.Transport
+// bucket is a store.Store, a store.Composer and a store.IdleCloser.
+type bucket struct {
+	name, prefix string
+	objects      *storage.ObjectsService
+	buckets      *storage.BucketsService
+	transport    *http.Transport
 	retrier
 }
 
-// Open prepares a client with the default credentials. It does not contact
-// Cloud Storage.
-func Open(name string, opts Options) (*Bucket, error) {
+// Open prepares a client with the default credentials.
+func Open(at store.Location, opts store.Options) (store.Store, error) {
+	b, err := newBucket(at, opts)
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+func newBucket(at store.Location, opts store.Options) (*bucket, error) {
 	// HTTP/2 would put every stream on one connection, and so under one
 	// connection's rate.
 	var http1 http.Protocols
@@ -79,11 +84,7 @@ func Open(name string, opts Options) (*Bucket, error) {
 		return nil, fmt.Errorf("creating the Cloud Storage client: %w", err)
 	}
 	service.UserAgent = "spot-agent"
-	return &Bucket{
-		name: name, objects: service.Objects, buckets: service.Buckets, transport: transport,
-		retrier: retrier{stall: cmp.Or(opts.Stall, defaultStall), patience: cmp.Or(opts.Patience, defaultPatience), faults: new(faultLog)},
-	}, nil
+	return &bucket{at.Bucket, at.Prefix, service.Objects, service.Buckets, transport, newRetrier(opts)}, nil
 }
 
-// Rest closes idle connections. The Bucket stays usable.
-func (b *Bucket) Rest() { b.transport.CloseIdleConnections() }
+func (b *bucket) CloseIdleConnections() { b.transport.CloseIdleConnections() }

@@ -1,7 +1,6 @@
 package gcs
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -16,31 +15,11 @@ import (
 	"time"
 
 	"google.golang.org/api/googleapi"
-	"pgregory.net/rapid"
+
+	"spot-agent/internal/store"
 )
 
-func TestCRCMatchesTheService(t *testing.T) {
-	crc := CRC(0).Update([]byte("123456789"))
-	if crc.String() != "4waSgw==" {
-		t.Errorf("got %s", crc)
-	}
-	var parsed CRC
-	if err := parsed.UnmarshalText([]byte("4waSgw==")); err != nil || parsed != crc {
-		t.Errorf("parsed %s, %v", parsed, err)
-	}
-}
-
-func TestCRCOfPartsAddsUp(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		a := rapid.SliceOf(rapid.Byte()).Draw(t, "a")
-		b := bytes.Repeat(rapid.SliceOf(rapid.Byte()).Draw(t, "b"), rapid.IntRange(0, 5000).Draw(t, "times"))
-		if got, want := CRC(0).Update(a).Append(CRC(0).Update(b), int64(len(b))), CRC(0).Update(a).Update(b); got != want {
-			t.Fatalf("got %s, want %s", got, want)
-		}
-	})
-}
-
-var testRetrier = retrier{stall: defaultStall, patience: defaultPatience, faults: new(faultLog)}
+var testRetrier = newRetrier(store.Options{})
 
 func TestWhichFaultsAreRetried(t *testing.T) {
 	for _, c := range []struct {
@@ -52,11 +31,11 @@ func TestWhichFaultsAreRetried(t *testing.T) {
 		{&googleapi.Error{Code: 429}, 6, nil},
 		{&googleapi.Error{Code: 503}, 6, nil},
 		{io.ErrUnexpectedEOF, 6, nil},
-		{&googleapi.Error{Code: 400, Message: "Provided CRC32C does not match"}, corruptTries, ErrCorrupt},
-		{&googleapi.Error{Code: 401}, 1, ErrDenied},
-		{&googleapi.Error{Code: 403}, 1, ErrDenied},
-		{&googleapi.Error{Code: 404}, 1, ErrNotFound},
-		{&googleapi.Error{Code: 412}, 1, ErrConflict},
+		{&googleapi.Error{Code: 400, Message: "Provided CRC32C does not match"}, corruptTries, store.ErrCorrupt},
+		{&googleapi.Error{Code: 401}, 1, store.ErrDenied},
+		{&googleapi.Error{Code: 403}, 1, store.ErrDenied},
+		{&googleapi.Error{Code: 404}, 1, store.ErrNotFound},
+		{&googleapi.Error{Code: 412}, 1, store.ErrConflict},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			tries := 0
@@ -73,7 +52,7 @@ func TestWhichFaultsAreRetried(t *testing.T) {
 	}
 }
 
-func TestRetriesEndAtTheDeadlineOrWithPatience(t *testing.T) {
+func TestRetriesEndAtTheDeadlineOrTheRetryTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		unavailable := func(context.Context, watchdog) error { return &googleapi.Error{Code: 503} }
 		began := time.Now()
@@ -86,7 +65,7 @@ func TestRetriesEndAtTheDeadlineOrWithPatience(t *testing.T) {
 
 		began = time.Now()
 		err = testRetrier.retry(t.Context(), unavailable)
-		if took := time.Since(began); err == nil || took < defaultPatience || took > defaultPatience+longestPause {
+		if took := time.Since(began); err == nil || took < defaultRetryTimeout || took > defaultRetryTimeout+time.Second {
 			t.Errorf("after %s: %v", took, err)
 		}
 	})
@@ -153,7 +132,7 @@ func TestRequestsCarryTheVMsToken(t *testing.T) {
 		}
 		return reply.Body.Close()
 	}
-	if err := classify(get()); !errors.Is(err, ErrDenied) || !strings.Contains(err.Error(), "no service account") {
+	if err := classify(get()); !errors.Is(err, store.ErrDenied) || !strings.Contains(err.Error(), "no service account") {
 		t.Errorf("without a service account: %v", err)
 	}
 	hasAccount.Store(true)
@@ -171,7 +150,7 @@ func TestReadOnlyScopes(t *testing.T) {
 		scope + "cloud-platform\n":                                    false,
 	} {
 		useMetadata(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, scopes) })
-		if got := ReadOnlyScopes(t.Context()); got != want {
+		if got := hasReadOnlyScopes(t.Context()); got != want {
 			t.Errorf("%q: got %v", scopes, got)
 		}
 	}

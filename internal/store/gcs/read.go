@@ -10,30 +10,29 @@ import (
 	"sync"
 
 	storage "google.golang.org/api/storage/v1"
+
+	"spot-agent/internal/store"
 )
 
 type buffer [64 << 10]byte
 
 var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
-// Verify reports ErrNotFound or ErrCorrupt unless the bucket holds want.
-func (b *Bucket) Verify(ctx context.Context, want Object) error {
+func (b *bucket) Verify(ctx context.Context, want store.Object) error {
 	var stored *storage.Object
 	err := b.retry(ctx, func(ctx context.Context, _ watchdog) (err error) {
-		stored, err = b.objects.Get(b.name, want.Name).Fields("size", "crc32c").Context(ctx).Do()
+		stored, err = b.objects.Get(b.name, b.prefix+want.Name).Fields("size", "crc32c").Context(ctx).Do()
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	return want.check(stored)
+	return check(want, stored)
 }
 
-// Read returns a whole object, verified, and its generation. An object of more
-// than limit bytes gives ErrCorrupt, with the generation.
-func (b *Bucket) Read(ctx context.Context, name string, limit int64) (data []byte, generation int64, err error) {
+func (b *bucket) Read(ctx context.Context, name string, limit int64) (data []byte, generation int64, err error) {
 	err = b.retry(ctx, func(ctx context.Context, dog watchdog) error {
-		reply, err := b.objects.Get(b.name, name).Context(ctx).Download()
+		reply, err := b.objects.Get(b.name, b.prefix+name).Context(ctx).Download()
 		if err != nil {
 			return err
 		}
@@ -45,25 +44,23 @@ func (b *Bucket) Read(ctx context.Context, name string, limit int64) (data []byt
 			return err
 		}
 		if int64(len(data)) > limit {
-			return lasting{fmt.Errorf("%w: more than %d bytes", ErrCorrupt, limit)}
+			return lasting{fmt.Errorf("%w: more than %d bytes", store.ErrCorrupt, limit)}
 		}
 		hashes := strings.Join(reply.Header.Values("X-Goog-Hash"), ",")
-		if strings.Contains(hashes, "crc32c=") && !strings.Contains(hashes, "crc32c="+CRC(0).Update(data).String()) {
-			return ErrCorrupt
+		if strings.Contains(hashes, "crc32c=") && !strings.Contains(hashes, "crc32c="+store.CRC(0).Update(data).String()) {
+			return store.ErrCorrupt
 		}
 		return nil
 	})
 	return data, generation, err
 }
 
-// ReadRange copies size bytes at offset of an object to w, and returns their
-// checksum for the caller to compare. A broken stream carries on where it
-// stopped, so w gets each byte once.
-func (b *Bucket) ReadRange(ctx context.Context, of Object, offset, size int64, w io.Writer) (CRC, error) {
-	var crc CRC
+// ReadRange carries on where a broken stream stopped.
+func (b *bucket) ReadRange(ctx context.Context, of store.Object, offset, size int64, w io.Writer) (store.CRC, error) {
+	var crc store.CRC
 	end := offset + size
 	err := b.retry(ctx, func(ctx context.Context, dog watchdog) error {
-		call := b.objects.Get(b.name, of.Name).Context(ctx)
+		call := b.objects.Get(b.name, b.prefix+of.Name).Context(ctx)
 		call.Header().Set("Range", fmt.Sprintf("bytes=%d-%d", offset, end-1))
 		reply, err := call.Download()
 		if err != nil {
@@ -71,7 +68,7 @@ func (b *Bucket) ReadRange(ctx context.Context, of Object, offset, size int64, w
 		}
 		defer reply.Body.Close()
 		if !isRange(reply, offset, end, of.Size) {
-			return fmt.Errorf("%w: expected %d bytes", ErrCorrupt, of.Size)
+			return fmt.Errorf("%w: expected %d bytes", store.ErrCorrupt, of.Size)
 		}
 		buf := buffers.Get().(*buffer)
 		defer buffers.Put(buf)
@@ -99,12 +96,11 @@ func isRange(reply *http.Response, offset, end, total int64) bool {
 	return offset == 0 && reply.ContentLength == total
 }
 
-// List calls visit for each object whose name starts with prefix.
-func (b *Bucket) List(ctx context.Context, prefix string, visit func(Object)) error {
+func (b *bucket) List(ctx context.Context, prefix string, visit func(store.Object)) error {
 	for token := ""; ; {
 		var page *storage.Objects
 		err := b.retry(ctx, func(ctx context.Context, _ watchdog) (err error) {
-			call := b.objects.List(b.name).Prefix(prefix).Fields("nextPageToken", "items(name,size,crc32c)")
+			call := b.objects.List(b.name).Prefix(b.prefix+prefix).Fields("nextPageToken", "items(name,size,crc32c)")
 			if token != "" {
 				call.PageToken(token)
 			}
@@ -115,7 +111,7 @@ func (b *Bucket) List(ctx context.Context, prefix string, visit func(Object)) er
 			return err
 		}
 		for _, item := range page.Items {
-			object := Object{Name: item.Name, Size: int64(item.Size)}
+			object := store.Object{Name: strings.TrimPrefix(item.Name, b.prefix), Size: int64(item.Size)}
 			_ = object.CRC.UnmarshalText([]byte(item.Crc32c)) // absent under a customer-supplied key
 			visit(object)
 		}

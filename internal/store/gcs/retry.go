@@ -1,66 +1,45 @@
 package gcs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"strings"
-	"sync"
 	"time"
 
 	"cloud.google.com/go/auth"
 	"cloud.google.com/go/compute/metadata"
 	"google.golang.org/api/googleapi"
+
+	"spot-agent/internal/async"
+	"spot-agent/internal/store"
 )
 
-// Errors that callers tell apart with errors.Is.
-var (
-	ErrNotFound = errors.New("not found")
-	ErrConflict = errors.New("written by someone else")
-	ErrDenied   = errors.New("access denied")
-	ErrCorrupt  = errors.New("wrong size or CRC32C")
-
-	errStalled = errors.New("the connection stalled")
-)
+var errStalled = errors.New("the connection stalled")
 
 const (
-	firstPause = 20 * time.Millisecond
+	// Pauses vary by a third, so that workers that failed together do not retry together.
+	firstPause, pauseJitter = 15 * time.Millisecond, 1.0 / 3
 	// Cloud Storage takes one write a second to a name, so longer pauses gain nothing.
-	longestPause = time.Second
-	longestStall = 30 * time.Second
+	longestPause = 750 * time.Millisecond
+
+	defaultStallTimeout = 3 * time.Second
+	longestStallTimeout = 30 * time.Second
+	defaultRetryTimeout = 2 * time.Minute
 	// Bytes that are wrong this many times were not damaged on the way.
 	corruptTries = 3
 )
 
 type retrier struct {
-	stall, patience time.Duration
-	faults          *faultLog
+	stall, timeout time.Duration
+	onFault        func(error)
 }
 
-// faultLog keeps the last fault that was retried, to explain a slow transfer.
-type faultLog struct {
-	mu   sync.Mutex
-	last error
-	at   time.Time
-}
-
-func (l *faultLog) add(err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.last, l.at = err, time.Now()
-}
-
-// FaultSince returns the last fault that was retried after t, or nil.
-func (b *Bucket) FaultSince(t time.Time) error {
-	b.faults.mu.Lock()
-	defer b.faults.mu.Unlock()
-	if b.faults.at.Before(t) {
-		return nil
-	}
-	return b.faults.last
+func newRetrier(opts store.Options) retrier {
+	return retrier{cmp.Or(opts.StallTimeout, defaultStallTimeout), cmp.Or(opts.RetryTimeout, defaultRetryTimeout), opts.OnFault}
 }
 
 // attempt is one try at a request.
@@ -97,7 +76,9 @@ func (r retrier) retry(ctx context.Context, try attempt) error {
 		lastFault  error
 		corrupt    int
 	)
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	backoff := async.NewBackoff(firstPause, longestPause)
+	backoff.RandomizationFactor = pauseJitter
+	for {
 		err := classify(r.watch(ctx, try))
 		switch {
 		case err == nil:
@@ -106,25 +87,25 @@ func (r retrier) retry(ctx context.Context, try attempt) error {
 			return outOfTime(ctx, lastFault)
 		case errors.As(err, new(lasting)):
 			return err
-		case errors.Is(err, ErrCorrupt):
+		case errors.Is(err, store.ErrCorrupt):
 			if corrupt++; corrupt == corruptTries {
 				return err
 			}
 		case errors.Is(err, errStalled):
 			// A slow link looks stalled while the kernel drains its send buffer.
-			r.stall = min(2*r.stall, max(r.stall, longestStall))
+			r.stall = min(2*r.stall, max(r.stall, longestStallTimeout))
 		}
-		r.faults.add(err)
+		if r.onFault != nil {
+			r.onFault(err)
+		}
 		if lastFault = err; firstFault.IsZero() {
 			firstFault = time.Now()
 		}
-		if !bounded && time.Since(firstFault) >= r.patience {
-			return fmt.Errorf("still failing after %s: %w", r.patience, err)
+		if !bounded && time.Since(firstFault) >= r.timeout {
+			return fmt.Errorf("still failing after %s: %w", r.timeout, err)
 		}
-		select {
-		case <-ctx.Done():
+		if backoff.Sleep(ctx) != nil {
 			return outOfTime(ctx, lastFault)
-		case <-time.After(pause/2 + rand.N(pause/2)):
 		}
 	}
 }
@@ -159,9 +140,9 @@ func classify(err error) error {
 	)
 	switch {
 	case errors.As(err, new(metadata.NotDefinedError)):
-		return lasting{fmt.Errorf("%w: this VM has no service account", ErrDenied)}
+		return lasting{fmt.Errorf("%w: this VM has no service account", store.ErrDenied)}
 	case errors.As(err, &token) && token.Response != nil && !token.Temporary():
-		return lasting{fmt.Errorf("%w: %w", ErrDenied, token)}
+		return lasting{fmt.Errorf("%w: %w", store.ErrDenied, token)}
 	case !errors.As(err, &reply):
 		if request, direct := err.(*url.Error); direct {
 			return request.Err
@@ -176,15 +157,15 @@ func classify(err error) error {
 	case code == http.StatusRequestTimeout, code == http.StatusTooManyRequests, code >= 500:
 		return errors.New(text)
 	case code == http.StatusNotFound:
-		return lasting{fmt.Errorf("%w (%s)", ErrNotFound, text)}
+		return lasting{fmt.Errorf("%w (%s)", store.ErrNotFound, text)}
 	case code == http.StatusPreconditionFailed:
-		return lasting{ErrConflict}
+		return lasting{store.ErrConflict}
 	case code == http.StatusUnauthorized, code == http.StatusForbidden:
-		return lasting{fmt.Errorf("%w (%s)", ErrDenied, text)}
+		return lasting{fmt.Errorf("%w (%s)", store.ErrDenied, text)}
 	case code == http.StatusRequestedRangeNotSatisfiable:
-		return lasting{fmt.Errorf("%w (%s)", ErrCorrupt, text)}
+		return lasting{fmt.Errorf("%w (%s)", store.ErrCorrupt, text)}
 	case code == http.StatusBadRequest && strings.Contains(reply.Message, "CRC32C"):
-		return fmt.Errorf("%w (%s)", ErrCorrupt, text)
+		return fmt.Errorf("%w (%s)", store.ErrCorrupt, text)
 	default:
 		return lasting{errors.New(text)}
 	}

@@ -10,10 +10,9 @@ import (
 
 	"google.golang.org/api/googleapi"
 	storage "google.golang.org/api/storage/v1"
-)
 
-// MaxSources is how many objects one Compose can join.
-const MaxSources = 32
+	"spot-agent/internal/store"
+)
 
 const (
 	binaryType = "application/octet-stream"
@@ -24,49 +23,32 @@ const (
 	bytesPerStall = 16 << 20
 )
 
-// Object names stored bytes and says what they must be.
-type Object struct {
-	Name string
-	Size int64
-	CRC  CRC
-}
-
-// Describe returns the Object that holds data under name.
-func Describe(name string, data []byte) Object {
-	return Object{Name: name, Size: int64(len(data)), CRC: CRC(0).Update(data)}
-}
-
-func (o Object) check(stored *storage.Object) error {
+func check(o store.Object, stored *storage.Object) error {
 	if int64(stored.Size) != o.Size || stored.Crc32c != o.CRC.String() {
-		return fmt.Errorf("%w: stored %d bytes with %s, expected %d with %s", ErrCorrupt, stored.Size, stored.Crc32c, o.Size, o.CRC)
+		return fmt.Errorf("%w: stored %d bytes with %s, expected %d with %s", store.ErrCorrupt, stored.Size, stored.Crc32c, o.Size, o.CRC)
 	}
 	return nil
 }
 
-// Create stores the first want.Size bytes of src under a new name. It never
-// overwrites, so a request that arrives late can damage nothing. If the name
-// already holds those bytes, that is success.
-func (b *Bucket) Create(ctx context.Context, want Object, src io.ReaderAt) error {
+func (b *bucket) Create(ctx context.Context, want store.Object, src io.ReaderAt) error {
 	err := b.insert(ctx, want, src, &storage.Object{ContentType: binaryType}, 0)
-	if errors.Is(err, ErrConflict) {
+	if errors.Is(err, store.ErrConflict) {
 		return b.Verify(ctx, want)
 	}
 	return err
 }
 
-// Replace writes a JSON document if name is still at generation (0: absent).
-// ErrConflict may also mean that an earlier try succeeded unseen.
-func (b *Bucket) Replace(ctx context.Context, name string, document []byte, generation int64) error {
+func (b *bucket) Replace(ctx context.Context, name string, document []byte, generation int64) error {
 	attrs := &storage.Object{ContentType: "application/json", CacheControl: "no-store"}
-	return b.insert(ctx, Describe(name, document), bytes.NewReader(document), attrs, generation)
+	return b.insert(ctx, store.Describe(name, document), bytes.NewReader(document), attrs, generation)
 }
 
-func (b *Bucket) insert(ctx context.Context, want Object, src io.ReaderAt, attrs *storage.Object, generation int64) error {
+func (b *bucket) insert(ctx context.Context, want store.Object, src io.ReaderAt, attrs *storage.Object, generation int64) error {
 	// Given the checksum, the service refuses bytes that do not match it.
-	attrs.Name, attrs.Crc32c = want.Name, want.CRC.String()
+	attrs.Name, attrs.Crc32c = b.prefix+want.Name, want.CRC.String()
 	return b.retry(ctx, func(ctx context.Context, dog watchdog) error {
 		body := &source{section: io.NewSectionReader(src, 0, want.Size), dog: dog}
-		stored, err := b.objects.Insert(b.name, attrs).Name(want.Name).
+		stored, err := b.objects.Insert(b.name, attrs).Name(attrs.Name).
 			Media(body, googleapi.ChunkSize(0), googleapi.ContentType(attrs.ContentType)).
 			IfGenerationMatch(generation).Fields("size", "crc32c").Context(ctx).Do()
 		if failure := body.failure.Load(); failure != nil {
@@ -75,41 +57,38 @@ func (b *Bucket) insert(ctx context.Context, want Object, src io.ReaderAt, attrs
 		if err != nil {
 			return err
 		}
-		if err := want.check(stored); err != nil {
+		if err := check(want, stored); err != nil {
 			return lasting{err}
 		}
 		return nil
 	})
 }
 
-// Compose joins up to MaxSources objects under a new name and has the service
-// delete them. Like Create, it is safe to repeat.
-func (b *Bucket) Compose(ctx context.Context, want Object, sources []Object) error {
+func (b *bucket) Compose(ctx context.Context, want store.Object, sources []store.Object) error {
 	request := &storage.ComposeRequest{Destination: &storage.Object{ContentType: binaryType}, DeleteSourceObjects: true}
 	for _, s := range sources {
-		request.SourceObjects = append(request.SourceObjects, &storage.ComposeRequestSourceObjects{Name: s.Name})
+		request.SourceObjects = append(request.SourceObjects, &storage.ComposeRequestSourceObjects{Name: b.prefix + s.Name})
 	}
 	var stored *storage.Object
 	err := b.retry(ctx, func(ctx context.Context, dog watchdog) (err error) {
 		dog.allow(composeStalls)
-		stored, err = b.objects.Compose(b.name, want.Name, request).IfGenerationMatch(0).Context(ctx).Do()
+		stored, err = b.objects.Compose(b.name, b.prefix+want.Name, request).IfGenerationMatch(0).Context(ctx).Do()
 		return err
 	})
 	switch {
-	case errors.Is(err, ErrConflict), errors.Is(err, ErrNotFound):
+	case errors.Is(err, store.ErrConflict), errors.Is(err, store.ErrNotFound):
 		return b.Verify(ctx, want) // an earlier try may have used the sources up
 	case err != nil:
 		return err
 	}
-	return want.check(stored) // the service does not check a composite's CRC
+	return check(want, stored) // the service does not check a composite's CRC
 }
 
-// Delete removes an object. One that is already gone is success.
-func (b *Bucket) Delete(ctx context.Context, name string) error {
+func (b *bucket) Delete(ctx context.Context, name string) error {
 	err := b.retry(ctx, func(ctx context.Context, _ watchdog) error {
-		return b.objects.Delete(b.name, name).Context(ctx).Do()
+		return b.objects.Delete(b.name, b.prefix+name).Context(ctx).Do()
 	})
-	if errors.Is(err, ErrNotFound) {
+	if errors.Is(err, store.ErrNotFound) {
 		return nil
 	}
 	return err

@@ -18,7 +18,7 @@ import (
 	"sync"
 	"time"
 
-	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store"
 )
 
 // Lean is a store in this process. It needs no long build, and a benchmark on it
@@ -35,7 +35,7 @@ type Lean struct {
 type leanObject struct {
 	Name       string            `json:"name"`
 	Size       int64             `json:"size,string"`
-	CRC        gcs.CRC           `json:"crc32c"`
+	CRC        store.CRC         `json:"crc32c"`
 	Generation int64             `json:"generation,string"`
 	Updated    time.Time         `json:"updated"`
 	MediaLink  string            `json:"mediaLink"`

@@ -3,27 +3,10 @@ package archive
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 
 	"spot-agent/internal/fsutil/confine"
-	"spot-agent/internal/store/gcs"
 )
-
-// Lacks returns the permissions that the bucket does not grant this VM, and
-// changes nothing. gcs.ErrNotFound means that the server does not tell.
-func (a *Archive) Lacks(ctx context.Context) ([]string, error) {
-	r, err := a.connect()
-	if err != nil {
-		return nil, err
-	}
-	if err := r.List(ctx, r.prefix+manifestName, func(gcs.Object) {}); errors.Is(err, gcs.ErrNotFound) {
-		return nil, ErrNoBucket
-	} else if err != nil {
-		return nil, fmt.Errorf("cannot list (storage.objects.list): %w", err)
-	}
-	return r.Lacks(ctx, gcs.MayCreate, gcs.MayDelete, gcs.MayGet)
-}
 
 // CheckPath returns the folders that restores have moved files aside to, and whether
 // the rule for paths refuses to upload or restore the top of Path. It changes nothing.
@@ -53,44 +36,40 @@ func unlessAbsent(err error) error {
 	return err
 }
 
-// Standing is how this VM stands to the bucket.
-type Standing struct {
+// Preflight is what an upload would find, here and in the store.
+type Preflight struct {
 	// Latest is nil if the bucket has no checkpoint.
 	Latest *Checkpoint
 	// OtherSource is the path that Latest was uploaded from, if that is known and is not Path.
 	OtherSource string
 	// Aside is true if an upload now would not become the latest.
 	Aside bool
-	// Files and Bytes measure Path.
-	Files int
-	Bytes int64
 }
 
-// Standing reads Path, the manifest and the latest index, and changes nothing.
-func (a *Archive) Standing(ctx context.Context) (Standing, error) {
-	var s Standing
+// Preflight reads Path, the manifest and the latest index, and changes nothing.
+func (a *Archive) Preflight(ctx context.Context) (Preflight, error) {
+	var p Preflight
 	var local []entry
 	if t, err := a.scanWork(ctx); err == nil {
 		local = t.entries
 		t.close()
 	} else if !errors.Is(err, ErrEmpty) {
-		return s, err
+		return p, err
 	}
-	s.Files, s.Bytes = measure(local)
 	r, err := a.connect()
 	if err != nil {
-		return s, err
+		return p, err
 	}
 	m, err := r.readHistory(ctx)
 	if err != nil {
-		return s, err
+		return p, err
 	}
 	if line := m.line(); len(line) > 0 {
 		known, _ := a.adopt(ctx, a.loadState())
-		s.Latest, s.Aside = &line[0], a.MustRestore && (known.isBehind(line[0].ID) || !a.continues(known, local))
+		p.Latest, p.Aside = &line[0], a.MustRestore && (known.isBehind(line[0].ID) || !a.continues(known, local))
 		if ix, err := r.readIndex(ctx, line[0].ID); err == nil {
-			s.OtherSource = a.otherSource(ix)
+			p.OtherSource = a.otherSource(ix)
 		}
 	}
-	return s, nil
+	return p, nil
 }

@@ -9,23 +9,14 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"cloud.google.com/go/auth"
 	"cloud.google.com/go/auth/httptransport"
-	storage "google.golang.org/api/storage/v1"
 
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/watcher/gce"
-)
-
-const (
-	// ScopesKey is the metadata key that lists the VM's access scopes.
-	ScopesKey = "instance/service-accounts/default/scopes"
-	tokenKey  = "instance/service-accounts/default/token"
 )
 
 // authorize gives client the default credentials: a file if there is one, else
@@ -64,7 +55,7 @@ func credentialsFile() string {
 type vmAccount struct{}
 
 func (vmAccount) Token(ctx context.Context) (*auth.Token, error) {
-	text, err := gce.Library().GetWithContext(ctx, tokenKey)
+	text, err := gce.Library().GetWithContext(ctx, "instance/service-accounts/default/token")
 	if err != nil {
 		return nil, fmt.Errorf("getting the VM's token: %w", err)
 	}
@@ -77,40 +68,4 @@ func (vmAccount) Token(ctx context.Context) (*auth.Token, error) {
 		return nil, errors.New("the metadata server's answer is not a token")
 	}
 	return &auth.Token{Value: reply.Token, Type: reply.Type, Expiry: time.Now().Add(time.Duration(reply.Seconds) * time.Second)}, nil
-}
-
-// ReadOnlyScopes reports whether the agent uses this VM's service account and
-// the VM's access scopes forbid writing to Cloud Storage, as the default ones
-// do whatever IAM grants. It is false when the metadata server does not say.
-func ReadOnlyScopes(ctx context.Context) bool {
-	if credentialsFile() != "" {
-		return false
-	}
-	scopes, err := gce.Library().GetWithContext(ctx, ScopesKey)
-	return err == nil && !slices.ContainsFunc(strings.Fields(scopes), func(scope string) bool {
-		return scope == storage.CloudPlatformScope ||
-			scope == storage.DevstorageReadWriteScope ||
-			scope == storage.DevstorageFullControlScope
-	})
-}
-
-// The permissions that uploads, restores and pruning need, besides listing.
-const (
-	MayCreate = "storage.objects.create"
-	MayDelete = "storage.objects.delete"
-	MayGet    = "storage.objects.get"
-)
-
-// Lacks returns those of the permissions that the caller does not hold on the
-// whole bucket. Asking needs no permission. Emulators give ErrNotFound.
-func (b *Bucket) Lacks(ctx context.Context, permissions ...string) ([]string, error) {
-	var held *storage.TestIamPermissionsResponse
-	err := b.retry(ctx, func(ctx context.Context, _ watchdog) (err error) {
-		held, err = b.buckets.TestIamPermissions(b.name, permissions).Context(ctx).Do()
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(slices.Clone(permissions), func(p string) bool { return slices.Contains(held.Permissions, p) }), nil
 }

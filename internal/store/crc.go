@@ -1,4 +1,4 @@
-package gcs
+package store
 
 import (
 	"encoding/base64"
@@ -8,8 +8,7 @@ import (
 	"sync"
 )
 
-// CRC is a CRC32C checksum. Its text form is Cloud Storage's: four big-endian
-// bytes in base64.
+// CRC is a CRC32C checksum. Its text form is four big-endian bytes in base64.
 type CRC uint32
 
 // The table is built on first use, since an idle agent never needs it.
