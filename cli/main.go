@@ -39,7 +39,7 @@ func run(args []string) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	root := newRootCommand()
+	root := NewRootCommand()
 	parsed := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := cmd.ValidateRequiredFlags()
@@ -65,7 +65,8 @@ func run(args []string) int {
 	return exitFellShort
 }
 
-func newRootCommand() *cobra.Command {
+// NewRootCommand returns the tree of commands, for a program that documents it.
+func NewRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "spot-agent",
 		Short: "Save a Spot VM's work before Compute Engine takes it back",

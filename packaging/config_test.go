@@ -4,7 +4,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"testing"
 
 	"gopkg.in/yaml.v3"
@@ -37,12 +36,6 @@ func TestDefaultConfigWithAndWithoutItsSuggestions(t *testing.T) {
 	wantHandlers(t, "config.yaml", text, 1)
 	uncommented := regexp.MustCompile(`(?m)^( *)# ((- |  )?\w+: )`).ReplaceAllString(text, "$1$2")
 	wantHandlers(t, "config.yaml, uncommented", uncommented, 3)
-}
-
-func TestManPageExample(t *testing.T) {
-	_, example, _ := strings.Cut(read(t, "spot-agent.8"), "\n.nf\n")
-	example, _, _ = strings.Cut(example, ".fi\n")
-	wantHandlers(t, "spot-agent.8", strings.ReplaceAll(example, `\-`, "-"), 2)
 }
 
 func TestCloudInitConfigs(t *testing.T) {

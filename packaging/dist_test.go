@@ -7,9 +7,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/spf13/cobra"
+
+	"spot-agent/cli"
 )
 
 func run(t *testing.T, dir, name string, args ...string) string {
@@ -58,9 +63,11 @@ func TestContents(t *testing.T) {
 			for _, unit := range units {
 				run(t, "", "cmp", unit, filepath.Join(deb, "usr/lib/systemd/system", filepath.Base(unit)))
 			}
-			for _, pattern := range []string{"man/man8/*.8.gz", "bash-completion/*/*", "zsh/vendor*/*", "zsh/site*/*", "fish/*/*"} {
+			for _, pattern := range []string{"bash-completion/*/*", "zsh/vendor*/*", "zsh/site*/*", "fish/*/*"} {
 				run(t, "", "zgrep", "-q", "spot-agent", only(t, deb, "usr/share/"+pattern))
 			}
+
+			checkManPages(t, filepath.Join(deb, "usr/share/man/man8"), cli.NewRootCommand())
 
 			binary, err := elf.Open(filepath.Join(deb, "usr/bin/spot-agent"))
 			if err != nil {
@@ -72,5 +79,31 @@ func TestContents(t *testing.T) {
 				t.Errorf("the binary is for %v, dynamic: %v", binary.Machine, dynamic)
 			}
 		})
+	}
+}
+
+// checkManPages wants an undated page for cmd and each command below it, with all of its help.
+func checkManPages(t *testing.T, dir string, cmd *cobra.Command) {
+	t.Helper()
+	name := strings.ReplaceAll(cmd.CommandPath(), " ", "-")
+	page := run(t, dir, "zcat", name+".8.gz")
+	if heading := `.TH "` + strings.ToUpper(name) + `" "8" "" `; !strings.Contains(page, heading) {
+		t.Errorf("%s lacks the heading %s", name, heading)
+	}
+	page = strings.NewReplacer(`\-`, "-", `\&`, "").Replace(page)
+	wanted := slices.Concat([]string{cmd.Short, cmd.Example}, regexp.MustCompile(`--[a-z-]+`).FindAllString(cmd.LocalFlags().FlagUsages(), -1))
+	if !strings.HasPrefix(name, "spot-agent-completion") { // cobra's own help is Markdown
+		wanted = append(wanted, strings.Split(cmd.Long, "\n")...)
+	}
+	for _, sub := range cmd.Commands() {
+		if sub.IsAvailableCommand() {
+			wanted = append(wanted, `\fB`+sub.Name()+`\fP`, sub.Short)
+			checkManPages(t, dir, sub)
+		}
+	}
+	for _, text := range wanted {
+		if !strings.Contains(page, text) {
+			t.Errorf("%s lacks %q", name, text)
+		}
 	}
 }

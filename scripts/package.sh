@@ -37,7 +37,10 @@ done
 
 put usr/share/spot-agent/config.schema.json <docs/config.schema.json
 put usr/share/spot-agent/train.py <examples/train.py
-gzip -9n <packaging/spot-agent.8 | put usr/share/man/man8/spot-agent.8.gz
+man=$stage/usr/share/man/man8
+mkdir -p "$man"
+CGO_ENABLED=0 go run -C tools/man -trimpath . "$man"
+gzip -9n "$man"/*.8
 # Debian's zsh reads vendor-completions, and the others site-functions.
 for completion in bash:bash-completion/completions/spot-agent fish:fish/vendor_completions.d/spot-agent.fish \
 	zsh:zsh/vendor-completions/_spot-agent zsh:zsh/site-functions/_spot-agent; do
