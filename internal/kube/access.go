@@ -76,16 +76,9 @@ func (n *Node) Inspect(ctx context.Context) (Access, error) {
 }
 
 func (a nodeAPI) allows(ctx context.Context, needed right) (bool, error) {
-	var review struct {
-		Spec struct {
-			Attributes right `json:"resourceAttributes"`
-		} `json:"spec"`
-		Status struct {
-			Allowed bool `json:"allowed"`
-		} `json:"status"`
-	}
-	review.Spec.Attributes = needed
-	err := a.call(ctx, http.MethodPost, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review, &review)
+	var review struct{ Status struct{ Allowed bool } }
+	request := object{"spec": object{"resourceAttributes": needed}}
+	err := a.call(ctx, http.MethodPost, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", request, &review)
 	return review.Status.Allowed, err
 }
 

@@ -34,10 +34,10 @@ var errTooSlow = errors.New(noAnswer)
 const (
 	// A connection that has been silent for this long is pinged, and dropped
 	// after as long again. That tells a dead connection from a slow answer.
-	silenceLimit = time.Second
-	connectLimit = 2 * time.Second
-	// requestLimit at first ends a request on a connection that is alive, or cannot be pinged.
-	requestLimit = 6 * time.Second
+	pingTimeout    = time.Second
+	connectTimeout = 2 * time.Second
+	// requestTimeout at first ends a request on a connection that is alive, or cannot be pinged.
+	requestTimeout = 6 * time.Second
 	// maxReplyBytes is far above a page of pods of the largest size seen in practice.
 	maxReplyBytes = 64 << 20
 )
@@ -48,7 +48,7 @@ type client struct {
 	server string // without a trailing slash
 	http   *http.Client
 	close  func()
-	// doublings counts how often requestLimit has proved too short. The server
+	// doublings counts how often requestTimeout has proved too short. The server
 	// drops a request whose client has left, and waits 10 s by default for a
 	// silent admission webhook, so no retry under a fixed limit would get through.
 	doublings atomic.Int32
@@ -73,12 +73,12 @@ func connect(kubeconfig string) (*client, error) {
 	}
 	transport := &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         (&net.Dialer{Timeout: connectLimit}).DialContext,
+		DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
 		TLSClientConfig:     tlsConfig,
-		TLSHandshakeTimeout: connectLimit,
-		IdleConnTimeout:     requestLimit,
+		TLSHandshakeTimeout: connectTimeout,
+		IdleConnTimeout:     requestTimeout,
 		ForceAttemptHTTP2:   true,
-		HTTP2:               &http.HTTP2Config{SendPingTimeout: silenceLimit, PingTimeout: silenceLimit},
+		HTTP2:               &http.HTTP2Config{SendPingTimeout: pingTimeout, PingTimeout: pingTimeout},
 	}
 	if config.Proxy != nil {
 		transport.Proxy = config.Proxy
@@ -101,7 +101,7 @@ func connect(kubeconfig string) (*client, error) {
 // call makes one attempt at a request. in and out may be nil.
 func (c *client) call(ctx context.Context, method, path string, in, out any) error {
 	doublings := c.doublings.Load()
-	ctx, cancel := context.WithTimeoutCause(ctx, requestLimit<<doublings, errTooSlow)
+	ctx, cancel := context.WithTimeoutCause(ctx, requestTimeout<<doublings, errTooSlow)
 	defer cancel()
 	defer func() {
 		if errors.Is(context.Cause(ctx), errTooSlow) {
@@ -141,7 +141,7 @@ func (c *client) open(ctx context.Context, method, path string, in any) (io.Read
 	if method == http.MethodPatch {
 		request.Header.Set("Content-Type", "application/merge-patch+json")
 	}
-	if _, strategic := in.(conditionPatch); strategic {
+	if _, strategic := in.(strategicPatch); strategic {
 		request.Header.Set("Content-Type", "application/strategic-merge-patch+json")
 	}
 	response, err := c.http.Do(request)

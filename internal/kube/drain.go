@@ -6,15 +6,17 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"spot-agent/internal/async"
 )
 
 const (
-	// taintPatience is how long evictions wait for the taint, without which
+	// taintTimeout is how long evictions wait for the taint, without which
 	// a replacement may land on this node again.
-	taintPatience = time.Second
-	// settleTime is how long after the taint a binding that the scheduler had
+	taintTimeout = time.Second
+	// bindingLag is how long after the taint a binding that the scheduler had
 	// already decided on may still arrive.
-	settleTime = time.Second
+	bindingLag = time.Second
 	// tick is how soon a drain notices that its deadline has moved.
 	tick = 100 * time.Millisecond
 	// watchLifetime bounds how long a stalled watch can hide a change.
@@ -139,24 +141,24 @@ func (d *drain) advance(ctx context.Context) (finished bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := time.Now()
-	if !d.taint.ended() && now.Sub(d.start) < min(taintPatience, plan.deadline.Sub(d.start)/10) {
+	if !d.taint.ended() && now.Sub(d.start) < min(taintTimeout, plan.deadline.Sub(d.start)/10) {
 		return false
 	}
 	// A drain with little time must still be able to succeed.
-	settledAt := d.taint.endedAt.Add(min(settleTime, plan.deadline.Sub(d.taint.endedAt)/2))
-	settledBy := func(t time.Time) bool { return d.taint.ended() && !t.Before(settledAt) }
+	lastBinding := d.taint.endedAt.Add(min(bindingLag, plan.deadline.Sub(d.taint.endedAt)/2))
+	bindingsOver := func(t time.Time) bool { return d.taint.ended() && !t.Before(lastBinding) }
 
-	ordinaryRemain := d.startPods(ctx, false, settledBy)
+	ordinaryRemain := d.startPods(ctx, false, bindingsOver)
 	criticalRemain := true
 	if !ordinaryRemain || !now.Before(plan.criticalTurn()) {
-		criticalRemain = d.startPods(ctx, true, settledBy)
+		criticalRemain = d.startPods(ctx, true, bindingsOver)
 	}
-	return settledBy(now) && (d.listed || d.blind) && !ordinaryRemain && !criticalRemain
+	return bindingsOver(now) && (d.listed || d.blind) && !ordinaryRemain && !criticalRemain
 }
 
 // startPods starts on the critical pods or on the others, and reports whether
 // any of them is still awaited. The caller holds the lock.
-func (d *drain) startPods(ctx context.Context, critical bool, settledBy func(time.Time) bool) (remain bool) {
+func (d *drain) startPods(ctx context.Context, critical bool, bindingsOver func(time.Time) bool) (remain bool) {
 	for _, leaving := range d.pods {
 		if leaving.pod.critical() != critical || !leaving.awaited() {
 			continue
@@ -167,7 +169,7 @@ func (d *drain) startPods(ctx context.Context, critical bool, settledBy func(tim
 				// controller gets past the taint: each eviction would only bring one more.
 				if since, chased := d.chased[controller]; !chased {
 					d.chased[controller] = time.Now()
-				} else if leaving.seenAt.After(since) && settledBy(leaving.seenAt) {
+				} else if leaving.seenAt.After(since) && bindingsOver(leaving.seenAt) {
 					leaving.stuck, leaving.obstacle = true, "its controller keeps putting pods on the tainted node"
 					continue
 				}
@@ -226,7 +228,7 @@ func (d *drain) followPods(ctx context.Context) {
 		} else {
 			d.update(func() { d.blind = true })
 		}
-		if !sleep(ctx, longestPause/2-time.Since(began)) {
+		if async.Sleep(ctx, longestPause/2-time.Since(began)) != nil {
 			return
 		}
 	}

@@ -12,6 +12,10 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"spot-agent/internal/async"
 )
 
 const s = time.Second
@@ -289,7 +293,7 @@ func TestControllerThatIgnoresTheTaintIsNotChasedForever(t *testing.T) {
 	})
 }
 
-func TestEarlierDeadlineShortensGraceAndPatience(t *testing.T) {
+func TestEarlierDeadlineShortensGraceAndWaits(t *testing.T) {
 	scenario(t, 145*s, func(t *testing.T, f *fakeAPI) {
 		slow, held := f.add("slow", 600, stopsIn(never)), f.add("held", 10, heldUntil(never))
 		time.AfterFunc(10*s-time.Millisecond, func() { f.locked(func() { f.deadline = f.start.Add(35 * s) }) })
@@ -302,7 +306,8 @@ func TestEarlierDeadlineShortensGraceAndPatience(t *testing.T) {
 func TestPodThatWasAlreadyStopping(t *testing.T) {
 	scenario(t, 125*s, func(_ *testing.T, f *fakeAPI) {
 		p := f.add("old", 3600, stopsIn(never))
-		f.locked(func() { f.stop("old", "delete", p.deletion(time.Hour)) }) //nolint:bodyclose // in memory
+		options := metav1.DeleteOptions{GracePeriodSeconds: new(int64(3600)), Preconditions: metav1.NewUIDPreconditions(p.Metadata.UID)}
+		f.locked(func() { f.stop("old", "delete", options) }) //nolint:bodyclose // in memory
 		time.Sleep(100 * s)
 		f.wantSummary("1 of 1 pods gone")
 		f.wantStopped(p, "delete", 0, 124*s)
@@ -436,7 +441,7 @@ type slowly struct {
 
 func (slow slowly) RoundTrip(r *http.Request) (*http.Response, error) {
 	if slow.matches(r) {
-		sleep(r.Context(), 10*s)
+		_ = async.Sleep(r.Context(), 10*s)
 	}
 	return slow.fakeAPI.RoundTrip(r)
 }

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"spot-agent/internal/async"
 )
 
 const budgetObstacle = "a disruption budget"
@@ -17,7 +19,7 @@ func (d *drain) remove(ctx context.Context, leaving *departure) {
 	}
 	for d.snapshot(leaving).awaited() {
 		d.shortenGrace(ctx, leaving)
-		if !sleep(ctx, longestPause/2) {
+		if async.Sleep(ctx, longestPause/2) != nil {
 			return
 		}
 	}
@@ -26,7 +28,7 @@ func (d *drain) remove(ctx context.Context, leaving *departure) {
 // evict tries until the pod is stopping. If waiting any longer would cost the
 // pod some of its grace, it gives up and returns what refused the eviction.
 func (d *drain) evict(ctx context.Context, leaving *departure) (refusal string) {
-	var tries attempts
+	tries := newAttempts()
 	for {
 		if now := d.snapshot(leaving); now.gone || now.stopping() {
 			return ""
@@ -42,13 +44,13 @@ func (d *drain) evict(ctx context.Context, leaving *departure) (refusal string) 
 			refusal = "a refusal (" + err.Error() + ")"
 		}
 		if refusal != "" {
-			patience := time.Until(d.schedule().lastMoment(leaving.pod))
-			if patience <= 0 {
+			left := time.Until(d.schedule().lastMoment(leaving.pod))
+			if left <= 0 {
 				return refusal
 			}
-			pause = min(pause, patience)
+			pause = min(pause, left)
 		}
-		if !sleep(ctx, pause) {
+		if async.Sleep(ctx, pause) != nil {
 			return ""
 		}
 	}
@@ -79,7 +81,7 @@ func (d *drain) overrule(ctx context.Context, leaving *departure, refusal string
 		return
 	}
 	// The deletion waits only a moment for this: the pod's grace matters more.
-	brief, cancel := context.WithTimeout(ctx, min(conditionPatience, time.Until(d.notice.Deadline())/10))
+	brief, cancel := context.WithTimeout(ctx, min(conditionTimeout, time.Until(d.notice.Deadline())/10))
 	fault := d.markDisrupted(brief, leaving)
 	cancel()
 	// Noted first, as the watch can see the pod go before the reply is here.

@@ -17,6 +17,9 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // fakeAPI is an API server and kubelet in memory, for tests of timing on a
@@ -33,7 +36,7 @@ type fakeAPI struct {
 	pods     map[string]*fakePod
 	changes  [][]byte // a list's resourceVersion counts them
 	watchers []chan []byte
-	events   []eventObject
+	events   []corev1.Event
 	requests int
 	deadline time.Time
 }
@@ -165,7 +168,9 @@ func (f *fakeAPI) currentNode() (node nodeObject) {
 }
 
 func (f *fakeAPI) decode(body io.Reader, into any) {
-	if err := json.NewDecoder(body).Decode(into); err != nil {
+	decoder := json.NewDecoder(body)
+	decoder.DisallowUnknownFields() // the real server would drop a misspelt key in silence
+	if err := decoder.Decode(into); err != nil {
 		f.t.Error(err)
 	}
 }
@@ -210,13 +215,13 @@ func isWatch(r *http.Request) bool     { return r.URL.Query().Has("watch") }
 func (f *fakeAPI) serve(r *http.Request) *http.Response {
 	switch {
 	case isCondition(r):
-		var patch conditionPatch
+		var patch corev1.Pod
 		f.decode(r.Body, &patch)
 		p := f.pods[path.Base(path.Dir(r.URL.Path))]
-		if p == nil || p.Metadata.UID != patch.Metadata.UID {
+		if p == nil || p.Metadata.UID != string(patch.UID) {
 			return status(404, "not found")
 		}
-		p.condition, p.conditionFirst = patch.Status.Conditions[0].Type, p.stoppedBy == ""
+		p.condition, p.conditionFirst = string(patch.Status.Conditions[0].Type), p.stoppedBy == ""
 		return reply(200, p.pod)
 	case r.Method == http.MethodPatch:
 		text, _ := io.ReadAll(r.Body)
@@ -230,9 +235,9 @@ func (f *fakeAPI) serve(r *http.Request) *http.Response {
 	case r.URL.Path == "/api/v1/nodes/n":
 		return reply(200, f.node)
 	case r.URL.Path == "/api/v1/namespaces/default/events":
-		var event eventObject
+		var event corev1.Event
 		f.decode(r.Body, &event)
-		if len(f.events) > 0 && f.events[0].Metadata.Name == event.Metadata.Name {
+		if len(f.events) > 0 && f.events[0].Name == event.Name {
 			return status(409, "already exists")
 		}
 		f.events = append(f.events, event)
@@ -247,28 +252,28 @@ func (f *fakeAPI) serve(r *http.Request) *http.Response {
 		}
 		return reply(200, list)
 	case isEviction(r):
-		var request eviction
+		var request policyv1.Eviction
 		f.decode(r.Body, &request)
-		return f.stop(request.Metadata.Name, "eviction", request.DeleteOptions)
+		return f.stop(request.Name, "eviction", *request.DeleteOptions)
 	case r.Method == http.MethodDelete:
-		var options deleteOptions
+		var options metav1.DeleteOptions
 		f.decode(r.Body, &options)
 		return f.stop(path.Base(r.URL.Path), "delete", options)
 	}
 	return status(404, "not found")
 }
 
-func (f *fakeAPI) stop(name, how string, options deleteOptions) *http.Response {
+func (f *fakeAPI) stop(name, how string, options metav1.DeleteOptions) *http.Response {
 	p := f.pods[name]
 	switch {
 	case p == nil:
 		return status(404, "not found")
-	case p.Metadata.UID != options.Preconditions.UID:
+	case p.Metadata.UID != string(*options.Preconditions.UID):
 		return status(409, "the UID in the precondition does not match")
 	case how == "eviction" && p.stoppedBy == "" && f.now() < p.heldUntil:
 		return reply(429, json.RawMessage(`{"details": {"causes": [{"reason": "DisruptionBudget"}]}}`))
 	}
-	grace := seconds(options.GraceSeconds)
+	grace := seconds(*options.GracePeriodSeconds)
 	if p.stoppedBy == "" {
 		p.stoppedBy, p.stoppedAt, p.grace = how, f.now(), grace
 	}

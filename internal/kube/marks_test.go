@@ -40,7 +40,7 @@ func TestMarksAndEvent(t *testing.T) {
 			f.wantLook(marked)
 		}
 		want := "Evicting pods for preemption; the deadline is 2000-01-01T00:00:25Z (event event-1)"
-		if len(f.events) != 1 || f.events[0].Message != want || f.events[0].Involved.UID != "node-uid" {
+		if len(f.events) != 1 || f.events[0].Message != want || f.events[0].InvolvedObject.UID != "node-uid" {
 			t.Errorf("Events: %+v", f.events)
 		}
 		f.agent("boot-2").Reclaim(t.Context(), quietLog())

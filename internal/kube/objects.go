@@ -6,7 +6,13 @@ import (
 	"time"
 )
 
-// The structs here hold only the fields of the API's objects that the agent uses.
+// The structs here hold only the fields of the API's objects that the agent reads.
+
+// object is the body of a request, written out as its JSON is.
+type object map[string]any
+
+// strategicPatch adds to a list where a plain patch would replace it.
+type strategicPatch object
 
 type objectMeta struct {
 	Name            string            `json:"name,omitempty"`
@@ -124,33 +130,17 @@ func seconds(n int64) time.Duration {
 	return time.Duration(min(n, year)) * time.Second
 }
 
-type deleteOptions struct {
-	GraceSeconds  int64 `json:"gracePeriodSeconds"`
-	Preconditions struct {
-		UID string `json:"uid"`
-	} `json:"preconditions"`
-}
-
 // deletion names the pod by UID too: a StatefulSet's replacement has the same
 // name, and a retry must not hit it.
-func (p *pod) deletion(grace time.Duration) deleteOptions {
-	options := deleteOptions{GraceSeconds: int64(grace / time.Second)}
-	options.Preconditions.UID = p.Metadata.UID
-	return options
+func (p *pod) deletion(grace time.Duration) object {
+	return object{"gracePeriodSeconds": int64(grace / time.Second), "preconditions": object{"uid": p.Metadata.UID}}
 }
 
-type eviction struct {
-	APIVersion    string        `json:"apiVersion"`
-	Kind          string        `json:"kind"`
-	Metadata      objectMeta    `json:"metadata"`
-	DeleteOptions deleteOptions `json:"deleteOptions"`
-}
-
-func (p *pod) eviction(grace time.Duration) eviction {
-	return eviction{
-		APIVersion:    "policy/v1",
-		Kind:          "Eviction",
-		Metadata:      objectMeta{Name: p.Metadata.Name, Namespace: p.Metadata.Namespace},
-		DeleteOptions: p.deletion(grace),
+func (p *pod) eviction(grace time.Duration) object {
+	return object{
+		"apiVersion":    "policy/v1",
+		"kind":          "Eviction",
+		"metadata":      objectMeta{Name: p.Metadata.Name, Namespace: p.Metadata.Namespace},
+		"deleteOptions": p.deletion(grace),
 	}
 }

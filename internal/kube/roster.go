@@ -5,6 +5,8 @@ import (
 	"maps"
 	"sync"
 	"time"
+
+	"spot-agent/internal/async"
 )
 
 // departure follows one pod off the node.
@@ -56,10 +58,7 @@ func (r *roster) update(change func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change()
-	select {
-	case r.changed <- struct{}{}:
-	default:
-	}
+	async.Nudge(r.changed)
 }
 
 // snapshot returns a copy that is safe to read.

@@ -6,12 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"spot-agent/internal/async"
 )
 
 // apiError is a reply other than 2xx, with what its Status object said.
@@ -63,18 +64,24 @@ func isRejection(err error) bool {
 }
 
 const (
-	firstPause = 20 * time.Millisecond
 	// longestPause also caps Retry-After, whose usual 10 s is most of the budget.
 	longestPause = time.Second
 	// An API server that is starting answers 401 or 403 until it has read its
 	// keys and roles, so a rejection counts only once it has lasted this long.
-	rejectionPatience = 2 * time.Second
+	rejectionTimeout = 2 * time.Second
 )
 
-// attempts paces the retries of one request. The zero value is ready.
+// attempts paces the retries of one request.
 type attempts struct {
-	pause         time.Duration
+	pauses        *async.Backoff
 	rejectedSince time.Time
+}
+
+// newAttempts has jitter, because a zone's Spot nodes are often preempted together.
+func newAttempts() *attempts {
+	pauses := async.NewBackoff(15*time.Millisecond, longestPause*3/4)
+	pauses.RandomizationFactor = 1.0 / 3
+	return &attempts{pauses: pauses}
 }
 
 // hopeless takes the latest failure and reports whether to stop trying.
@@ -86,22 +93,20 @@ func (a *attempts) hopeless(err error) bool {
 	if a.rejectedSince.IsZero() {
 		a.rejectedSince = time.Now()
 	}
-	return time.Since(a.rejectedSince) >= rejectionPatience
+	return time.Since(a.rejectedSince) >= rejectionTimeout
 }
 
-// nextPause has jitter, because a zone's Spot nodes are often preempted together.
 func (a *attempts) nextPause(err error) time.Duration {
-	a.pause = min(max(2*a.pause, firstPause), longestPause)
 	if failure, ok := errors.AsType[*apiError](err); ok && failure.retryAfter > 0 {
 		return longestPause
 	}
-	return a.pause/2 + rand.N(a.pause/2)
+	return a.pauses.NextBackOff()
 }
 
 // retry calls try until it succeeds, is rejected for good, or ctx ends. It
 // returns the last fault, which says more than the context's error.
 func retry(ctx context.Context, try func() error) error {
-	var tries attempts
+	tries := newAttempts()
 	var fault error
 	for {
 		err := try()
@@ -111,18 +116,8 @@ func retry(ctx context.Context, try func() error) error {
 		if fault == nil || ctx.Err() == nil {
 			fault = err
 		}
-		if tries.hopeless(err) || !sleep(ctx, tries.nextPause(err)) {
+		if tries.hopeless(err) || async.Sleep(ctx, tries.nextPause(err)) != nil {
 			return fault
 		}
-	}
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return ctx.Err() == nil
 	}
 }

@@ -8,13 +8,15 @@ import (
 	"net/http"
 	"time"
 
+	"spot-agent/internal/async"
+
 	"github.com/sirupsen/logrus"
 )
 
 // Resume puts the node back in service after the event with this ID. It leaves
 // the marks of any other event that may still be going on.
 func (n *Node) Resume(ctx context.Context, eventID string, log logrus.FieldLogger) error {
-	_, err := n.restore(ctx, eventID, log)
+	_, err := n.putBack(ctx, eventID, log)
 	return err
 }
 
@@ -22,13 +24,13 @@ func (n *Node) Resume(ctx context.Context, eventID string, log logrus.FieldLogge
 // record of an event, which a recreated disk has lost. It blocks until that is
 // done or ctx ends. With nothing to undo, it reads the node once and returns.
 func (n *Node) Reclaim(ctx context.Context, log logrus.FieldLogger) {
-	const firstWait, longestWait, attemptLimit = time.Second, time.Minute, 20 * time.Second
-	warned := false
-	for wait := firstWait; ; wait = min(2*wait, longestWait) {
-		attempt, cancel := context.WithTimeout(ctx, attemptLimit)
-		heldUntil, err := n.restore(attempt, "", log)
+	const attemptTimeout = 20 * time.Second
+	pauses, warned := async.NewBackoff(time.Second, time.Minute), false
+	for first := true; ; first = false {
+		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
+		heldUntil, err := n.putBack(attempt, "", log)
 		cancel()
-		pause := wait
+		pause := pauses.NextBackOff()
 		switch {
 		case ctx.Err() != nil, err == nil && heldUntil.IsZero():
 			return
@@ -37,7 +39,7 @@ func (n *Node) Reclaim(ctx context.Context, log logrus.FieldLogger) {
 			return
 		case errors.Is(err, ErrNoCluster):
 			// On a recreated disk, the kubeconfig may be yet to come.
-			if wait == firstWait {
+			if first {
 				log.WithError(err).Info("will look for marks on the node once there is a kubeconfig")
 			}
 		case err == nil:
@@ -47,15 +49,15 @@ func (n *Node) Reclaim(ctx context.Context, log logrus.FieldLogger) {
 			warned = true
 			log.WithError(err).Warn("cannot undo what an earlier shutdown may have left on the node; will keep trying")
 		}
-		if !sleep(ctx, pause) {
+		if async.Sleep(ctx, pause) != nil {
 			return
 		}
 	}
 }
 
-// restore lifts the marks and deletes the failed pods. If the marks are those
+// putBack lifts the marks and deletes the failed pods. If the marks are those
 // of an event in force other than endedEvent, it returns when they expire instead.
-func (n *Node) restore(ctx context.Context, endedEvent string, log logrus.FieldLogger) (heldUntil time.Time, err error) {
+func (n *Node) putBack(ctx context.Context, endedEvent string, log logrus.FieldLogger) (heldUntil time.Time, err error) {
 	api, err := n.connect()
 	if err != nil {
 		return time.Time{}, err
