@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"spot-agent/internal/async"
 	"spot-agent/internal/config/strictyaml"
 )
 
@@ -99,16 +100,9 @@ func (f *Fallback) findLastGood(path string, settings Settings) *Config {
 
 func withTimeout[T any](read func() (T, error)) (none T, _ error) {
 	var value T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		value, err = read()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return value, err
-	case <-time.After(readTimeout):
+	var err error
+	if !async.Within(readTimeout, func() { value, err = read() }) {
 		return none, errNoAnswer
 	}
+	return value, err
 }

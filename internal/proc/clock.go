@@ -158,3 +158,9 @@ func bootClock() (mounted time.Time, pidsAreUnique bool) {
 	// systemd raises the limit early in the boot, before the kernel's default is used up.
 	return time.Unix(root.Ctim.Unix()), err == nil && stat.ProcessCreated+reservedPIDs < pidMax
 }
+
+// BootID is different in each boot. It is empty where /proc is missing.
+var BootID = sync.OnceValue(func() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id))
+})

@@ -2,9 +2,9 @@ package proc
 
 import (
 	"encoding/binary"
+	"errors"
 	"os"
 	"sync"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -122,7 +122,7 @@ func (x *Exits) listen(watched map[int]bool) {
 	for {
 		n, err := x.events.Read(message)
 		if err != nil {
-			if pathErr, ok := err.(*os.PathError); ok && pathErr.Err == syscall.ENOBUFS {
+			if errors.Is(err, unix.ENOBUFS) {
 				continue // some events were lost in a storm of them
 			}
 			return

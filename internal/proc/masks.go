@@ -2,7 +2,6 @@ package proc
 
 import (
 	"bytes"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,7 +26,7 @@ const (
 
 // Hearing costs one small read, so it may come before a signal.
 func (p Process) Hearing(sig syscall.Signal) Hearing {
-	status := p.status()
+	status := p.read("status")
 	switch blocked := maskIn(status, "SigBlk"); {
 	case maskIn(status, "SigCgt").has(sig):
 		return Hears
@@ -40,7 +39,7 @@ func (p Process) Hearing(sig syscall.Signal) Hearing {
 	}
 }
 
-// Catches settles MayHear by looking for what reads the signal. That is slow with
+// Catches decides MayHear by looking for what reads the signal. That is slow with
 // many descriptors, and misses a reader that is busy, so it suits only warnings.
 func (p Process) Catches(sig syscall.Signal) bool {
 	if hearing := p.Hearing(sig); hearing != MayHear {
@@ -51,12 +50,7 @@ func (p Process) Catches(sig syscall.Signal) bool {
 
 // HasPending reports whether sig was sent to the process, and waits to be taken.
 func (p Process) HasPending(sig syscall.Signal) bool {
-	return maskIn(p.status(), "ShdPnd").has(sig) && !p.Exited()
-}
-
-func (p Process) status() []byte {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID))
-	return status
+	return maskIn(p.read("status"), "ShdPnd").has(sig) && !p.Exited()
 }
 
 // signalMask is a set of signals as the kernel prints it.
@@ -89,7 +83,7 @@ func (p Process) hasSignalfdFor(sig syscall.Signal) bool {
 
 // anyFile tests the contents of the process's files in /proc that match pattern.
 func (p Process) anyFile(pattern string, test func([]byte) bool) bool {
-	paths, _ := filepath.Glob(fmt.Sprintf("/proc/%d/%s", p.PID, pattern))
+	paths, _ := filepath.Glob(p.path(pattern))
 	return slices.ContainsFunc(paths, func(path string) bool {
 		contents, _ := os.ReadFile(path)
 		return test(contents)

@@ -3,7 +3,6 @@ package proc
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strconv"
@@ -35,7 +34,11 @@ func FromPidfile(path string) (Process, error) {
 	if err != nil {
 		return Process{}, fmt.Errorf("pidfile %s: %w", path, err)
 	}
-	status, err := readStatus(pid)
+	var status procfs.ProcStatus
+	entry, err := procfs.NewProc(pid)
+	if err == nil {
+		status, err = entry.NewStatus()
+	}
 	if err != nil || status.TGID != pid || pid == os.Getpid() || !process.couldHaveWritten(file) {
 		return Process{}, fmt.Errorf("%w: pidfile %s is stale, and its pid now belongs to %s", ErrNotRunning, path, process)
 	}
@@ -67,33 +70,20 @@ func isShared(file *confine.Path) bool {
 }
 
 func (p Process) inGroup(gid uint32) bool {
-	status := p.status()
+	status := p.read("status")
 	return slices.Contains(strings.Fields(fieldIn(status, "Gid")+" "+fieldIn(status, "Groups")), strconv.FormatUint(uint64(gid), 10))
 }
 
-func readStatus(pid int) (procfs.ProcStatus, error) {
-	process, err := procfs.NewProc(pid)
-	if err != nil {
-		return procfs.ProcStatus{}, err
-	}
-	return process.NewStatus()
-}
-
 func readPID(path *confine.Path) (int, error) {
-	if path.Stat.Mode&unix.S_IFMT != unix.S_IFREG {
+	if !path.IsRegular() {
 		return 0, errors.New("not a regular file")
 	}
 	if path.Stat.Mode&0o002 != 0 && os.Geteuid() == 0 {
 		return 0, errors.New("anyone can write to it: run chmod o-w on it")
 	}
-	file, err := path.Open(os.O_RDONLY)
+	head, err := path.Head(64)
 	if err != nil {
 		return 0, errors.Unwrap(err)
-	}
-	defer file.Close()
-	head, err := io.ReadAll(io.LimitReader(file, 64))
-	if err != nil {
-		return 0, err
 	}
 	// PostgreSQL, for one, puts more on the lines that follow.
 	line, _, _ := strings.Cut(strings.TrimSpace(string(head)), "\n")

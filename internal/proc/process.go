@@ -91,9 +91,18 @@ func (p Process) Signal(sig syscall.Signal) error {
 	return err
 }
 
+// path names one of the process's files in /proc.
+func (p Process) path(name string) string { return fmt.Sprintf("/proc/%d/%s", p.PID, name) }
+
+// read returns such a file, or nothing if it cannot be read.
+func (p Process) read(name string) []byte {
+	content, _ := os.ReadFile(p.path(name))
+	return content
+}
+
 // isTraceable reports whether the kernel shows this process's private details.
 func (p Process) isTraceable() bool {
-	_, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", p.PID))
+	_, err := os.ReadFile(p.path("io"))
 	return err == nil
 }
 
@@ -104,7 +113,7 @@ func (p Process) zombieStatus() (unix.WaitStatus, bool) {
 	if !p.isTraceable() {
 		return 0, false
 	}
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID))
+	stat := p.read("stat")
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
 	if len(fields) <= exitField || fields[stateField] != "Z" || fields[startField] != strconv.FormatUint(p.Start, 10) {
 		return 0, false

@@ -2,7 +2,6 @@ package proc
 
 import (
 	"cmp"
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -67,6 +66,6 @@ func (p Program) SameJob(other Program) bool {
 
 // executable is the last element of its path, also after an upgrade has replaced the file.
 func (p Process) executable() string {
-	path, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", p.PID))
+	path, _ := os.Readlink(p.path("exe"))
 	return strings.TrimSuffix(path[strings.LastIndexByte(path, '/')+1:], " (deleted)")
 }

@@ -56,7 +56,7 @@ func maskOf(signals ...syscall.Signal) (mask signalMask) {
 //
 // Unlike Hearing and Catches, it answers no when in doubt.
 func (p Process) Unready(sig syscall.Signal) string {
-	caught := maskIn(p.status(), "SigCgt")
+	caught := maskIn(p.read("status"), "SigCgt")
 	switch {
 	case sig == unix.SIGKILL || sig == unix.SIGSTOP:
 		return "cannot catch it"
@@ -90,7 +90,7 @@ func (p Process) runtimeThatExitsOn(sig syscall.Signal, caught signalMask) strin
 	if crashSignals.has(sig) {
 		return "nearly every runtime"
 	}
-	maps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", p.PID))
+	maps := p.read("maps")
 	for _, r := range runtimes {
 		if r.exitsOn.has(sig) && caught&r.catches == r.catches && (r.file == nil || r.file.Match(maps)) {
 			return r.name
@@ -116,7 +116,7 @@ func (p Process) forwardsTo() (children []Process) {
 // awaits reports whether sig can only go to a sigwait or a signalfd. Being blocked
 // is not enough: programs block signals while they start, and for a fork.
 func (p Process) awaits(sig syscall.Signal) bool {
-	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", p.PID))
+	threads, _ := filepath.Glob(p.path("task/*"))
 	waiting := false
 	for _, thread := range threads {
 		status, err := os.ReadFile(thread + "/status")

@@ -117,8 +117,7 @@ func (c candidate) isNamed(name string) bool {
 	}
 	// The kernel may have cut the name. The whole of it is the program's, or that
 	// of the script after an interpreter and its one option.
-	exe, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", c.PID))
-	for _, whole := range []string{c.arg(0), filepath.Base(strings.TrimSuffix(exe, " (deleted)")), c.arg(1), c.arg(2)} {
+	for _, whole := range []string{c.arg(0), identify(c.ProcStat).executable(), c.arg(1), c.arg(2)} {
 		if strings.HasPrefix(whole, c.Comm) {
 			return whole == name
 		}

@@ -1,9 +1,6 @@
 package proc
 
 import (
-	"fmt"
-	"maps"
-	"os"
 	"sync"
 	"syscall"
 )
@@ -17,18 +14,11 @@ type survival struct {
 	auxv string
 }
 
-var survivals = struct {
-	sync.Mutex
-	seen map[survival]bool
-}{seen: map[survival]bool{}}
-
-func (p Process) auxv() []byte {
-	auxv, _ := os.ReadFile(fmt.Sprintf("/proc/%d/auxv", p.PID))
-	return auxv
-}
+// survivals is the set of those that were noted, as its keys.
+var survivals sync.Map
 
 func (p Process) survivalOf(sig syscall.Signal) survival {
-	return survival{p.PID, p.Start, sig, string(p.auxv())}
+	return survival{p.PID, p.Start, sig, string(p.read("auxv"))}
 }
 
 // NoteSurvived tells Unready that the process has answered sig. If it is still
@@ -37,18 +27,15 @@ func (p Process) NoteSurvived(sig syscall.Signal) {
 	for _, child := range p.forwardsTo() {
 		child.NoteSurvived(sig)
 	}
-	survived := p.survivalOf(sig)
-	survivals.Lock()
-	defer survivals.Unlock()
-	if !survivals.seen[survived] {
-		maps.DeleteFunc(survivals.seen, func(s survival, _ bool) bool { return Process{PID: s.pid, Start: s.start}.Exited() })
-		survivals.seen[survived] = true
+	survivals.Store(p.survivalOf(sig), true)
+	for key := range survivals.Range {
+		if s := key.(survival); (Process{PID: s.pid, Start: s.start}).Exited() {
+			survivals.Delete(key)
+		}
 	}
 }
 
 func (p Process) hasSurvived(sig syscall.Signal) bool {
-	survived := p.survivalOf(sig)
-	survivals.Lock()
-	defer survivals.Unlock()
-	return survivals.seen[survived]
+	_, survived := survivals.Load(p.survivalOf(sig))
+	return survived
 }

@@ -20,7 +20,7 @@ func OpenForWriting(path string) (bool, error) {
 		return false, err
 	}
 	defer found.Close()
-	if found.Stat.Mode&unix.S_IFMT != unix.S_IFREG {
+	if !found.IsRegular() {
 		return false, fmt.Errorf("%s is not a regular file", path)
 	}
 	fd, err := unix.Open(found.Pinned(), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)

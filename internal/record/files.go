@@ -66,7 +66,7 @@ func openIn(folder *confine.Path, name string, flags int) (*os.File, error) {
 		return nil, err
 	}
 	defer found.Close()
-	if found.Real != path || found.Stat.Mode&syscall.S_IFMT != syscall.S_IFREG || flags != os.O_RDONLY && int(found.Stat.Uid) != os.Geteuid() {
+	if found.Real != path || !found.IsRegular() || flags != os.O_RDONLY && int(found.Stat.Uid) != os.Geteuid() {
 		return nil, fmt.Errorf("%s is not a regular file of this user", path)
 	}
 	return found.Open(flags &^ os.O_CREATE)

@@ -45,7 +45,7 @@ type noticeFile struct {
 	dir string
 	// wanted is zero when there should be no file.
 	wanted, written Notice
-	// draft and its folder are opened ahead of the notice.
+	// draft and its folder are opened ahead of the notice, when runtime_dir has room.
 	draft  *os.File
 	folder *confine.Path
 }
@@ -75,7 +75,6 @@ func (n *noticeFile) takeOver(folder *confine.Path) {
 	}
 	_ = n.write()
 	_ = n.openDraft()
-	appendJSON(nil, n.wanted)
 }
 
 func (n *noticeFile) openDraft() (err error) {

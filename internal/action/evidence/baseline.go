@@ -39,10 +39,10 @@ type Baseline struct {
 	late *atomic.Pointer[Baseline]
 }
 
-// TakeBaseline looks at what pattern matches now. It returns soon after limit,
+// TakeBaseline looks at what pattern matches now. It returns soon after timeout,
 // however many files there are and whatever their filesystem does. A file server
-// that has begun to answer gets until serverLimit, since its times are no substitute.
-func TakeBaseline(pattern string, limit, serverLimit time.Duration) Baseline {
+// that has begun to answer gets until serverTimeout, since its times are no substitute.
+func TakeBaseline(pattern string, timeout, serverTimeout time.Duration) Baseline {
 	var listing atomic.Pointer[Baseline]
 	var served atomic.Bool
 	ended := make(chan struct{})
@@ -56,8 +56,8 @@ func TakeBaseline(pattern string, limit, serverLimit time.Duration) Baseline {
 		case <-time.After(d):
 		}
 	}
-	if await(limit); served.Load() {
-		await(serverLimit - limit)
+	if await(timeout); served.Load() {
+		await(serverTimeout - timeout)
 	}
 	if baseline := listing.Load(); baseline != nil {
 		return *baseline

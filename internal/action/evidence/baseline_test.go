@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// freshAfterALook lets them settle at once, and ends with "?" if they are in doubt.
+// freshAfterALook skips their quiet time, and ends with "?" if they are in doubt.
 func freshAfterALook(files *Files) string {
 	files.Check(false)
 	files.quietSince = time.Time{}

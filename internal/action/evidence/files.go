@@ -16,8 +16,8 @@ const (
 	// A closed file must stay as it is for this long, because some writers close
 	// and reopen, or close on their way to a crash. A folder gets longer, since
 	// nothing says how many files belong in it.
-	fileSettle   = 100 * time.Millisecond
-	folderSettle = time.Second
+	fileQuietTime   = 100 * time.Millisecond
+	folderQuietTime = time.Second
 	// firstLooks is how many whole looks it takes to have seen every old file. One
 	// can miss a file that is renamed meanwhile.
 	firstLooks = 2
@@ -49,7 +49,7 @@ func (w *Files) Check(writerDied bool) (missing string) {
 	changed, anyMatch, unreadable := w.changed()
 	w.Fresh, w.Doubt = nil, ""
 	var doubtful []string
-	state, settle := uint64(0), fileSettle
+	state, quietTime := uint64(0), fileQuietTime
 	for _, f := range changed {
 		busy, err := proc.OpenForWriting(f.path)
 		if _, refused := errors.AsType[*confine.Refusal](err); refused {
@@ -69,7 +69,7 @@ func (w *Files) Check(writerDied bool) (missing string) {
 			}
 		}
 		if f.inFolder {
-			settle = folderSettle
+			quietTime = folderQuietTime
 		}
 	}
 	if state != w.quietState {
@@ -84,7 +84,7 @@ func (w *Files) Check(writerDied bool) (missing string) {
 		return "only old or temporary files match " + w.Pattern
 	case len(w.Fresh) < w.Count:
 		return fmt.Sprintf("only %d of %d new files match %s", len(w.Fresh), w.Count, w.Pattern)
-	case began.Sub(w.quietSince) < settle: // a long look does not vouch for its own time
+	case began.Sub(w.quietSince) < quietTime: // a long look does not vouch for its own time
 		return w.Fresh[0] + " has only just changed"
 	case len(w.Fresh)-len(doubtful) < max(w.Count, 1):
 		w.Doubt = doubtful[0] + " may be older than the ask: the old files could not be listed first, and its times are no proof"

@@ -28,8 +28,8 @@ func watch(t *testing.T, pattern string) *Files {
 	return &Files{Pattern: pattern, Baseline: baseline}
 }
 
-// settled checks twice, a long time apart.
-func settled(files *Files) (missing string) {
+// whenQuiet checks twice, a long time apart.
+func whenQuiet(files *Files) (missing string) {
 	files.Check(false)
 	time.Sleep(time.Minute)
 	return files.Check(false)
@@ -62,7 +62,7 @@ func TestWhatCountsAsANewFile(t *testing.T) {
 				shell(t, dir, c.before)
 				files := watch(t, filepath.Join(dir, c.pattern))
 				shell(t, dir, c.after)
-				missing := settled(files)
+				missing := whenQuiet(files)
 				var fresh []string
 				for _, path := range files.Fresh {
 					fresh = append(fresh, filepath.Base(path))
@@ -85,17 +85,17 @@ func TestAMappedFileIsBeingWrittenAfterItsDescriptorIsClosed(t *testing.T) {
 		if _ = file.Close(); err != nil {
 			t.Fatal(err)
 		}
-		if missing := settled(files); !strings.HasSuffix(missing, "b is still being written") {
+		if missing := whenQuiet(files); !strings.HasSuffix(missing, "b is still being written") {
 			t.Errorf("missing: %q", missing)
 		}
 		_ = syscall.Munmap(mapping)
-		if missing := settled(files); missing != "" {
+		if missing := whenQuiet(files); missing != "" {
 			t.Errorf("missing: %q", missing)
 		}
 	})
 }
 
-func TestAFileThatKeepsChangingNeverSettles(t *testing.T) {
+func TestAFileThatKeepsChangingIsNeverEvidence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir := t.TempDir()
 		files := watch(t, dir+"/a")

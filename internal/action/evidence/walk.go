@@ -64,7 +64,7 @@ func walk(pattern string, visit func(file) (more bool)) error {
 	}
 	defer root.Close()
 	w := walker{visit: visit}
-	parts := strings.FieldsFunc(pattern, func(r rune) bool { return r == '/' })
+	parts := split(pattern)
 	if w.match(root, place{path: "/"}, parts, `*?[\`); !w.matched && strings.ContainsAny(pattern, `[\`) {
 		w.match(root, place{path: "/"}, parts, "") // a name with brackets in it
 	}

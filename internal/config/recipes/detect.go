@@ -3,7 +3,6 @@ package recipes
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -22,8 +21,8 @@ import (
 )
 
 const (
-	enginePatience = 5 * time.Second
-	maxScript      = 1 << 20
+	engineTimeout = 5 * time.Second
+	maxScript     = 1 << 20
 )
 
 // jobLabels mark a container that lasts for one job, and that its scheduler's recipe ends.
@@ -105,7 +104,7 @@ func containers(ctx context.Context, m *machine) (string, bool) {
 	if !m.runs("dockerd") {
 		return "", false // to ask would start an engine that waits on its socket
 	}
-	ctx, cancel := context.WithTimeout(ctx, enginePatience)
+	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	var running []docker.Container
 	engine, err := docker.Local()
@@ -168,15 +167,7 @@ func readScript(path string) []byte {
 		return nil
 	}
 	defer found.Close()
-	if found.Stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		return nil
-	}
-	file, err := found.Open(os.O_RDONLY | syscall.O_NONBLOCK)
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	source, _ := io.ReadAll(io.LimitReader(file, maxScript))
+	source, _ := found.Head(maxScript)
 	return source
 }
 

@@ -69,16 +69,21 @@ func (p *Path) addAuthors(of permissions) {
 	p.addUser(of.writer())
 }
 
-func (p *Path) readAll(limit int64) ([]byte, error) {
-	if p.Stat.Mode&unix.S_IFMT != unix.S_IFREG {
+// Head reads the first n bytes of a regular file. A FIFO or a device could block for good.
+func (p *Path) Head(n int64) ([]byte, error) {
+	if !p.IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", p.name)
 	}
-	file, err := p.Open(os.O_RDONLY)
+	file, err := p.Open(os.O_RDONLY | unix.O_NONBLOCK)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, limit+1))
+	return io.ReadAll(io.LimitReader(file, n))
+}
+
+func (p *Path) readAll(limit int64) ([]byte, error) {
+	content, err := p.Head(limit + 1)
 	if int64(len(content)) > limit {
 		return nil, fmt.Errorf("%s is larger than %d bytes", p.name, limit)
 	}

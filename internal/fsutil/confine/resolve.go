@@ -90,6 +90,9 @@ func (p *Path) Users() (uids []uint32) {
 // IsDir reports whether it is a folder.
 func (p *Path) IsDir() bool { return p.Stat.Mode&unix.S_IFMT == unix.S_IFDIR }
 
+// IsRegular reports whether it is a regular file.
+func (p *Path) IsRegular() bool { return p.Stat.Mode&unix.S_IFMT == unix.S_IFREG }
+
 func (p *Path) walk(name, steps string, need Access) (*Path, error) {
 	at := &Path{Real: p.Real, Stat: p.Stat, name: name, above: slices.Clone(p.above), own: p.own, users: slices.Clone(p.users)}
 	err := at.follow(p.handle, splitSteps(steps))

@@ -54,7 +54,7 @@ type member struct {
 // appendMembers stops once there are more than manyFiles. It only takes names, so
 // a symlink that is swapped in meanwhile is left for sync to judge.
 func appendMembers(members []member, top *confine.Path) ([]member, error) {
-	if top.Stat.Mode&unix.S_IFMT == unix.S_IFREG {
+	if top.IsRegular() {
 		return append(members, member{top, "."}), nil
 	} else if !top.IsDir() {
 		return members, nil

@@ -17,9 +17,9 @@ import (
 const (
 	// syncerName is the name under which the program runs as syncApart's child.
 	syncerName = "spot-agent-sync"
-	// silenceLimit is how long a filesystem's server may leave a question unanswered.
+	// answerTimeout is how long a filesystem's server may leave a question unanswered.
 	// A sync that is only slow has no limit.
-	silenceLimit  = 3 * time.Second
+	answerTimeout = 3 * time.Second
 	probeInterval = 500 * time.Millisecond
 )
 
@@ -82,7 +82,7 @@ func syncWhileItAnswers(path string) error {
 			}
 			return err
 		case <-answered:
-		case <-time.After(probeInterval + silenceLimit):
+		case <-time.After(probeInterval + answerTimeout):
 			return unix.ETIME
 		}
 	}

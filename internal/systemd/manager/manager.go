@@ -168,7 +168,7 @@ func (m *Manager) Signal(ctx context.Context, unit string, signal syscall.Signal
 // Kill ends every process of a unit with SIGKILL. It stops the unit first, so
 // that Restart= does not bring it back.
 func (m *Manager) Kill(ctx context.Context, unit string) error {
-	_, stopErr := m.conn.StopUnitContext(ctx, unit, "replace", nil)
+	stopErr := m.BeginStop(ctx, unit)
 	err := m.conn.KillUnitWithTarget(ctx, unit, dbus.All, int32(syscall.SIGKILL))
 	if err != nil && m.Running(ctx, unit) == nil {
 		return errors.Join(stopErr, err)
@@ -233,12 +233,3 @@ func down(unit dbus.UnitStatus) bool {
 // lookAgain is the time between two looks at a unit. Looking, unlike listening
 // for a job's end, also covers the jobs that systemd has added to it.
 const lookAgain = 40 * time.Millisecond
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
-}

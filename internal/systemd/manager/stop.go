@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 
+	"spot-agent/internal/async"
+
 	"github.com/coreos/go-systemd/v22/dbus"
 )
 
@@ -109,7 +111,7 @@ func (m *Manager) stopOnce(ctx context.Context, g Group) error {
 				begun[unit] = stopping && m.hurry(ctx, unit) == nil
 			}
 		}
-		if err := pause(ctx, lookAgain); err != nil {
+		if err := async.Sleep(ctx, lookAgain); err != nil {
 			return stillUp(ctx, left, err)
 		}
 	}
@@ -151,7 +153,7 @@ func AwaitDown(ctx context.Context, names []string) bool {
 		if err == nil && !slices.ContainsFunc(states, func(s dbus.UnitStatus) bool { return !down(s) }) {
 			return true
 		}
-		_ = pause(ctx, 5*lookAgain)
+		_ = async.Sleep(ctx, 5*lookAgain)
 	}
 	return false
 }

@@ -1,5 +1,5 @@
 // Package notify is the agent's side of being a systemd service: state
-// notifications, the watchdog, the file descriptor store and the journal.
+// notifications, the watchdog, the file descriptor store and logging to journald.
 // Outside a service it does nothing.
 package notify
 
@@ -9,6 +9,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"spot-agent/internal/async"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 )
@@ -45,13 +47,8 @@ func Watchdog(ctx context.Context, probe func()) {
 	if err != nil || limit == 0 {
 		return
 	}
-	for {
+	for ; err == nil; err = async.Sleep(ctx, limit/2) {
 		probe()
 		notify(daemon.SdNotifyWatchdog)
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(limit / 2):
-		}
 	}
 }

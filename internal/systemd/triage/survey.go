@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// lingering is how long a server waits that a target may have visited. A busy job
+	// visitTimeout is how long a server waits that a target may have visited. A busy job
 	// runs all the time, so any local client's visit looks like one of its own.
-	lingering = 3 * time.Second
+	visitTimeout = 3 * time.Second
 	// socketTimeout bounds the look at socket files, which may lie on a dead mount.
 	socketTimeout = 500 * time.Millisecond
 )
@@ -85,7 +85,7 @@ func (s *Survey) note(uses []Use, before *machine, byPort, bySocket []string) {
 
 func (s *Survey) reachedBy(handler string) (names []string) {
 	for unit, last := range s.reached[handler] {
-		if last.IsZero() || time.Since(last) < lingering {
+		if last.IsZero() || time.Since(last) < visitTimeout {
 			names = append(names, unit)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
-	"fmt"
 	"io"
 	"os"
 	"syscall"
@@ -40,7 +39,7 @@ func (p Process) handlesItself(sig syscall.Signal) (handles, known bool) {
 // readVariable fills value from a global variable of a 64-bit program. With no
 // offset, value has to be the whole of it.
 func (p Process) readVariable(name string, offset uint64, value any) bool {
-	program, err := os.Open(fmt.Sprintf("/proc/%d/exe", p.PID))
+	program, err := os.Open(p.path("exe"))
 	if err != nil {
 		return false
 	}
@@ -53,7 +52,7 @@ func (p Process) readVariable(name string, offset uint64, value any) bool {
 	if symbol.Size < offset+size || offset == 0 && symbol.Size != size {
 		return false
 	}
-	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", p.PID))
+	memory, err := os.Open(p.path("mem"))
 	if err != nil {
 		return false
 	}
@@ -95,7 +94,7 @@ func findSymbol(program io.ReaderAt, header elf.Header64, name string) elf.Sym64
 // entryPoint is where the program's entry was loaded, or 0.
 func (p Process) entryPoint() uint64 {
 	const atEntry = 9
-	for auxv := p.auxv(); len(auxv) >= 16; auxv = auxv[16:] {
+	for auxv := p.read("auxv"); len(auxv) >= 16; auxv = auxv[16:] {
 		if binary.NativeEndian.Uint64(auxv) == atEntry {
 			return binary.NativeEndian.Uint64(auxv[8:])
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/sirupsen/logrus"
 )
 
-// LogsToJournal reports whether standard error goes to the journal.
+// LogsToJournal reports whether standard error goes to journald.
 func LogsToJournal() bool {
 	is, err := journal.StderrIsJournalStream()
 	return is && err == nil
@@ -23,18 +23,18 @@ var priorities = map[logrus.Level]journal.Priority{
 	logrus.DebugLevel: journal.PriDebug, logrus.TraceLevel: journal.PriDebug,
 }
 
-// Journal returns a sink that sends each entry to the journal, with its priority
-// and with each field as a journal field. What the journal refuses goes to otherwise.
+// Journal returns a sink that sends each entry to journald, with its priority
+// and with each field as a journal field. What journald refuses goes to otherwise.
 func Journal(otherwise func(*logrus.Entry)) func(*logrus.Entry) {
 	return func(entry *logrus.Entry) {
-		if message, fields := forJournal(entry); journal.Send(message, priorities[entry.Level], fields) != nil {
+		if message, fields := forJournald(entry); journal.Send(message, priorities[entry.Level], fields) != nil {
 			otherwise(entry)
 		}
 	}
 }
 
-// forJournal repeats the fields in the message, which is all that journalctl shows.
-func forJournal(entry *logrus.Entry) (message string, fields map[string]string) {
+// forJournald repeats the fields in the message, which is all that journalctl shows.
+func forJournald(entry *logrus.Entry) (message string, fields map[string]string) {
 	message, fields = entry.Message, map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(entry.Data)) {
 		value := fmt.Sprint(entry.Data[key])
@@ -48,7 +48,7 @@ func forJournal(entry *logrus.Entry) (message string, fields map[string]string) 
 	return message, fields
 }
 
-// fieldName keeps to the journal's alphabet, and off the names that it reserves.
+// fieldName keeps to journald's alphabet, and off the names that it reserves.
 func fieldName(key string) string {
 	name := strings.Map(func(r rune) rune {
 		if r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' {

@@ -52,7 +52,7 @@ func (m *Manager) RunShutdownScript(ctx context.Context) error {
 	if err := m.Running(ctx, ShutdownScripts); err != nil {
 		return err
 	}
-	if _, err := m.conn.StopUnitContext(ctx, ShutdownScripts, "replace", nil); err != nil {
+	if err := m.BeginStop(ctx, ShutdownScripts); err != nil {
 		return err
 	}
 	if stopping, err := m.Stopping(ctx); !stopping {

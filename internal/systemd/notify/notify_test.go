@@ -67,7 +67,7 @@ func TestWatchdogIsFedOnlyAfterTheProbe(t *testing.T) {
 }
 
 func TestJournalFields(t *testing.T) {
-	message, fields := forJournal(&logrus.Entry{Message: "ended", Data: logrus.Fields{
+	message, fields := forJournald(&logrus.Entry{Message: "ended", Data: logrus.Fields{
 		"handler": "web", "error": errors.New("two\nlines"), "_pid": 7, "message": "a b", "took-ms": 1.5,
 	}})
 	if want := `ended _pid=7 error="two\nlines" handler=web message="a b" took-ms=1.5`; message != want {

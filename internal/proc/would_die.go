@@ -23,10 +23,10 @@ func (p Process) WouldDieOf(sig syscall.Signal, giveUp time.Time) bool {
 	var lastSleep string
 	var ticksThen uint
 	for !meantAsTheyAre.has(sig) {
-		before := p.status()
-		call, err := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", p.PID))
+		before := p.read("status")
+		call, err := os.ReadFile(p.path("syscall"))
 		ticks, inSigwait := p.mainThreadTicks(), p.hasThreadInSigwait()
-		after := p.status()
+		after := p.read("status")
 		number := -1
 		_, _ = fmt.Sscan(string(call), &number) // it may say "running"
 		if err != nil || inSigwait || number == unix.SYS_RT_SIGTIMEDWAIT || !isExposed(before, sig) || !isExposed(after, sig) {
