@@ -431,3 +431,17 @@ func TestAMissingBucketIsNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestAStoreThatCannotComposeGetsWholeFiles(t *testing.T) {
+	server := start(t)
+	v := newVM(t, server)
+	r, err := v.connect()
+	must(t, err)
+	v.client = struct{ store.Store }{r.Store}
+	written := watchWrites(server)
+	v.save(files{"big": random(1, 3*testPart), "empty": ""})
+	if got := written(); !slices.Equal(got, []string{"big", "empty"}) {
+		t.Errorf("wrote %v", got)
+	}
+	expectLatest(t, server, v.tree())
+}

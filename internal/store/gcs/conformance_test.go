@@ -1,0 +1,28 @@
+package gcs
+
+import (
+	"testing"
+
+	"spot-agent/internal/store"
+	"spot-agent/internal/store/gcs/gcstest"
+	"spot-agent/internal/store/storetest"
+)
+
+// The suite skips what a store does not offer.
+var _ interface {
+	store.Composer
+	store.IdleCloser
+} = (*bucket)(nil)
+
+func TestConformance(t *testing.T) {
+	server := gcstest.Start(t, gcstest.Options{PageSize: 7})
+	t.Setenv("GCE_METADATA_HOST", server.Host)
+	open := func(t *testing.T, bucket, prefix string) store.Store {
+		s, err := Open(store.Location{Bucket: bucket, Prefix: prefix}, store.Options{Emulator: server.Host})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return s
+	}
+	storetest.Run(t, func(t *testing.T, prefix string) store.Store { return open(t, gcstest.Bucket, prefix) }, open(t, "typo", ""))
+}
