@@ -51,7 +51,7 @@ type asideFolder struct {
 }
 
 // makeRoom returns where the local entry with this path goes.
-func (a *asideFolder) makeRoom(name string) (to location, err error) {
+func (a *asideFolder) makeRoom(name string) (to pathRef, err error) {
 	if a.folder == nil {
 		if a.folder, err = a.dir.MkdirPrivate(a.newAsideName()); err != nil {
 			return to, err
@@ -64,7 +64,7 @@ func (a *asideFolder) makeRoom(name string) (to location, err error) {
 	return a.at(name), err
 }
 
-func (a *asideFolder) at(name string) location { return location{a.folder, path.Join(a.name, name)} }
+func (a *asideFolder) at(name string) pathRef { return pathRef{a.folder, path.Join(a.name, name)} }
 
 // copyFolder makes an empty twin that is as hard to enter as the original.
 func (a *asideFolder) copyFolder(name string) error {

@@ -213,13 +213,16 @@ func (r remote) readHistory(ctx context.Context) (*manifest, error) {
 	return m, err
 }
 
+func (a *Archive) openHistory(ctx context.Context) (r remote, m *manifest, err error) {
+	if r, err = a.connect(); err == nil {
+		m, err = r.readHistory(ctx)
+	}
+	return r, m, err
+}
+
 // Checkpoints lists what the bucket keeps, newest first.
 func (a *Archive) Checkpoints(ctx context.Context) ([]Checkpoint, error) {
-	r, err := a.connect()
-	if err != nil {
-		return nil, err
-	}
-	m, err := r.readHistory(ctx)
+	_, m, err := a.openHistory(ctx)
 	if err != nil {
 		return nil, err
 	}

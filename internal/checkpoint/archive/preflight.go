@@ -56,11 +56,7 @@ func (a *Archive) Preflight(ctx context.Context) (Preflight, error) {
 	} else if !errors.Is(err, ErrEmpty) {
 		return p, err
 	}
-	r, err := a.connect()
-	if err != nil {
-		return p, err
-	}
-	m, err := r.readHistory(ctx)
+	r, m, err := a.openHistory(ctx)
 	if err != nil {
 		return p, err
 	}

@@ -16,11 +16,7 @@ import (
 // still be running on another VM. It is safe to cancel, and to run while any VM
 // uploads.
 func (a *Archive) Prune(ctx context.Context) (int, error) {
-	r, err := a.connect()
-	if err != nil {
-		return 0, err
-	}
-	m, err := r.readHistory(ctx)
+	r, m, err := a.openHistory(ctx)
 	if err != nil {
 		return 0, err
 	}

@@ -99,14 +99,11 @@ func (r *restore) run(ctx context.Context) (err error) {
 		// The work is gone. If this restore fails, what is begun in its place must not become the latest.
 		r.state = state{}
 	}
-	r.state.RestoreOwed = r.state.RestoreOwed || r.Checkpoint == ""
+	r.state.RestorePending = r.state.RestorePending || r.Checkpoint == ""
 	if err := r.saveState(r.state); err != nil {
 		return err
 	}
-	if r.remote, err = r.connect(); err != nil {
-		return err
-	}
-	if r.manifest, err = r.remote.readHistory(ctx); err != nil {
+	if r.remote, r.manifest, err = r.openHistory(ctx); err != nil {
 		return err
 	}
 	if r.manifest.damage != nil {
@@ -196,7 +193,7 @@ func (r *restore) choose() (Checkpoint, bool) {
 }
 
 func (r *restore) markContinued() error {
-	r.state.ContinuedOn, r.state.RestoreOwed = r.filesystem(r.Path), false
+	r.state.ContinuedOn, r.state.RestorePending = r.filesystem(r.Path), false
 	return r.saveState(r.state)
 }
 
@@ -223,7 +220,7 @@ func (r *restore) bringBack(ctx context.Context, c Checkpoint) (_ Outcome, err e
 				return KeptLocal, r.markContinued()
 			}
 			// As with an empty Path: if this restore fails, what is begun there must not become the latest.
-			if err := r.saveState(state{RestoreOwed: true}); err != nil {
+			if err := r.saveState(state{RestorePending: true}); err != nil {
 				return "", err
 			}
 		case diff.newer != "" && !r.state.inherited: // what came with an image is no work of this VM's

@@ -12,6 +12,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sys/unix"
 
+	"spot-agent/internal/async"
 	"spot-agent/internal/fsutil/confine"
 )
 
@@ -80,10 +81,8 @@ func (p *place) close() {
 func waitForLock(ctx context.Context, f *os.File) error {
 	// Any other error is a filesystem without locks, which must not stop a restore.
 	for errors.Is(unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("waiting for another restore: %w", ctx.Err())
-		case <-time.After(100 * time.Millisecond):
+		if err := async.Sleep(ctx, 100*time.Millisecond); err != nil {
+			return fmt.Errorf("waiting for another restore: %w", err)
 		}
 	}
 	return nil

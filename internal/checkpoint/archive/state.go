@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"spot-agent/event"
+	"spot-agent/internal/async"
 	"spot-agent/internal/fsutil/confine"
 )
 
@@ -34,8 +35,8 @@ type state struct {
 	// ContinuedOn is the filesystem on which the local work was last known to
 	// continue the bucket's: it was restored, or it became the latest.
 	ContinuedOn string `json:"continued_on,omitempty"`
-	// RestoreOwed says that a restore began and has not succeeded.
-	RestoreOwed bool `json:"restore_owed,omitempty"`
+	// RestorePending says that a restore began and has not succeeded.
+	RestorePending bool `json:"restore_owed,omitempty"`
 	// Instance is the VM that all this is true of, if it knew.
 	Instance event.Instance `json:"instance,omitzero"`
 
@@ -43,8 +44,8 @@ type state struct {
 	inherited bool
 }
 
-// identityWait is for an agent that has only just started to ask who it is.
-const identityWait = time.Second
+// identityTimeout is for an agent that has only just started to ask who it is.
+const identityTimeout = time.Second
 
 // adopt returns what holds of s on this VM, and the VM. State counts unless it is
 // known to be another's: trusting it keeps local work, and so destroys nothing.
@@ -52,11 +53,10 @@ func (a *Archive) adopt(ctx context.Context, s state) (state, event.Instance) {
 	if a.Instance == nil {
 		return s, event.Instance{}
 	}
-	ctx, cancel := context.WithTimeout(ctx, identityWait)
+	ctx, cancel := context.WithTimeout(ctx, identityTimeout)
 	defer cancel()
 	self := a.Instance()
-	for !self.Known() && s.Instance.Known() && ctx.Err() == nil {
-		time.Sleep(identityWait / 50)
+	for !self.Known() && s.Instance.Known() && async.Sleep(ctx, identityTimeout/50) == nil {
 		self = a.Instance()
 	}
 	if self.Disowns(s.Instance) {
@@ -70,7 +70,7 @@ func (a *Archive) adopt(ctx context.Context, s state) (state, event.Instance) {
 
 // isBehind reports whether another VM has made the latest checkpoint, and this
 // one has tried in vain to restore it. What it restored before then counts no more.
-func (s state) isBehind(latest string) bool { return s.RestoreOwed && s.Checkpoint != latest }
+func (s state) isBehind(latest string) bool { return s.RestorePending && s.Checkpoint != latest }
 
 // filesystemOf names the filesystem that holds path by when it was made or, if
 // it does not say, by this boot.

@@ -57,7 +57,7 @@ func TestAnUploadWaitsAMomentToLearnWhoseStateItHas(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began := time.Now()
 		a := New(Config{Instance: func() event.Instance {
-			if time.Since(began) < identityWait/2 {
+			if time.Since(began) < identityTimeout/2 {
 				return event.Instance{}
 			}
 			return event.Instance{Name: "vm-2"}

@@ -27,15 +27,15 @@ type swap struct {
 	beforeMove func()
 }
 
-// location is a name below a folder.
-type location struct {
+// pathRef is a name below a folder.
+type pathRef struct {
 	top  *confine.Path
 	name string
 }
 
-type move struct{ from, to location }
+type move struct{ from, to pathRef }
 
-func (p *place) live(name string) location { return location{p.parent, path.Join(p.name, name)} }
+func (p *place) live(name string) pathRef { return pathRef{p.parent, path.Join(p.name, name)} }
 
 // run puts everything back if a rename fails. If it is cut, or cannot, the marker
 // stops uploads until a restore has finished.
@@ -68,7 +68,7 @@ func (s *swap) exchange() error {
 		if isForeign(e.Path) {
 			continue
 		}
-		in := move{location{s.folder, stagedName(e)}, s.live(e.Path)}
+		in := move{pathRef{s.folder, stagedName(e)}, s.live(e.Path)}
 		err := s.do(in)
 		if errors.Is(err, fs.ErrExist) { // a special file, or one that has just appeared
 			if err = s.moveOut(e.Path); err == nil {
@@ -83,13 +83,8 @@ func (s *swap) exchange() error {
 }
 
 // topmost returns the entries that move, but not those that go along with their folder.
-func topmost(entries []entry, stays map[string]bool) (moving []*entry) {
-	for i := range entries {
-		if e := &entries[i]; !stays[e.Path] && (e.Path == rootPath || stays[path.Dir(e.Path)]) {
-			moving = append(moving, e)
-		}
-	}
-	return moving
+func topmost(entries []entry, stays map[string]bool) []*entry {
+	return selectEntries(entries, func(e *entry) bool { return !stays[e.Path] && (e.Path == rootPath || stays[path.Dir(e.Path)]) })
 }
 
 func (s *swap) moveOut(name string) error {
@@ -143,7 +138,7 @@ func (m move) rename() error {
 }
 
 // folder returns the folder that holds l, if the agent may add to it.
-func (l location) folder() (*confine.Path, error) {
+func (l pathRef) folder() (*confine.Path, error) {
 	return l.top.Below(path.Dir(l.name), confine.Write|confine.Enter)
 }
 
@@ -180,7 +175,7 @@ func (s *swap) mark() (bool, error) {
 
 func (p *place) unmark() error { return errors.Join(p.live(swapMarker).remove(kindFile), p.sync()) }
 
-func (l location) remove(k kind) error {
+func (l pathRef) remove(k kind) error {
 	folder, err := l.folder()
 	if err != nil {
 		return err
@@ -223,7 +218,7 @@ func (s *swap) finishFolders(entries []entry) error {
 
 // setAttributes leaves alone a folder that lacks inode, unless that is zero, and one
 // that a user who steered the path could not change.
-func (l location) setAttributes(e *entry, inode uint64) error {
+func (l pathRef) setAttributes(e *entry, inode uint64) error {
 	found, err := l.top.Below(l.name, confine.Look)
 	if err != nil {
 		return err

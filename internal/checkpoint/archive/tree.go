@@ -260,19 +260,15 @@ func (t *tree) open(e *entry) (*os.File, error) {
 	if err != nil {
 		return nil, t.blame(e, err)
 	}
-	if err := t.checkOpen(e, f); err != nil {
+	info, err := f.Stat()
+	if err == nil && stampOf(e.Path, info) != e.stamp {
+		err = t.changed(e)
+	}
+	if err != nil {
 		f.Close()
 		return nil, err
 	}
 	return f, nil
-}
-
-func (t *tree) checkOpen(e *entry, f *os.File) error {
-	info, err := f.Stat()
-	if err == nil && stampOf(e.Path, info) != e.stamp {
-		return t.changed(e)
-	}
-	return err
 }
 
 func (t *tree) check(e *entry) error {

@@ -47,14 +47,6 @@ type bucket struct {
 
 // Open prepares a client with the default credentials.
 func Open(at store.Location, opts store.Options) (store.Store, error) {
-	b, err := newBucket(at, opts)
-	if err != nil {
-		return nil, err
-	}
-	return b, nil
-}
-
-func newBucket(at store.Location, opts store.Options) (*bucket, error) {
 	// HTTP/2 would put every stream on one connection, and so under one
 	// connection's rate.
 	var http1 http.Protocols

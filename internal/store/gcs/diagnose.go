@@ -71,10 +71,11 @@ func judgeAccess(ctx context.Context, at store.Location) finding.Finding {
 
 // missingPermissions asks about the whole bucket, which needs no permission.
 func missingPermissions(ctx context.Context, at store.Location) ([]string, error) {
-	b, err := newBucket(at, store.Options{})
+	opened, err := Open(at, store.Options{})
 	if err != nil {
 		return nil, err
 	}
+	b := opened.(*bucket)
 	defer b.CloseIdleConnections()
 	// Few names start like this, so the listing is short.
 	if err := b.List(ctx, "spot-agent-", func(store.Object) {}); errors.Is(err, store.ErrNotFound) {

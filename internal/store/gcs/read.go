@@ -19,15 +19,13 @@ type buffer [64 << 10]byte
 var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
 func (b *bucket) Verify(ctx context.Context, want store.Object) error {
-	var stored *storage.Object
-	err := b.retry(ctx, func(ctx context.Context, _ watchdog) (err error) {
-		stored, err = b.objects.Get(b.name, b.prefix+want.Name).Fields("size", "crc32c").Context(ctx).Do()
-		return err
+	return b.retry(ctx, func(ctx context.Context, _ watchdog) error {
+		stored, err := b.objects.Get(b.name, b.prefix+want.Name).Fields("size", "crc32c").Context(ctx).Do()
+		if err != nil {
+			return err
+		}
+		return check(want, stored)
 	})
-	if err != nil {
-		return err
-	}
-	return check(want, stored)
 }
 
 func (b *bucket) Read(ctx context.Context, name string, limit int64) (data []byte, generation int64, err error) {

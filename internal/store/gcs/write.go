@@ -25,7 +25,7 @@ const (
 
 func check(o store.Object, stored *storage.Object) error {
 	if int64(stored.Size) != o.Size || stored.Crc32c != o.CRC.String() {
-		return fmt.Errorf("%w: stored %d bytes with %s, expected %d with %s", store.ErrCorrupt, stored.Size, stored.Crc32c, o.Size, o.CRC)
+		return lasting{fmt.Errorf("%w: stored %d bytes with %s, expected %d with %s", store.ErrCorrupt, stored.Size, stored.Crc32c, o.Size, o.CRC)}
 	}
 	return nil
 }
@@ -57,10 +57,7 @@ func (b *bucket) insert(ctx context.Context, want store.Object, src io.ReaderAt,
 		if err != nil {
 			return err
 		}
-		if err := check(want, stored); err != nil {
-			return lasting{err}
-		}
-		return nil
+		return check(want, stored)
 	})
 }
 
@@ -69,19 +66,18 @@ func (b *bucket) Compose(ctx context.Context, want store.Object, sources []store
 	for _, s := range sources {
 		request.SourceObjects = append(request.SourceObjects, &storage.ComposeRequestSourceObjects{Name: b.prefix + s.Name})
 	}
-	var stored *storage.Object
-	err := b.retry(ctx, func(ctx context.Context, dog watchdog) (err error) {
+	err := b.retry(ctx, func(ctx context.Context, dog watchdog) error {
 		dog.allow(composeStalls)
-		stored, err = b.objects.Compose(b.name, b.prefix+want.Name, request).IfGenerationMatch(0).Context(ctx).Do()
-		return err
+		stored, err := b.objects.Compose(b.name, b.prefix+want.Name, request).IfGenerationMatch(0).Context(ctx).Do()
+		if err != nil {
+			return err
+		}
+		return check(want, stored) // the service does not check a composite's CRC
 	})
-	switch {
-	case errors.Is(err, store.ErrConflict), errors.Is(err, store.ErrNotFound):
+	if errors.Is(err, store.ErrConflict) || errors.Is(err, store.ErrNotFound) {
 		return b.Verify(ctx, want) // an earlier try may have used the sources up
-	case err != nil:
-		return err
 	}
-	return check(want, stored) // the service does not check a composite's CRC
+	return err
 }
 
 func (b *bucket) Delete(ctx context.Context, name string) error {
