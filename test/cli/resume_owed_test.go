@@ -95,7 +95,10 @@ handlers:
 	daemon := m.Daemon()
 	m.Metadata.Preempt()
 	m.AwaitFile("asked")
-	awaitRecord(t, m, `"value":"no"`, 4)
+	// Not past-delay: on a busy machine, its delay can be over before it looks.
+	for _, name := range []string{"in-delay", "refused", "late-server"} {
+		awaitRecord(t, m, `"handler":"`+name+`","memo":{"key":"disturbed","value":"no"`, 1)
+	}
 	listener, err := net.Listen("unix", m.Path("late.sock"))
 	harness.Must(t, err)
 	defer listener.Close()
