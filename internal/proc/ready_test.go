@@ -25,7 +25,7 @@ func TestARuntimesHandlerDoesNotPassForTheProgramsOwn(t *testing.T) {
 			syscall.SIGTERM, "passes it to sh", syscall.SIGHUP},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if _, err := exec.LookPath(c.needs); err != nil {
+			if _, err := exec.LookPath(c.needs); err != nil && os.Getenv("CI") == "" {
 				t.Skip("needs " + c.needs)
 			}
 			dir := t.TempDir()
@@ -85,7 +85,7 @@ func TestWhoIsSureToDie(t *testing.T) {
 		"in and out of one": {blocks, "signal.sigtimedwait([10], 0.0001)", false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if _, err := exec.LookPath("python3"); err != nil {
+			if _, err := exec.LookPath("python3"); err != nil && os.Getenv("CI") == "" {
 				t.Skip("needs python3")
 			}
 			dir := t.TempDir()
