@@ -3,6 +3,7 @@
 package harness
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -22,7 +24,7 @@ const closedPort = "127.0.0.1:1"
 
 var binary string
 
-// Main is for TestMain. It builds the binary, unless SPOT_AGENT_BINARY names one,
+// Main is for TestMain. It provides the binary, which SPOT_AGENT_BINARY may name,
 // and points this process and all that it starts away from any real service.
 func Main(m *testing.M) int {
 	for name, value := range map[string]string{
@@ -36,6 +38,7 @@ func Main(m *testing.M) int {
 		"DOCKER_HOST":             "unix:///nonexistent/docker.sock",
 		"NOTIFY_SOCKET":           "",
 		"JOURNAL_STREAM":          "",
+		"GORACE":                  "atexit_sleep_ms=0", // or each short run takes a second
 	} {
 		_ = os.Setenv(name, value)
 	}
@@ -44,26 +47,67 @@ func Main(m *testing.M) int {
 		defer os.RemoveAll(dir)
 		// A daemon keeps its last good config in the default state_dir.
 		_ = os.Setenv("SPOT_AGENT_STATE_DIR", dir)
-		if binary = os.Getenv("SPOT_AGENT_BINARY"); binary == "" {
-			err = build(dir)
-		}
+		err = provide(dir)
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "cannot build spot-agent:", err)
+		fmt.Fprintln(os.Stderr, "cannot provide spot-agent:", err)
 		return 1
 	}
 	return m.Run()
 }
 
-func build(dir string) error {
-	// Tests run it as other users too.
+// provide puts the binary in dir, where other users can run it too.
+func provide(dir string) error {
 	if err := os.Chmod(dir, 0o755); err != nil {
 		return err
 	}
 	binary = filepath.Join(dir, "spot-agent")
-	cmd := exec.Command("go", "build", "-ldflags=-s -w", fmt.Sprintf("-race=%t", raceEnabled), "-o", binary, "./cmd/spot-agent")
+	if given := os.Getenv("SPOT_AGENT_BINARY"); given != "" {
+		return linkOrCopy(given, binary)
+	}
+	// The suites share one build, which Go links again only if it is out of date.
+	shared := filepath.Join(Root(), "bin", buildFolder, "spot-agent")
+	held, err := lock(shared + ".lock")
+	if err != nil {
+		return build(binary) // the tree is not ours to write
+	}
+	defer held.Close()
+	if err := build(shared); err != nil {
+		return err
+	}
+	return linkOrCopy(shared, binary)
+}
+
+// lock holds a lock until its file is closed.
+func lock(path string) (*os.File, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY, 0o644)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+func build(path string) error {
+	cmd := exec.Command("go", "build", "-ldflags=-s -w", fmt.Sprintf("-race=%t", raceEnabled), "-o", path, "./cmd/spot-agent")
 	cmd.Dir, cmd.Stderr = Root(), os.Stderr
 	return cmd.Run()
+}
+
+func linkOrCopy(from, to string) error {
+	if os.Link(from, to) == nil {
+		return nil
+	}
+	program, err := os.ReadFile(from)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(to, program, 0o755)
 }
 
 // Binary is the path of the program under test.
@@ -76,7 +120,7 @@ func Binary() string {
 // that the results depend on the program's source.
 var listSources = sync.OnceFunc(func() {
 	_ = filepath.WalkDir(Root(), func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && entry.Name() == ".git" {
+		if err == nil && entry.IsDir() && (entry.Name() == ".git" || entry.Name() == "bin") {
 			return fs.SkipDir
 		}
 		return nil

@@ -2,4 +2,4 @@
 
 package harness
 
-const raceEnabled = true
+const raceEnabled, buildFolder = true, "test-race"
