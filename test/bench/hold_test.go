@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"spot-agent/internal/testutil/fakebus"
+	"spot-agent/test/internal/target"
 )
 
 // The command only writes its stamp, so the release's time includes its exit.
@@ -38,5 +39,5 @@ func BenchmarkHold(b *testing.B) {
 	}
 	fmt.Printf("The hold, against a stand-in for logind, %d trials each\n", len(button))
 	fmt.Printf("  key to command      %s\n  button to command   %s\n  command to release  %s\n", key, button, release)
-	judge("p99 of the release in ms", release.at(99), 50)
+	target.AtMost(b, "last handler to the lock's release, p99", release.at(99), 50, "ms")
 }

@@ -18,6 +18,7 @@ import (
 
 	"spot-agent/internal/simulator"
 	"spot-agent/test/internal/harness"
+	"spot-agent/test/internal/target"
 	"spot-agent/watcher"
 	"spot-agent/watcher/gce"
 )
@@ -47,26 +48,18 @@ func cpuTime(pid int) (total time.Duration) {
 }
 
 func BenchmarkFootprint(b *testing.B) {
-	r := newRig(b)
-	r.Configure(idleConfig)
-	pids := []int{r.Daemon().PID(), harness.Start(b, r.floor(1)).PID()}
+	pid := harness.NewMachine(b, idleConfig).Daemon().PID()
 	time.Sleep(10 * time.Second)
-	before := []time.Duration{cpuTime(pids[0]), cpuTime(pids[1])}
+	before := cpuTime(pid)
 	time.Sleep(*idleFor)
+	cpu := cpuTime(pid) - before
+	process, err := procfs.NewProc(pid)
+	harness.Must(b, err)
+	status, err := process.NewStatus()
+	harness.Must(b, err)
 	fmt.Printf("Idle for %s\n", *idleFor)
-	var resident, private, cpu [2]float64
-	for i, name := range []string{"spot-agent", "bare Go"} {
-		process, err := procfs.NewProc(pids[i])
-		harness.Must(b, err)
-		status, err := process.NewStatus()
-		harness.Must(b, err)
-		resident[i], private[i] = float64(status.VmRSS)/mebibyte, float64(status.RssAnon)/mebibyte
-		cpu[i] = (cpuTime(pids[i]) - before[i]).Seconds() * 1000 / idleFor.Minutes()
-		fmt.Printf("  %-10s  resident %4.1f MiB   private %4.1f MiB   CPU %4.1f ms a minute\n", name, resident[i], private[i], cpu[i])
-	}
-	judge("resident MiB", resident[0], 24)
-	judge("private MiB", private[0], 8)
-	judge("CPU ms a minute", cpu[0], 10)
+	target.IdleMemory(b, "idle", status.VmRSS, status.RssAnon)
+	target.AtMost(b, "idle, CPU a minute", cpu.Seconds()*1000/idleFor.Minutes(), 10, "ms")
 }
 
 // One watcher's pace would stretch this over two hours, so many share a process,

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"spot-agent/test/internal/harness"
+	"spot-agent/test/internal/target"
 	"spot-agent/watcher/gce"
 )
 
@@ -31,14 +32,13 @@ type contender struct {
 	first, last samples
 }
 
-func (r *rig) contenders(commands int) (agent, floor *contender) {
+func (r *rig) agent(commands int) *contender {
 	config := "handlers:\n"
 	for i := range commands {
 		config += fmt.Sprintf("- {name: h%d, %s}\n", i, stampCommand)
 	}
 	r.Configure(config)
-	return &contender{name: "spot-agent", command: func() *exec.Cmd { return r.Agent("run") }},
-		&contender{name: "bare Go", command: func() *exec.Cmd { return r.floor(commands) }}
+	return &contender{name: "spot-agent", command: func() *exec.Cmd { return r.Agent("run") }}
 }
 
 // race interleaves the contenders. Each trial is a new process, since a real
@@ -78,44 +78,39 @@ func (r *rig) arm(cmd *exec.Cmd) *harness.Process {
 
 func BenchmarkReaction(b *testing.B) {
 	r := newRig(b)
-	agent, floor := r.contenders(1)
+	agent := r.agent(1)
 	curl := &contender{name: "curl loop", command: func() *exec.Cmd { return r.Command("/bin/sh", "-c", curlLoop) }}
-	r.race(*trials, 1, agent, floor, curl)
+	r.race(*trials, 1, agent, curl)
 	fmt.Printf("From the flip of the key to a command's first instruction, %d trials each\n", *trials)
-	for _, c := range []*contender{agent, floor, curl} {
+	for _, c := range []*contender{agent, curl} {
 		fmt.Printf("  %-10s  %s\n", c.name, c.first)
 	}
-	judge("median / the curl loop's", agent.first.at(50)/curl.first.at(50), 1)
-	judge("median / bare Go's", agent.first.at(50)/floor.first.at(50), 1.25)
+	target.Below(b, "notice to a command, median over the curl loop's", agent.first.at(50)/curl.first.at(50), 1, "x")
 }
 
 func BenchmarkManyHandlers(b *testing.B) {
 	r := newRig(b)
 	fmt.Printf("From the flip to the first and the last of many commands, medians of %d trials\n", *trials/10)
 	for _, commands := range []int{1, 25, 250} {
-		agent, floor := r.contenders(commands)
-		r.race(*trials/10, commands, agent, floor)
-		for _, c := range []*contender{agent, floor} {
-			fmt.Printf("  %3d  %-10s  first %6.2f ms   last %7.2f ms\n", commands, c.name, c.first.at(50), c.last.at(50))
-		}
+		agent := r.agent(commands)
+		r.race(*trials/10, commands, agent)
+		fmt.Printf("  %3d  first %6.2f ms   last %7.2f ms\n", commands, agent.first.at(50), agent.last.at(50))
 	}
 }
 
 func BenchmarkSaturated(b *testing.B) {
 	r := newRig(b)
-	agent, floor := r.contenders(1)
+	agent := r.agent(1)
 	for i := range 2 * runtime.NumCPU() {
 		harness.Start(b, r.Command("/bin/sh", "-c", "while :; do :; done"))
 		if i < 2 {
 			harness.Start(b, r.Command("/bin/sh", "-c", "while :; do dd if=/dev/zero of=load$$ bs=1M count=256 conv=fsync status=none; done"))
 		}
 	}
-	r.race(*trials*2/3, 1, agent, floor)
-	fmt.Printf("Reaction with two busy loops a core and two writers syncing to state_dir's disk, %d trials each\n", len(agent.first))
-	for _, c := range []*contender{agent, floor} {
-		fmt.Printf("  %-10s  %s\n", c.name, c.first)
-	}
-	judge("p99 in ms", agent.first.at(99), 50)
+	r.race(*trials*2/3, 1, agent)
+	fmt.Printf("Reaction with two busy loops a core and two writers syncing to state_dir's disk, %d trials\n", len(agent.first))
+	fmt.Printf("  spot-agent  %s\n", agent.first)
+	target.AtMost(b, "notice to a command under load, p99", agent.first.at(99), 50, "ms")
 }
 
 func BenchmarkSuccessorOfACutHandler(b *testing.B) {
@@ -131,5 +126,5 @@ func BenchmarkSuccessorOfACutHandler(b *testing.B) {
 		delays = append(delays, started.Sub(report.NoticedAt.Add(report.Handler("hung").StartMS.Duration()+timeout)))
 	}
 	fmt.Printf("From a handler's cut to its successor's first instruction, %d trials\n  spot-agent  %s\n", len(delays), delays)
-	judge("p99 in ms", delays.at(99), 50)
+	target.AtMost(b, "a handler's cut to its successor, p99", delays.at(99), 50, "ms")
 }

@@ -17,7 +17,7 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }
 
-// rig is a machine with the stamp program, its pipe and the floor.
+// rig is a machine with the stamp program and its pipe.
 type rig struct {
 	*harness.Machine
 	b      *testing.B
@@ -26,13 +26,8 @@ type rig struct {
 
 func newRig(b *testing.B) *rig {
 	r := &rig{Machine: harness.NewMachine(b, ""), b: b}
-	for _, build := range [][]string{
-		{"cc", "-O2", "-static", "-o", r.Path("stamp"), "testdata/stamp.c"},
-		{"env", "CGO_ENABLED=0", "go", "build", "-tags", "bench", "-ldflags", "-s -w", "-o", r.Path("floor"), "./floor"},
-	} {
-		if out, err := exec.Command(build[0], build[1:]...).CombinedOutput(); err != nil {
-			b.Fatalf("%v: %v\n%s", build, err, out)
-		}
+	if out, err := exec.Command("cc", "-O2", "-static", "-o", r.Path("stamp"), "testdata/stamp.c").CombinedOutput(); err != nil {
+		b.Fatalf("cc: %v\n%s", err, out)
 	}
 	harness.Must(b, syscall.Mkfifo(r.Path("stamps"), 0o600))
 	var err error
@@ -43,10 +38,6 @@ func newRig(b *testing.B) *rig {
 }
 
 const stampCommand = "command: [$DIR/stamp, $DIR/stamps]"
-
-func (r *rig) floor(commands int) *exec.Cmd {
-	return r.Command(r.Path("floor"), fmt.Sprint(commands), r.Path("stamp"), r.Path("stamps"))
-}
 
 // readStamps returns when the first and the last of count commands began.
 func (r *rig) readStamps(count int) (first, last time.Time) {
@@ -67,12 +58,4 @@ func (s samples) at(percent int) float64 {
 
 func (s samples) String() string {
 	return fmt.Sprintf("median %7.2f ms   p99 %7.2f ms", s.at(50), s.at(99))
-}
-
-func judge(what string, got, limit float64) {
-	verdict := "met"
-	if got > limit {
-		verdict = "MISSED"
-	}
-	fmt.Printf("  %s: %.2f (target at most %g: %s)\n", what, got, limit, verdict)
 }

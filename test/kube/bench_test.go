@@ -12,17 +12,15 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/test/internal/harness"
+	"spot-agent/test/internal/target"
 )
 
 const (
 	fullNode    = 110
 	agentTrials = 5
-
-	markTarget    = 100 * time.Millisecond
-	speedupTarget = 5
 )
 
-// TestDrainSpeed prints its figures and does not judge them. Both sides use the
+// TestDrainSpeed compares the agent with kubectl. Both sides use the
 // same server, pods and credentials, and are timed by the server's audit log.
 func TestDrainSpeed(t *testing.T) {
 	var marks, evictions []time.Duration
@@ -57,15 +55,8 @@ func TestDrainSpeed(t *testing.T) {
 	fmt.Printf(row, fmt.Sprintf("spot-agent, median of %d", agentTrials), ms(marked), ms(evicted))
 	fmt.Printf(row, "spot-agent, slowest", ms(slices.Max(marks)), ms(slices.Max(evictions)))
 	fmt.Printf(row, "kubectl drain", ms(kubectlMarked), ms(kubectlEvicted))
-	fmt.Printf("  node marked in %s, target %s: %s\n", ms(marked), ms(markTarget), verdict(marked <= markTarget))
-	fmt.Printf("  evictions %.1f x sooner than kubectl, target %d x: %s\n\n", speedup, speedupTarget, verdict(speedup >= speedupTarget))
-}
-
-func verdict(met bool) string {
-	if met {
-		return "met"
-	}
-	return "MISSED"
+	target.AtMost(t, "notice to the node's mark, median", marked.Seconds()*1000, 100, "ms")
+	target.AtLeast(t, "evictions, speed over kubectl drain's", speedup, 5, "x")
 }
 
 // settle lets the control plane finish with the set-up.

@@ -25,6 +25,7 @@ import (
 	"spot-agent/internal/store/gcs"
 	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
+	"spot-agent/test/internal/target"
 )
 
 const (
@@ -184,23 +185,14 @@ func smallFiles(t *testing.T, count int) string {
 	return dir
 }
 
-func verdict(met bool) string {
-	if met {
-		return "met"
-	}
-	return "MISSED"
+func (b *bench) judgeSpeed(what string, agent, other cost, name string, least float64) {
+	fmt.Printf("%-24s agent %6.2f s  %-10s %6.2f s  %s\n", what, agent.wall.Seconds(), name, other.wall.Seconds(), other.settings)
+	target.AtLeast(b, what+", speed over "+name+"'s", other.wall.Seconds()/agent.wall.Seconds(), least, "x")
 }
 
-func reportRatio(what string, agent, other cost, name string, target float64) {
-	ratio := other.wall.Seconds() / agent.wall.Seconds()
-	fmt.Printf("%-22s agent %6.2f s  %-10s %6.2f s  %5.2fx  target %gx: %s  %s\n",
-		what, agent.wall.Seconds(), name, other.wall.Seconds(), ratio, target, verdict(ratio >= target), other.settings)
-}
-
-func reportMemory(what string, up, down cost) {
-	fmt.Printf("%-22s peak memory: up %d MiB (%.1f s, CPU %.1f s), down %d MiB (%.1f s, CPU %.1f s)  target %d MiB: %s\n", what,
-		up.peak/mib, up.wall.Seconds(), up.cpu.Seconds(), down.peak/mib, down.wall.Seconds(), down.cpu.Seconds(),
-		memoryLimit/mib, verdict(max(up.peak, down.peak) < memoryLimit))
+func (b *bench) judgeMemory(what string, c cost) {
+	fmt.Printf("%-24s %.1f s, CPU %.1f s\n", what, c.wall.Seconds(), c.cpu.Seconds())
+	target.Below(b, what+", peak memory", float64(c.peak)/mib, memoryLimit/mib, "MiB")
 }
 
 // oneStream times a whole file over one connection, each way at once.
@@ -249,28 +241,29 @@ func TestSpeedOfOneLargeFile(t *testing.T) {
 	for _, settings := range rcloneLarge {
 		up, down := b.agent(source, sameFiles)
 		ups, downs = append(ups, up), append(downs, down)
-		target := t.TempDir()
+		copied := t.TempDir()
 		syscall.Sync()
-		cached := b.rclone(settings, remote, target)
+		cached := b.rclone(settings, remote, copied)
 		rcloneDowns, rcloneSynced = append(rcloneDowns, cached), append(rcloneSynced, thenSync(cached))
-		sameFiles(t, source, target)
-		_ = os.RemoveAll(target)
+		sameFiles(t, source, copied)
+		_ = os.RemoveAll(copied)
 	}
 	up, down := fastest(ups), fastest(downs)
-	reportRatio("1 GiB up", up, streamUp, "one stream", streamRatio)
-	reportRatio("1 GiB down", down, streamDown, "one stream", streamRatio)
-	reportRatio("1 GiB up", up, rcloneUp, "rclone", 1)
-	reportRatio("1 GiB down", down, fastest(rcloneDowns), "rclone", 1)
-	reportRatio("1 GiB down, synced", down, fastest(rcloneSynced), "rclone", 1)
-	reportMemory("1 GiB", up, down)
+	b.judgeSpeed("1 GiB up", up, streamUp, "one stream", streamRatio)
+	b.judgeSpeed("1 GiB down", down, streamDown, "one stream", streamRatio)
+	b.judgeSpeed("1 GiB up", up, rcloneUp, "rclone", 1)
+	b.judgeSpeed("1 GiB down", down, fastest(rcloneDowns), "rclone", 1)
+	b.judgeSpeed("1 GiB down, synced", down, fastest(rcloneSynced), "rclone", 1)
+	b.judgeMemory("1 GiB up", up)
+	b.judgeMemory("1 GiB down", down)
 
 	b.store.Drop("")
 	opts := model
 	opts.Store = gcstest.Fake(t, "")
 	b.server = gcstest.Start(t, opts)
 	up, down = b.agent(source, sameFiles)
-	reportRatio("1 GiB up, on the fake", up, streamUp, "one stream", streamRatio)
-	reportRatio("1 GiB down, on the fake", down, streamDown, "one stream", streamRatio)
+	b.judgeSpeed("1 GiB up, on the fake", up, streamUp, "one stream", streamRatio)
+	b.judgeSpeed("1 GiB down, on the fake", down, streamDown, "one stream", streamRatio)
 }
 
 func TestSpeedOfSmallFiles(t *testing.T) {
@@ -279,16 +272,17 @@ func TestSpeedOfSmallFiles(t *testing.T) {
 	for i, settings := range rcloneSmall {
 		up, down := b.agent(source, sameFiles)
 		ups, downs = append(ups, up), append(downs, down)
-		remote, target := fmt.Sprint(":gcs:", gcstest.Bucket, "/rclone-", i), t.TempDir()
+		remote, copied := fmt.Sprint(":gcs:", gcstest.Bucket, "/rclone-", i), t.TempDir()
 		syscall.Sync()
 		rcloneUps = append(rcloneUps, b.rclone(settings, source, remote))
-		rcloneDowns = append(rcloneDowns, b.rclone(settings, remote, target))
-		sameFiles(t, source, target)
+		rcloneDowns = append(rcloneDowns, b.rclone(settings, remote, copied))
+		sameFiles(t, source, copied)
 		b.store.Drop("")
 	}
-	reportRatio("10,000 files up", fastest(ups), fastest(rcloneUps), "rclone", 1)
-	reportRatio("10,000 files down", fastest(downs), fastest(rcloneDowns), "rclone", 1)
-	reportMemory("10,000 files", fastest(ups), fastest(downs))
+	b.judgeSpeed("10,000 files up", fastest(ups), fastest(rcloneUps), "rclone", 1)
+	b.judgeSpeed("10,000 files down", fastest(downs), fastest(rcloneDowns), "rclone", 1)
+	b.judgeMemory("10,000 files up", fastest(ups))
+	b.judgeMemory("10,000 files down", fastest(downs))
 }
 
 func TestMemoryAtTenTimesTheSize(t *testing.T) {
@@ -298,30 +292,30 @@ func TestMemoryAtTenTimesTheSize(t *testing.T) {
 		t.Fatal(err)
 	}
 	up, down := b.agent(source, sameCount)
-	reportMemory("10 GiB", up, down)
+	b.judgeMemory("10 GiB up", up)
+	b.judgeMemory("10 GiB down", down)
 	up, down = b.agent(smallFiles(t, 10*smallCount), sameCount)
-	reportMemory("100,000 files", up, down)
-	fmt.Printf("%-22s up again, unchanged: %.1f s, peak memory %d MiB  target %d MiB: %s\n", "100,000 files",
-		b.repeat.wall.Seconds(), b.repeat.peak/mib, memoryLimit/mib, verdict(b.repeat.peak < memoryLimit))
+	b.judgeMemory("100,000 files up", up)
+	b.judgeMemory("100,000 files down", down)
+	b.judgeMemory("100,000 files up again", b.repeat)
 }
 
-// TestMemoryAtRest shows what a daemon keeps of an upload once it is over.
+// TestMemoryAtRest judges what a daemon keeps of an upload once it is over.
 func TestMemoryAtRest(t *testing.T) {
 	b := newBench(t)
 	v := newVM(t, b.server, upload)
 	harness.Must(t, os.Rename(smallFiles(t, smallCount), v.data))
 	v.write(files{"model.pt": random(1, 256*mib)})
 	daemon := v.Daemon()
-	show := func(when string) {
+	judge := func(when string) {
 		time.Sleep(5 * time.Second)
 		process, err := procfs.NewProc(daemon.PID())
 		harness.Must(t, err)
 		status, err := process.NewStatus()
 		harness.Must(t, err)
-		fmt.Printf("%-22s resident %.1f MiB, %.1f of it private  target 24 and 8 MiB: %s\n", when,
-			float64(status.VmRSS)/mib, float64(status.RssAnon)/mib, verdict(status.VmRSS <= 24*mib && status.RssAnon <= 8*mib))
+		target.IdleMemory(t, when, status.VmRSS, status.RssAnon)
 	}
-	show("idle with upload set")
+	judge("idle with upload set")
 	v.Run(0, "rehearse", "--yes")
-	show("idle after an upload")
+	judge("idle after an upload")
 }

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"spot-agent/test/internal/target"
 )
 
 const removePackage = "dpkg -r spot-agent"
@@ -20,12 +22,13 @@ const removePackage = "dpkg -r spot-agent"
 // shipped, and without it. A pair of equal guests shows the method's own error.
 func BenchmarkShutdown(b *testing.B) {
 	fmt.Println("From the button to power-off, two emulated guests sharing a core")
-	compareShutdowns(b, "with the package / without (target 1.15)", 9, "true", removePackage)
+	ratio := compareShutdowns(b, "with the package / without", 9, "true", removePackage)
 	compareShutdowns(b, "without / without", 3, removePackage, removePackage)
+	target.AtMost(b, "a shutdown with the package over one without, median", ratio, 1.15, "x")
 }
 
-// compareShutdowns prepares pairs of guests with two scripts, and prints the ratio of their times.
-func compareShutdowns(tb testing.TB, label string, pairs int, subject, baseline string) {
+// compareShutdowns prepares pairs of guests with two scripts, and returns the median ratio of their times.
+func compareShutdowns(tb testing.TB, label string, pairs int, subject, baseline string) float64 {
 	var ratios []float64
 	for range pairs {
 		guests := [2]*Guest{installed.Start(tb), installed.Start(tb)}
@@ -47,6 +50,7 @@ func compareShutdowns(tb testing.TB, label string, pairs int, subject, baseline 
 	}
 	slices.Sort(ratios)
 	fmt.Printf("  %s: median of %d pairs %.2f, from %.2f to %.2f\n", label, pairs, ratios[pairs/2], ratios[0], ratios[pairs-1])
+	return ratios[pairs/2]
 }
 
 // shutDownTogether presses both buttons, and returns each guest's time at half a core.
