@@ -4,44 +4,64 @@ TOOLS ?= $(HOME)/.cache/spot-agent-tools
 # templates make the linker keep every exported method: 5 MB more.
 BUILD_TAGS := grpcnotrace
 GO_BUILD = CGO_ENABLED=0 go build -trimpath -tags '$(BUILD_TAGS)' -ldflags '-s -w -X spot-agent/cli.version=$(VERSION)'
-# $(call CROSS_BUILD,ARCHES,FILE) builds for each one. FILE may use $$arch.
-CROSS_BUILD = for arch in $(1); do GOOS=linux GOARCH=$$arch $(GO_BUILD) -o $(2) ./cmd/spot-agent || exit; done
+HOST_ARCH := $(shell go env GOHOSTARCH)
 
 # Each file in mk/ adds its own targets to these lists.
-TEST_ALL := test-race
-TEST_EXTRA := test-race-cli
-BENCH :=
 SETUP :=
+# What several suites share. test-all makes these first.
+TEST_INPUTS := build
+TEST_ALL := test-norace
+TEST_EXTRA :=
+# A suite NAME has a target measure-NAME.
+BENCH :=
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 include $(wildcard mk/*.mk)
 
-.PHONY: setup build test test-race test-race-cli test-all test-extra bench clean
+.PHONY: setup build test test-race test-norace test-all vm-suite other-suites test-extra bench clean always
 
-build:
-	$(GO_BUILD) -o bin/spot-agent ./cmd/spot-agent
+# The packages, the image and the benchmarks all take this one. Go knows whether it is current.
+bin/%/spot-agent: always
+	GOOS=linux GOARCH=$* $(GO_BUILD) -o $@ ./cmd/spot-agent
+
+build: bin/$(HOST_ARCH)/spot-agent
+	ln -f $< bin/spot-agent
 
 test:
 	go test ./...
 
-# `make test` has vetted the same code.
+# As .ci/run runs them.
 test-race:
-	CGO_ENABLED=1 go test -race -vet=off $$(go list ./... | grep -v /test/cli$$)
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race ./...
 
-# The detector makes each of its many starts of the binary slow.
-test-race-cli:
-	CGO_ENABLED=1 go test -race -vet=off ./test/cli
+# The tests that the detector would make too slow.
+test-norace:
+	scripts/test-files.sh '^//go:build .*!race'
 
-test-all: $(TEST_ALL)
+# A guest keeps one core busy, and two cases give it only the real 30 s. So the
+# other suites take turns beside it, and give way.
+test-all: setup $(TEST_INPUTS)
+	+@scripts/beside.sh 5 '$(MAKE) other-suites' $(MAKE) vm-suite
+
+# The two sides of test-all. They must not make again what the other one reads.
+MAKE_SUITES = $(MAKE) --no-print-directory --keep-going $(addprefix --assume-old=,$(SETUP) $(TEST_INPUTS))
+vm-suite:
+	+@$(MAKE_SUITES) test-vm
+other-suites:
+	+@$(MAKE_SUITES) $(TEST_ALL)
 
 # The suites that take too long for test-all.
 test-extra: $(TEST_EXTRA)
 
-bench: $(BENCH)
+# $(call MEASURE,SUITES) runs them all, prints one table, and fails unless every target is met.
+MEASURE = go build -o bin/bench-table ./test/internal/target/table && bin/bench-table $(1)
+
+bench:
+	@$(call MEASURE,$(BENCH))
 
 clean:
 	rm -rf bin dist
 
-# Installs the programs that test-all, bench and lint need. They do so themselves too.
+# Installs the programs that test-all and lint need. Each suite installs its own too.
 setup: $(SETUP)

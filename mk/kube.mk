@@ -1,5 +1,6 @@
 TEST_ALL += test-kube
-BENCH += bench-kube
+TEST_INPUTS += kube-test-image
+BENCH += kube
 SETUP += setup-kube
 
 IMAGE_DIR ?= dist/image
@@ -9,23 +10,29 @@ IMAGE_CERTS ?= /etc/ssl/certs/ca-certificates.crt
 # The tests mostly wait, so many run at once.
 KUBE_TEST = PATH='$(TOOLS)/kube/bin':"$$PATH" SPOT_AGENT_IMAGE='$(abspath bin/test-image)' go test -count=1 -parallel=6
 
-.PHONY: image setup-kube kube-test-image test-kube bench-kube
+.PHONY: image setup-kube kube-test-image test-kube bench-kube measure-kube
 
-# An OCI layout, to push with crane or skopeo.
-image:
-	$(call CROSS_BUILD,$(IMAGE_ARCHES),bin/$$arch/spot-agent)
-	rm -rf '$(IMAGE_DIR)/blobs'
-	go run -C tools/image . -o '$(abspath $(IMAGE_DIR))' -version '$(VERSION)' -certs '$(abspath $(IMAGE_CERTS))' \
-		$(foreach arch,$(IMAGE_ARCHES),'$(arch)=$(abspath bin/$(arch)/spot-agent)')
+# $(call IMAGE,ARCHES,FOLDER) writes an OCI layout, to push with crane or skopeo.
+define IMAGE
+	rm -rf '$(2)/blobs'
+	go run -C tools/image . -o '$(abspath $(2))' -version '$(VERSION)' -certs '$(abspath $(IMAGE_CERTS))' \
+		$(foreach arch,$(1),'$(arch)=$(abspath bin/$(arch)/spot-agent)')
+endef
+
+image: $(IMAGE_ARCHES:%=bin/%/spot-agent)
+	$(call IMAGE,$(IMAGE_ARCHES),$(IMAGE_DIR))
 
 setup-kube:
 	scripts/conda-tools.sh '$(TOOLS)/kube' kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 bubblewrap
 
-kube-test-image:
-	$(MAKE) image IMAGE_DIR=bin/test-image IMAGE_ARCHES=$(shell go env GOARCH)
+kube-test-image: bin/$(HOST_ARCH)/spot-agent
+	$(call IMAGE,$(HOST_ARCH),bin/test-image)
 
 test-kube: setup-kube kube-test-image
 	$(KUBE_TEST) -tags kube ./test/kube
 
-bench-kube: setup-kube kube-test-image
+bench-kube:
+	@$(call MEASURE,kube)
+
+measure-kube: setup-kube kube-test-image
 	$(KUBE_TEST) -tags kube,bench -run 'TestDrainSpeed|TestIdleInAPod' -v ./test/kube

@@ -4,35 +4,28 @@ NFPM_VERSION := v2.48.0
 NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
 
 SETUP += setup-package setup-templates
+TEST_INPUTS += package
 TEST_ALL += test-package test-templates
 
-.PHONY: package compile-arches setup-package test-package setup-templates test-templates
+.PHONY: binaries package setup-package test-package setup-templates test-templates
 
 setup-package: $(NFPM)
 
 $(NFPM):
 	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 
-# $(call PACKAGE,ARCHES,FOLDER) needs build and setup-package.
-define PACKAGE
-	mkdir -p $(2)
-	rm -f $(2)/spot-agent[-_]* $(2)/SHA256SUMS
-	$(call CROSS_BUILD,$(1),bin/$$arch/spot-agent)
-	set -e; for arch in $(1); do \
-		ARCH=$$arch VERSION=$(VERSION) NFPM=$(NFPM) scripts/package.sh bin/$$arch/spot-agent $(2); \
+binaries: build $(ARCHES:%=bin/%/spot-agent)
+
+package: binaries setup-package
+	mkdir -p $(DIST)
+	rm -f $(DIST)/spot-agent[-_]* $(DIST)/SHA256SUMS
+	set -e; for arch in $(ARCHES); do \
+		ARCH=$$arch VERSION=$(VERSION) NFPM=$(NFPM) scripts/package.sh bin/$$arch/spot-agent $(DIST); \
 	done
-	cd $(2) && sha256sum spot-agent[-_]* >SHA256SUMS
-endef
-
-package: build setup-package
-	$(call PACKAGE,$(ARCHES),$(DIST))
-
-# Fills only the build cache, so it can run while setup still downloads.
-compile-arches:
-	$(call CROSS_BUILD,$(ARCHES),/dev/null)
+	cd $(DIST) && sha256sum spot-agent[-_]* >SHA256SUMS
 
 test-package: package
-	DIST=$(abspath $(DIST)) go test -tags dist -count=1 ./packaging
+	DIST=$(abspath $(DIST)) scripts/test-files.sh '^//go:build dist$$' -tags dist
 
 setup-templates:
 	scripts/template-tools.sh '$(TOOLS)/templates'

@@ -1,6 +1,6 @@
 RECIPE_TOOLS := $(TOOLS)/recipes-extra
 # Each test is a host of its own that mostly waits, so many can run at once.
-RECIPE_TEST = PATH="$$PATH:/usr/sbin" go test -tags recipes -count=1 -v
+RECIPE_TEST = PATH="$$PATH:/usr/sbin" SPOT_AGENT_BINARY='$(abspath bin/spot-agent)' go test -tags recipes -count=1 -v
 TEST_ALL += test-recipes
 SETUP += setup-recipes
 
@@ -9,7 +9,7 @@ SETUP += setup-recipes
 setup-recipes:
 	scripts/debian-tools.sh nginx-light haproxy redis-server postgresql-15 python3 procps
 
-test-recipes: setup-recipes
+test-recipes: setup-recipes build
 	$(RECIPE_TEST) -parallel 6 -skip '^TestExtra' ./test/recipes $(RECIPE_FLAGS)
 
 # These take minutes to fetch and build, so test-all leaves them out.
@@ -20,6 +20,6 @@ setup-recipes-extra:
 	GOBIN='$(RECIPE_TOOLS)/bin' go install github.com/buildkite/agent/v3@v3.137.2
 	ln -sf agent '$(RECIPE_TOOLS)/bin/buildkite-agent'
 
-test-recipes-extra: setup-recipes-extra
+test-recipes-extra: setup-recipes-extra build
 	export PATH="$$PATH:$(RECIPE_TOOLS)/bin" RECIPE_PYTHON='$(RECIPE_TOOLS)/bin/python'; \
 		$(RECIPE_TEST) -run '^TestExtra' ./test/recipes $(RECIPE_FLAGS)

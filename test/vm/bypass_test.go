@@ -8,7 +8,7 @@ import (
 	"spot-agent/test/internal/harness"
 )
 
-func TestCommandsUseSystemctlInABypass(t *testing.T) {
+func TestExtraCommandsUseSystemctlInABypass(t *testing.T) {
 	g := start(t, unhurried+`
 handlers:
   - {name: restart, command: systemctl restart tcp-store}

@@ -77,7 +77,7 @@ handlers:
 
 const awaitButton = "busctl get-property org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager PreparingForShutdown | grep -q true"
 
-func TestKeyThenButton(t *testing.T) {
+func TestExtraKeyThenButton(t *testing.T) {
 	g := start(t, unhurried+gated)
 	simulate(g, "preempt")
 	g.Await(noted("began"))
@@ -87,7 +87,7 @@ func TestKeyThenButton(t *testing.T) {
 	wantStory(t, g.Off().Read("/data/log"), "began", "go on", "preemption slow=ok", "trainer died")
 }
 
-func TestButtonThenKey(t *testing.T) {
+func TestExtraButtonThenKey(t *testing.T) {
 	g := start(t, unhurried+gated)
 	g.Button()
 	g.Await(noted("began"))
@@ -117,7 +117,7 @@ func cutAfterRelease(t *testing.T, g *Guest, earliest time.Duration) *Disk {
 }
 
 // The test presses the button when the handlers have ended, not 120 s on.
-func TestKeyLongBeforeButton(t *testing.T) {
+func TestExtraKeyLongBeforeButton(t *testing.T) {
 	g := start(t, "notice: 120s\nhandlers:\n  - {name: disks, type: flush}"+summary("disks"))
 	stallTheOS(g)
 	simulate(g, "preempt")
@@ -194,7 +194,7 @@ func TestExtraBypassWaitsForAStopThatOutlivesItsHandler(t *testing.T) {
 	wantStory(t, g.Off().Read("/data/log"), "stop began", "trainer died", "stop ended")
 }
 
-func TestKillAtDeadlineLeavesACleanDisk(t *testing.T) {
+func TestExtraKillAtDeadlineLeavesACleanDisk(t *testing.T) {
 	g := start(t, "budget: 20s\nkill_at_deadline: [stubborn, shard]\nhandlers: [{name: hook, command: note ran}]")
 	// Its stop begins ahead of the button, since a slow guest may not get to it within the budget.
 	g.Run("systemctl start stubborn")

@@ -30,14 +30,14 @@ handlers:
   - {name: script, after: first, stop: {unit: google-shutdown-scripts}}
 `
 
-func TestShutdownScriptAsAHandler(t *testing.T) {
+func TestExtraShutdownScriptAsAHandler(t *testing.T) {
 	g := start(t, scriptAsHandler+summary("script"))
 	g.Write("/opt/test/shutdown-script", "note script began; spot-agent trigger; sleep 2; note script ended")
 	g.Button()
 	wantStory(t, g.Off().Read("/data/log"), "first", "script began", "script ended", "shutdown first=ok script=ok", "trainer died")
 }
 
-func TestTriggerWithoutADaemon(t *testing.T) {
+func TestExtraTriggerWithoutADaemon(t *testing.T) {
 	g := start(t, scriptAsHandler+"  - {name: disks, type: flush}"+summary("disks"))
 	g.Run("systemctl stop spot-agent")
 	g.Write("/opt/test/shutdown-script", "spot-agent trigger; note script ended $?")
