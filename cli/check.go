@@ -2,10 +2,11 @@ package cli
 
 import (
 	"fmt"
+	"slices"
+
+	"spot-agent/internal/plugin"
 
 	"github.com/spf13/cobra"
-
-	"spot-agent/internal/ui/timeline"
 )
 
 func newCheckCommand() *cobra.Command {
@@ -27,8 +28,8 @@ It needs no network and none of the things that the config names, so it suits an
 		for _, warning := range cfg.Warnings {
 			fmt.Fprintln(cmd.ErrOrStderr(), warning)
 		}
-		timeline.PrintPlan(cmd.OutOrStdout(), cfg.Plan, reason.Reason)
-		return nil
+		printPlan(cmd.OutOrStdout(), cfg, reason.Reason)
+		return fellShortIf(slices.ContainsFunc(cfg.Plan.Specs(), func(s *plugin.Spec) bool { return s.Fault != nil }))
 	}
 	return cmd
 }

@@ -12,10 +12,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"spot-agent/event"
+	"spot-agent/internal/config"
 	"spot-agent/internal/daemon"
+	"spot-agent/internal/daemon/control"
 	"spot-agent/internal/ui/humanize"
 	"spot-agent/internal/ui/timeline"
-	"spot-agent/shutdown"
 )
 
 func newRehearseCommand() *cobra.Command {
@@ -45,7 +46,7 @@ Ctrl-C cuts the handlers and still resumes.`,
 			return err
 		}
 		defer flush()
-		if err := confirm(cmd, cfg.Plan, reason.Reason, *yes); err != nil {
+		if err := confirm(cmd, cfg, reason.Reason, *yes); err != nil {
 			return err
 		}
 		view := timeline.NewView(cmd.OutOrStdout())
@@ -56,11 +57,17 @@ Ctrl-C cuts the handlers and still resumes.`,
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP)
 		defer stop()
 		var last *event.Report
-		err = daemon.Rehearse(ctx, daemon.Options{Config: cfg, Log: log, Version: currentVersion()}, reason.Reason, func(report *event.Report) {
+		show := func(report *event.Report) {
 			if last = report; !*asJSON {
 				view.Update(report)
 			}
-		})
+		}
+		// A daemon does the work itself. That tests its real environment, turns its /ready,
+		// and lets a real notice take over at once.
+		err = control.Rehearse(ctx, string(cfg.RuntimeDir), control.RehearsalRequest{Config: cfg.Path, Reason: reason.Reason}, show)
+		if errors.Is(err, control.ErrNoDaemon) {
+			err = daemon.New(daemon.Options{Config: cfg, Log: log, Version: currentVersion()}).Rehearse(ctx, reason.Reason, show)
+		}
 		flush()
 		view.Close()
 		if last != nil && *asJSON {
@@ -77,14 +84,14 @@ Ctrl-C cuts the handlers and still resumes.`,
 	return cmd
 }
 
-func confirm(cmd *cobra.Command, plan *shutdown.Plan, reason event.Reason, yes bool) error {
+func confirm(cmd *cobra.Command, cfg *config.Config, reason event.Reason, yes bool) error {
 	out := cmd.ErrOrStderr()
 	if !yes {
-		timeline.PrintPlan(out, plan, reason)
+		printPlan(out, cfg, reason)
 		fmt.Fprintln(out)
 	}
-	for _, slot := range plan.Schedule(reason) {
-		if caution := slot.Caution(); caution != "" && slot.Runs {
+	for _, slot := range cfg.Plan.Schedule(reason) {
+		if caution := slot.Traits.Caution; caution != "" && slot.Runs {
 			fmt.Fprintf(out, "Warning: %s: %s\n", slot.Name, humanize.Line(caution))
 		}
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"spot-agent/internal/daemon"
+	"spot-agent/internal/daemon/control"
 	"spot-agent/internal/record"
 	"spot-agent/internal/ui/humanize"
 )
@@ -38,7 +38,7 @@ The exit status is 1 if a handler of the last event fell short.`,
 		events, readErr := record.Read(string(settings.StateDir))
 		kept := len(events)
 		if !*anyVM && slices.ContainsFunc(events, func(s record.Stored) bool { return s.Maker.Known() }) {
-			events = record.Of(daemon.Identify(cmd.Context(), string(settings.RuntimeDir)), events)
+			events = record.Of(control.Identify(cmd.Context(), string(settings.RuntimeDir)), events)
 		}
 		if len(events) == 0 && kept > 0 {
 			fmt.Fprintf(cmd.ErrOrStderr(), "No event is recorded for this VM in %s. --any-vm shows those of the VM that the disk came from.\n", humanize.Line(string(settings.StateDir)))

@@ -8,10 +8,11 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
-	"spot-agent/handlers"
+	"spot-agent/internal/checkpoint"
 	"spot-agent/internal/checkpoint/archive"
 	"spot-agent/internal/checkpoint/restore"
 	"spot-agent/internal/ui/humanize"
+	"spot-agent/watcher/gce"
 )
 
 func newRestoreCommand() *cobra.Command {
@@ -52,22 +53,23 @@ from this VM's files instead of the bucket's, use --keep-local.`,
 			return err
 		}
 		defer flush()
-		specs, err := restore.Select(cfg, names)
+		host := restore.Host{StateDir: string(cfg.StateDir), Identify: gce.Identify}
+		savers, err := restore.Select(cfg.Savers, names)
 		switch {
 		case err != nil:
 			return usageError{err}
-		case opts.Checkpoint != "" && len(specs) != 1:
+		case opts.Checkpoint != "" && len(savers) != 1:
 			return usageError{errors.New("--checkpoint needs the name of one handler")}
-		case len(specs) == 0:
+		case len(savers) == 0:
 			fmt.Fprintln(cmd.ErrOrStderr(), "nothing to restore: no handler has `restore: true`")
 		case *list:
-			return listCheckpoints(cmd, string(cfg.StateDir), specs, *asJSON)
+			return listCheckpoints(cmd, host, savers, *asJSON)
 		}
 		failed := false
-		for _, spec := range specs {
-			bar := restore.NewBar(cmd.ErrOrStderr(), spec.Name)
+		for _, saver := range savers {
+			bar := restore.NewBar(cmd.ErrOrStderr(), saver.Name())
 			opts.Progress = bar.Update
-			result := restore.Run(cmd.Context(), log, string(cfg.StateDir), spec, opts)
+			result := restore.Run(cmd.Context(), log, host, saver, opts)
 			bar.Close()
 			if failed = failed || result.Outcome == restore.Failed; *asJSON {
 				_ = printJSON(cmd.OutOrStdout(), result)
@@ -80,13 +82,13 @@ from this VM's files instead of the bucket's, use --keep-local.`,
 	return cmd
 }
 
-func listCheckpoints(cmd *cobra.Command, stateDir string, specs []*handlers.Spec, asJSON bool) error {
+func listCheckpoints(cmd *cobra.Command, host restore.Host, savers checkpoint.Savers, asJSON bool) error {
 	failed := false
-	for _, spec := range specs {
-		switch listing, err := restore.List(cmd.Context(), stateDir, spec); {
+	for _, saver := range savers {
+		switch listing, err := restore.List(cmd.Context(), host, saver); {
 		case err != nil:
 			failed = true
-			fmt.Fprintf(cmd.ErrOrStderr(), "%s: %s\n", spec.Name, humanize.Line(err.Error()))
+			fmt.Fprintf(cmd.ErrOrStderr(), "%s: %s\n", saver.Name(), humanize.Line(err.Error()))
 		case asJSON:
 			_ = printJSON(cmd.OutOrStdout(), listing)
 		default:

@@ -7,6 +7,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
+	"spot-agent/event"
 	"spot-agent/internal/daemon"
 	"spot-agent/internal/daemon/control"
 )
@@ -37,13 +38,16 @@ run on healthy ones.`,
 		if err != nil {
 			return err
 		}
-		report, err := daemon.Trigger(cmd.Context(), daemon.TriggerOptions{
-			Options: daemon.Options{Log: log, Version: currentVersion()}, Load: configFile.loadOrFallBack,
-			RuntimeDir: string(settings.RuntimeDir), Force: *force, IfRunning: *ifRunning,
+		report, err := control.Trigger(cmd.Context(), string(settings.RuntimeDir), *force, *ifRunning, func() (*event.Report, error) {
+			cfg, err := configFile.loadOrFallBack()
+			if err != nil {
+				return nil, err
+			}
+			return daemon.New(daemon.Options{Config: cfg, Log: log, Version: currentVersion()}).Trigger(cmd.Context(), *force)
 		})
 		flush()
 		switch {
-		case errors.Is(err, daemon.ErrNotGoingDown):
+		case errors.Is(err, control.ErrNotGoingDown):
 			fmt.Fprintf(cmd.ErrOrStderr(), "spot-agent: %v, so no handler ran; --force runs them anyway\n", err)
 		case errors.Is(err, control.ErrNoDaemon):
 			fmt.Fprintf(cmd.ErrOrStderr(), "spot-agent: %v, so no handler ran\n", control.ErrNoDaemon)

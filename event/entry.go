@@ -21,8 +21,8 @@ const (
 	// Started carries Handler and Definition, and Ended carries Handler and Outcome.
 	Started Kind = "started"
 	Ended   Kind = "ended"
-	// Revived takes back Handler's skip, which a sharper reason has outdated.
-	Revived Kind = "revived"
+	// Unskipped takes back Handler's skip, which a sharper reason has outdated.
+	Unskipped Kind = "revived"
 	// Repeated gives Handler a new turn, and keeps its last as an earlier one.
 	Repeated Kind = "repeated"
 	// NotRepeated carries Handler and Cause. It takes back a Repeated that has asked nothing.
@@ -37,11 +37,11 @@ const (
 	Undone Kind = "resumed"
 	// Identified carries Instance. The record adds it whenever the VM is known.
 	Identified Kind = "identified"
-	// Settled ends an event's story: no resume is owed for it any more.
+	// Settled ends an event's log: no resume is owed for it any more.
 	Settled Kind = "settled"
 )
 
-// Entry is one step in an event's story, and one line of its record.
+// Entry is one step in an event's log, and one line of its record.
 type Entry struct {
 	EventID string   `json:"-"`
 	Kind    Kind     `json:"kind"`
@@ -57,7 +57,7 @@ type Entry struct {
 
 	Definition *Definition `json:"definition,omitempty"`
 	Instance   *Instance   `json:"instance,omitempty"`
-	Forecast   *Forecast   `json:"forecast,omitempty"`
+	Times      *Times      `json:"times,omitempty"`
 	Renewal    *Renewal    `json:"renewal,omitempty"`
 	Cause      string      `json:"cause,omitempty"`
 }
@@ -91,10 +91,10 @@ type Terms struct {
 	DeadlineMS Millis `json:"deadline_ms"`
 }
 
-// Forecast is what a Signal's notice said of the VM's end.
-type Forecast struct {
-	AnnouncedMS Millis  `json:"announced_ms"`
-	WarningMS   *Millis `json:"warning_ms,omitempty"`
+// Times is when a Signal's notice is due, and when its cut is.
+type Times struct {
+	DueMS Millis `json:"due_ms"`
+	CutMS Millis `json:"cut_ms"`
 }
 
 // Renewal is a signal that calls for the checkpoints again.
@@ -145,7 +145,7 @@ func (r *Report) Apply(e Entry) {
 		r.Ended = true
 	case Closed:
 		r.Closed = e.Closure
-	case Revived, Repeated:
+	case Unskipped, Repeated:
 		r.Ended = false
 	case Settled:
 		r.Settled = true
@@ -173,7 +173,7 @@ func (h *Handler) apply(e Entry, round int) {
 		if !h.Started {
 			h.StartMS = e.AtMS
 		}
-	case e.Kind == Revived:
+	case e.Kind == Unskipped:
 		h.setRun(Run{})
 	case e.Kind == Repeated:
 		h.Earlier = append(slices.Clip(h.Earlier), Run{h.Started, h.StartMS, h.EndMS, h.Outcome})

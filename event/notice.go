@@ -1,5 +1,5 @@
 // Package event is the vocabulary that the rest of the agent shares: notices,
-// the entries that tell an event's story, and the report that they add up to.
+// the entries that tell an event's log, and the report that they add up to.
 package event
 
 import (
@@ -50,14 +50,10 @@ func (Reason) Choices() []string {
 // Source names where a notice came from. Each source withdraws only its own.
 type Source string
 
-// The sources of notices.
+// The agent's own sources. Package watcher has those of the platform.
 const (
-	FromPreempted       Source = "preempted"
-	FromMaintenance     Source = "maintenance-event"
-	FromShutdownDetails Source = "shutdown-details"
-	FromShutdownStatus  Source = "shutdown-status"
-	FromLogind          Source = "logind"
-	FromRehearsal       Source = "rehearsal"
+	FromLogind    Source = "logind"
+	FromRehearsal Source = "rehearsal"
 	// FromTrigger is never withdrawn by its sender: it lapses by itself.
 	FromTrigger Source = "trigger"
 )
@@ -74,11 +70,10 @@ type Notice struct {
 	// AtStart marks a key that was already set at the first look, so that an
 	// unknown part of its warning has passed.
 	AtStart bool
-	// Warning, if set, replaces the configured `notice`. For maintenance it is the
-	// VM's whole warning, and says that Announced is only the earliest possible end.
-	Warning *time.Duration
-	// Announced is the end of the VM as the platform gives it, if it does.
-	Announced time.Time
+	// Due is when the handlers start. Zero means Seen.
+	Due time.Time
+	// Cut is when the VM ends. Zero means one `budget` after Seen.
+	Cut time.Time
 	// Limit, if set, is the latest deadline: the agent itself is killed soon after.
 	Limit time.Time
 }

@@ -183,3 +183,14 @@ func (r *Report) Interrupt() {
 		}
 	}
 }
+
+// PeriodicRun is a turn that a handler has had on its timer.
+type PeriodicRun struct {
+	Began time.Time
+	Took  time.Duration
+	// CommandTook is the time of its ask, if that is a command and succeeded.
+	CommandTook time.Duration
+	Outcome
+	// Resume is nil until that has ended.
+	Resume *Resumed
+}

@@ -1,152 +1,83 @@
 package handlers
 
 import (
-	"context"
+	"errors"
 	"fmt"
-	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
+	"unicode/utf8"
 
 	"github.com/sirupsen/logrus"
 
 	"spot-agent/event"
-	"spot-agent/internal/proc/spawn"
-	"spot-agent/internal/ui/humanize"
+	"spot-agent/internal/turns"
 )
 
-// maxErrorLength has room for the name of every pod on a full node.
-const maxErrorLength = 32_000
+// maxRemembered keeps a turn's memos well inside the room that the record reserves.
+const maxRemembered = 16 << 10
 
-// Turn is one run of one handler.
+// Turn is one run of one handler, or one attempt at its resume. Its methods are safe
+// for concurrent use.
 type Turn struct {
 	EventID   string
 	Reason    event.Reason
 	Rehearsal bool
-	Handler   string
-	Instance  event.Instance
-	// Summary is one line of the results so far.
+	// Handler is the handler's `name`.
+	Handler string
+	// Summary is one line of the results so far: "train=ok web=timeout".
 	Summary string
-	Log     logrus.FieldLogger
 	// Noticed is when the event began.
 	Noticed time.Time
-	// Started is the turn's first start. Restarted says that an earlier agent
-	// began it and died.
+	// Started is the turn's first start. Restarted says that an earlier agent began
+	// it and died.
 	Started   time.Time
 	Restarted bool
-	// Deadline returns the handler's cut, which a later signal can bring forward.
-	Deadline func() time.Time
-	// StateDir is the agent's, and Identify gives Instance as it is known by now.
+	// StateDir is the setting state_dir.
 	StateDir string
-	Identify func() event.Instance
-	// Variables are further NAME=VALUE pairs for the turn's commands.
-	Variables []string
-	// Memory may be nil, where nothing has to outlive the agent.
-	Memory Memory
+	// Log is the agent's, and never blocks.
+	Log logrus.FieldLogger
 
-	mu     sync.Mutex
-	note   string
-	remark string
-	output *spawn.Output
-	atCut  func()
-	isCut  bool
+	turn       *turns.Turn
+	remembered atomic.Int64
 }
 
-// Memory keeps a handler's notes across a restart of the agent, but not across
-// a reboot.
-type Memory interface {
-	// Remember returns once the note is written, or after a few milliseconds.
-	Remember(key, value string)
-	Recall(key string) string
-}
-
-func (t *Turn) remember(key, value string) {
-	if t.Memory != nil {
-		t.Memory.Remember(key, value)
+func newTurn(t *turns.Turn) *Turn {
+	return &Turn{
+		EventID: t.EventID, Reason: t.Reason, Rehearsal: t.Rehearsal, Handler: t.Handler, Summary: t.Summary, Noticed: t.Noticed,
+		Started: t.Started, Restarted: t.Restarted, StateDir: t.StateDir, Log: t.Log.WithField("handler", t.Handler), turn: t,
 	}
 }
 
-func (t *Turn) recall(key string) string {
-	if t.Memory == nil {
-		return ""
+// Note adds to the result, however the turn ends. The result keeps the last 16 notes,
+// and 1,000 characters of each. It is recorded, so leave secrets out.
+func (t *Turn) Note(format string, args ...any) { t.turn.Note(fmt.Sprintf(format, args...)) }
+
+// Progress says how far the handler has come, in place of what it said before. The
+// latest explains a timeout, or starts the detail of an ok.
+func (t *Turn) Progress(format string, args ...any) { t.turn.Progress(format, args...) }
+
+// Deadline returns the time of the cut, which a later signal can bring forward.
+func (t *Turn) Deadline() time.Time { return t.turn.Deadline() }
+
+// Instance names the VM, as far as the metadata server has.
+func (t *Turn) Instance() event.Instance { return t.turn.Instance() }
+
+// ReleaseOS lets a shutdown go on beside the rest of the turn.
+func (t *Turn) ReleaseOS() { t.turn.ReleaseOS() }
+
+// Remember keeps text for the handler's Resume, and for its Run after a restart of the
+// agent. Call it before the step that it describes. It is recorded, so leave secrets
+// out. It refuses more than 16 KiB in all, counting each call as 100 bytes or more.
+func (t *Turn) Remember(key, value string) error {
+	if !utf8.ValidString(key) || !utf8.ValidString(value) {
+		return errors.New("a turn can remember only UTF-8 text")
+	} else if t.remembered.Add(int64(max(100, len(key)+len(value)))) > maxRemembered {
+		return fmt.Errorf("a turn can remember at most %d KiB", maxRemembered>>10)
 	}
-	return t.Memory.Recall(key)
+	t.turn.Remember(turns.OwnPrefix+key, value)
+	return nil
 }
 
-// Note says how far the handler has come. The last note explains a timeout, or
-// becomes the detail of an ok.
-func (t *Turn) Note(format string, args ...any) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.note = fmt.Sprintf(format, args...)
-}
-
-func (t *Turn) lastNote() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.note
-}
-
-// setRemark has the result say something, whatever is noted later.
-func (t *Turn) setRemark(remark string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.remark = remark
-}
-
-// detail explains an ok.
-func (t *Turn) detail() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.withRemark(t.note)
-}
-
-func (t *Turn) withRemark(text string) string {
-	if text == "" || t.remark == "" {
-		return text + t.remark
-	}
-	return text + "; " + t.remark
-}
-
-// Cut ends the turn's running command at once, and explains the result with
-// cause. It does not block. The caller also cancels Run's context.
-func (t *Turn) Cut(result event.Result, cause string) event.Outcome {
-	t.mu.Lock()
-	t.isCut = true
-	if t.atCut != nil {
-		t.atCut()
-	}
-	if t.note != "" {
-		cause += ": " + t.note
-	}
-	t.mu.Unlock()
-	return t.outcome(result, cause)
-}
-
-// follow makes a command the turn's running one.
-func (t *Turn) follow(kill func(), output *spawn.Output) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.atCut, t.output = kill, output
-	if t.isCut {
-		kill()
-	}
-}
-
-func (t *Turn) outcome(result event.Result, cause string) event.Outcome {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	outcome := event.Outcome{Result: result, Error: humanize.Shorten(strings.ReplaceAll(t.withRemark(cause), "\n", "; "), maxErrorLength)}
-	if t.output != nil {
-		outcome.Output = t.output.Tail()
-	}
-	return outcome
-}
-
-// pause sleeps, and returns the context's error if that ends first.
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
-}
+// Recall returns what Remember was last given for key in this event, or "". A power cut
+// can lose what was remembered in the moment before it.
+func (t *Turn) Recall(key string) string { return t.turn.Recall(turns.OwnPrefix + key) }

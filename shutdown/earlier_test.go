@@ -6,11 +6,12 @@ import (
 	"time"
 
 	"spot-agent/event"
+	"spot-agent/watcher"
 )
 
 func TestARepeatedNoticeWhoseTimeHasMovedEarlier(t *testing.T) {
 	announce := func(r *rig, in time.Duration, atStart bool) {
-		r.Notify(event.Notice{Source: event.FromMaintenance, Reason: event.Maintenance, Announced: time.Now().Add(in), AtStart: atStart})
+		r.announce(watcher.Announcement{Source: watcher.FromMaintenance, Reason: event.Maintenance, Announced: time.Now().Add(in), AtStart: atStart})
 		synctest.Wait()
 	}
 	for name, then := range map[string]func(r *rig, restart func() *rig) *rig{

@@ -1,7 +1,8 @@
 package shutdown
 
 import (
-	"errors"
+	"context"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -10,7 +11,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"spot-agent/event"
-	"spot-agent/handlers"
+	"spot-agent/internal/plugin"
 )
 
 // keptReports is how many past events the engine can still answer for.
@@ -26,11 +27,11 @@ type Options struct {
 	StateDir string
 	// Observe gets every entry in order. It must not block or call the engine.
 	Observe func(event.Entry)
-	// Settle returns once the entries so far would survive a crash of the agent,
+	// FlushJournal returns once the entries so far would survive a crash of the agent,
 	// or after a few milliseconds. A handler acts only after it.
-	Settle func()
-	// Persist, if set, is Settle for a power cut. It waits for up to limit.
-	Persist func(limit time.Duration)
+	FlushJournal func()
+	// FlushRecord, if set, is FlushJournal for a power cut. It waits for up to limit.
+	FlushRecord func(limit time.Duration)
 	// ShutdownPending, if set, says whether the OS is going down. A triggered
 	// shutdown does not lapse while it is.
 	ShutdownPending func() bool
@@ -43,20 +44,20 @@ type Engine struct {
 
 	mu      sync.Mutex
 	plan    *Plan
-	current *occasion
+	current *activeEvent
 	// reports holds the latest events, oldest first.
 	reports []*event.Report
-	// debts lists the resumes that are owed, in the order of their handlers' starts.
-	debts    []*debt
-	resuming *resumeRun
+	// pendingResumes is in the order of the handlers' starts.
+	pendingResumes []*pendingResume
+	resuming       *resumeRun
 	// earlier holds handlers of earlier configs, by their definition's ID.
-	earlier map[string]*handlers.Spec
+	earlier map[string]*plugin.Spec
 
-	periodic       []periodicRun
-	periodicPauses int
-	// lastPeriodic is when the latest periodic run began, in Unix microseconds.
-	lastPeriodic int64
+	periodic schedule
 
+	// timer fires at next, the earliest moment at which something is due.
+	timer *time.Timer
+	next  time.Time
 	// withheld says that the resumes are left to a later agent.
 	withheld bool
 	stopped  bool
@@ -65,22 +66,15 @@ type Engine struct {
 
 // NewEngine returns an engine that is armed with plan.
 func NewEngine(plan *Plan, options Options) *Engine {
-	e := &Engine{options: options, plan: plan, earlier: map[string]*handlers.Spec{}, changed: make(chan struct{})}
-	e.prepare(plan)
+	plan.define()
+	e := &Engine{options: options, plan: plan, earlier: map[string]*plugin.Spec{}, periodic: newSchedule(), changed: make(chan struct{})}
+	e.timer = time.AfterFunc(math.MaxInt64, e.wake)
 	return e
 }
 
-// prepare does ahead of the notice what the plan's handlers would have to do at it.
-func (e *Engine) prepare(plan *Plan) {
-	for _, s := range plan.steps {
-		s.Definition()
-		s.Identify(e.options.Instance)
-	}
-}
-
-func (e *Engine) persist(limit time.Duration) {
-	if e.options.Persist != nil {
-		e.options.Persist(limit)
+func (e *Engine) flushRecord(limit time.Duration) {
+	if e.options.FlushRecord != nil {
+		e.options.FlushRecord(limit)
 	}
 }
 
@@ -113,29 +107,56 @@ type State struct {
 	Periodic bool
 }
 
+// Going reports whether the handlers of a real event that ends the VM are due.
+func (s State) Going() bool {
+	return (s.Phase == Running || s.Phase == Ended) && !s.Report.Rehearsal && s.Report.Reason != event.Migration
+}
+
+// AtRest reports whether no handler of an event is running.
+func (s State) AtRest() bool { return s.Phase != Running }
+
 // State returns a snapshot, and a channel that is closed when it is outdated.
 func (e *Engine) State() (State, <-chan struct{}) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	state := State{Phase: Armed}
-	state.Periodic = len(e.periodic) > 0
+	state := State{Phase: Armed, Draining: e.draining(), Periodic: len(e.periodic.runs) > 0}
 	resuming := false
-	for _, d := range e.debts {
-		resuming = resuming || d.event != nil
-		state.Draining = state.Draining || d.event != nil && d.event.report.Reason != event.Migration
-		state.Periodic = state.Periodic || d.event == nil && e.mayResume(d)
+	for _, p := range e.pendingResumes {
+		resuming = resuming || p.event != nil
+		state.Periodic = state.Periodic || p.event == nil && e.mayResume(p)
 	}
 	if len(e.reports) > 0 {
 		state.Report = e.reports[len(e.reports)-1].Clone()
 	}
-	switch o := e.current; {
-	case o != nil:
-		state.Phase, state.Report, state.Deadline = o.phase(), o.report.Clone(), o.deadline
-		state.Draining = state.Draining || o.isDue && o.report.Reason != event.Migration
+	switch ev := e.current; {
+	case ev != nil:
+		state.Phase, state.Report, state.Deadline = ev.phase(), ev.report.Clone(), ev.deadline
 	case resuming:
 		state.Phase = Resuming
 	}
 	return state, e.changed
+}
+
+func (e *Engine) draining() bool {
+	if ev := e.current; ev != nil && ev.isDue && ev.report.Reason != event.Migration {
+		return true
+	}
+	return slices.ContainsFunc(e.pendingResumes, func(p *pendingResume) bool { return p.event != nil && p.event.report.Reason != event.Migration })
+}
+
+// Await returns true once the state satisfies done, or false if ctx ends first.
+func (e *Engine) Await(ctx context.Context, done func(State) bool) bool {
+	for {
+		state, changed := e.State()
+		if done(state) {
+			return true
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return false
+		}
+	}
 }
 
 // Report returns a recent event by its ID, or nil.
@@ -151,71 +172,20 @@ func (e *Engine) Report(id string) *event.Report {
 // SetPlan arms the next event with plan. An event keeps its plan once the handlers
 // are due. Before that it is replaced by one with the same notice.
 func (e *Engine) SetPlan(plan *Plan) {
-	e.prepare(plan)
-	e.change(func() {
+	plan.define()
+	e.editAndAdvance(func() {
 		e.plan = plan
-		if o := e.current; o != nil && !o.isDue {
-			o.endTheRest(event.Outcome{Result: event.Skipped, Error: "the config was reloaded before it was due"})
+		if ev := e.current; ev != nil && !ev.isDue {
+			ev.endTheRest(event.Outcome{Result: event.Skipped, Error: "the config was reloaded before it was due"})
 			e.close(event.Replaced)
-			e.open(plan, o.standing[event.FromMaintenance])
-		}
-	})
-}
-
-// Notify starts an event, joins the current one, or withdraws a source's notice.
-func (e *Engine) Notify(notice event.Notice) {
-	if notice.Seen.IsZero() {
-		notice.Seen = time.Now()
-	}
-	e.change(func() {
-		switch o := e.current; {
-		case notice.Reason == "" && o == nil:
-		case notice.Reason == "":
-			o.withdraw(notice)
-		case o == nil:
-			e.open(e.plan, notice)
-		case o.report.Rehearsal || o.report.Reason == event.Migration && notice.Reason != event.Migration:
-			o.interrupt("a notice of " + string(notice.Reason) + " took over")
-			e.close(event.Replaced)
-			e.open(e.plan, notice)
-		case notice.Reason == event.Migration && o.report.Reason != event.Migration:
-			// It adds nothing to this event, but its key no longer says anything else.
-			o.withdraw(notice)
-		default:
-			o.join(notice)
-		}
-	})
-}
-
-// Rehearse runs plan now, as if notice had come, and then resumes. A real notice
-// takes over at once. It returns the event's ID.
-func (e *Engine) Rehearse(plan *Plan, notice event.Notice) (id string, err error) {
-	e.prepare(plan)
-	notice.Source, notice.Seen = event.FromRehearsal, time.Now()
-	err = errors.New("the agent is stopping")
-	e.change(func() {
-		if e.current != nil || len(e.debts) > 0 {
-			err = errors.New("an event or a rehearsal is under way, or is still being resumed")
-			return
-		}
-		e.open(plan, notice)
-		id, err = e.current.report.ID, nil
-	})
-	return id, err
-}
-
-// Abort cuts the handlers of the current event, if it has this ID.
-func (e *Engine) Abort(id, cause string) {
-	e.change(func() {
-		if o := e.current; o != nil && o.report.ID == id && o.isDue {
-			o.interrupt(cause)
+			e.open(plan, plan.Timing.reschedule(ev.firstDue()))
 		}
 	})
 }
 
 // WithholdResumes leaves every resume owed in the record, for a later agent.
 func (e *Engine) WithholdResumes() {
-	e.change(func() {
+	e.editAndAdvance(func() {
 		e.withheld = true
 		e.pauseResuming()
 	})
@@ -226,67 +196,13 @@ func (e *Engine) WithholdResumes() {
 func (e *Engine) StopUnlessRunning() (stopped bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if o := e.current; o != nil {
-		if o.phase() == Running {
-			return false
-		}
-		o.timer.Stop()
+	if e.current != nil && e.current.phase() == Running {
+		return false
 	}
+	e.timer.Stop()
 	e.stopped = true
 	e.pauseResuming()
 	return true
-}
-
-// change applies an edit, and then does all that follows from it.
-func (e *Engine) change(edit func()) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.stopped {
-		return
-	}
-	edit()
-	for e.current != nil {
-		o := e.current
-		if o.advance(); !e.closeIfOver() {
-			break
-		}
-	}
-	e.startResuming()
-	close(e.changed)
-	e.changed = make(chan struct{})
-}
-
-// closeIfOver leaves the current event behind if nothing keeps it any more.
-func (e *Engine) closeIfOver() bool {
-	o := e.current
-	later, isLater := o.standing[event.FromMaintenance]
-	if due, _ := o.plan.Timing.terms(later); !isLater || !o.isDue || !due.After(time.Now()) {
-		isLater = false
-	}
-	switch {
-	case o.phase() == Running:
-		return false
-	case o.report.Rehearsal:
-		e.close(event.Rehearsed)
-	case len(o.standing) == 0:
-		o.endTheRest(event.Outcome{Result: event.Skipped, Error: "the notice was withdrawn before it was due"})
-		e.close(event.Spared)
-	case len(o.standing) == 1 && isLater:
-		// Spared for now, but the maintenance is still to come.
-		e.close(event.Spared)
-		e.open(e.plan, later)
-	default:
-		return false
-	}
-	return true
-}
-
-func (e *Engine) close(closure event.Closure) {
-	o := e.current
-	e.current = nil
-	o.timer.Stop()
-	o.emit(event.Entry{Kind: event.Closed, Closure: closure})
-	e.owe(o.story, sameBootAttempts)
 }
 
 func (e *Engine) keep(report *event.Report) {

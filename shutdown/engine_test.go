@@ -7,6 +7,7 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/shutdown"
+	"spot-agent/watcher"
 )
 
 const oneHandler = "handlers: [{name: a, x}]"
@@ -14,21 +15,21 @@ const oneHandler = "handlers: [{name: a, x}]"
 func TestDeadlines(t *testing.T) {
 	for name, c := range map[string]struct {
 		config string
-		notice event.Notice
+		notice watcher.Announcement
 		// announced is counted from now.
 		announced, want time.Duration
 	}{
-		"preemption":                {"", event.Notice{Reason: event.Preemption}, 0, 25 * s},
-		"long notice":               {"notice: 120s", event.Notice{Reason: event.Preemption}, 0, 145 * s},
-		"already TRUE at start":     {"notice: 120s", event.Notice{Reason: event.Preemption, AtStart: true}, 0, 25 * s},
-		"attribute lengthens":       {"", event.Notice{Reason: event.Preemption, Warning: new(120 * s)}, 0, 145 * s},
-		"attribute shortens":        {"notice: 120s", event.Notice{Reason: event.Preemption, Warning: new(0 * s)}, 0, 25 * s},
-		"shutdown has no notice":    {"notice: 120s", event.Notice{Reason: event.Shutdown}, 0, 25 * s},
-		"graceful stop":             {"", event.Notice{Reason: event.Shutdown}, 600 * s, 595 * s},
-		"graceful stop in the past": {"", event.Notice{Reason: event.Shutdown}, -600 * s, 25 * s},
-		"migration":                 {"", event.Notice{Reason: event.Migration}, 0, 60 * s},
-		"maintenance":               {"", event.Notice{Reason: event.Maintenance}, 0, 3595 * s},
-		"own budget":                {"budget: 90\nos_reserve: 10", event.Notice{Reason: event.Shutdown}, 0, 80 * s},
+		"preemption":                {"", watcher.Announcement{Reason: event.Preemption}, 0, 25 * s},
+		"long notice":               {"notice: 120s", watcher.Announcement{Reason: event.Preemption}, 0, 145 * s},
+		"already TRUE at start":     {"notice: 120s", watcher.Announcement{Reason: event.Preemption, AtStart: true}, 0, 25 * s},
+		"attribute lengthens":       {"", watcher.Announcement{Reason: event.Preemption, Warning: new(120 * s)}, 0, 145 * s},
+		"attribute shortens":        {"notice: 120s", watcher.Announcement{Reason: event.Preemption, Warning: new(0 * s)}, 0, 25 * s},
+		"shutdown has no notice":    {"notice: 120s", watcher.Announcement{Reason: event.Shutdown}, 0, 25 * s},
+		"graceful stop":             {"", watcher.Announcement{Reason: event.Shutdown}, 600 * s, 595 * s},
+		"graceful stop in the past": {"", watcher.Announcement{Reason: event.Shutdown}, -600 * s, 25 * s},
+		"migration":                 {"", watcher.Announcement{Reason: event.Migration}, 0, 60 * s},
+		"maintenance":               {"", watcher.Announcement{Reason: event.Maintenance}, 3600 * s, 3595 * s},
+		"own budget":                {"budget: 90\nos_reserve: 10", watcher.Announcement{Reason: event.Shutdown}, 0, 80 * s},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -37,7 +38,7 @@ func TestDeadlines(t *testing.T) {
 				if c.announced != 0 {
 					c.notice.Announced = time.Now().Add(c.announced)
 				}
-				r.Notify(c.notice)
+				r.announce(c.notice)
 				expect(t, "time to the deadline", time.Until(r.state().Deadline), c.want)
 			})
 		})
@@ -83,7 +84,7 @@ func TestASparedVMIsArmedAgainOnlyWhenEverySourceHasWithdrawn(t *testing.T) {
 		defer r.close()
 		r.preempt()
 		r.button()
-		r.notify(event.FromMaintenance, "")
+		r.notify(watcher.FromMaintenance, "")
 		r.spare()
 		pass(10 * s)
 		expect(t, "phase with the button standing", r.state().Phase, shutdown.Ended)
@@ -131,7 +132,7 @@ func TestMaintenance(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := newRig(t, oneHandler, map[string]work{"a": stuck})
 				defer r.close()
-				r.notify(event.FromMaintenance, event.Maintenance)
+				r.notify(watcher.FromMaintenance, event.Maintenance)
 				pass(10 * time.Minute)
 				expect(t, "phase", r.state().Phase, shutdown.Pending)
 				expect(t, "draining", r.state().Draining, false)
@@ -160,7 +161,7 @@ func TestMaintenance(t *testing.T) {
 		r.wantTimeline("a=timeout@55m0s-59m55s")
 	})
 	announced("called off, it runs nothing", func(t *testing.T, r *rig) {
-		r.notify(event.FromMaintenance, "")
+		r.notify(watcher.FromMaintenance, "")
 		pass(time.Hour)
 		r.wantTimeline("a=skipped")
 		expect(t, "runs", r.ran(), "")
@@ -171,7 +172,7 @@ func TestAMigrationIsOptInDrainsNothingAndGivesWay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, "handlers: [{name: a, x}, {name: m, x, when: [migration, preemption]}]", map[string]work{"m": takes(10 * s)})
 		defer r.close()
-		r.notify(event.FromMaintenance, event.Migration)
+		r.notify(watcher.FromMaintenance, event.Migration)
 		migration := r.state().Report.ID
 		expect(t, "draining", r.state().Draining, false)
 		pass(s)
@@ -217,7 +218,7 @@ func TestAReloadBeforeMaintenanceIsDueTakesEffectOnTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, oneHandler, nil)
 		defer r.close()
-		r.notify(event.FromMaintenance, event.Maintenance)
+		r.notify(watcher.FromMaintenance, event.Maintenance)
 		pass(10 * time.Minute)
 		r.SetPlan(newRig(t, "handlers: [{name: new, x}]", nil).plan)
 		pass(45 * time.Minute)

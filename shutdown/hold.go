@@ -9,9 +9,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"spot-agent/event"
-	"spot-agent/handlers"
 	"spot-agent/internal/async"
-	"spot-agent/internal/systemd/manager"
 	"spot-agent/internal/systemd/triage"
 	"spot-agent/internal/ui/humanize"
 )
@@ -24,8 +22,9 @@ type OS interface {
 	Release(forGood bool)
 	// Sync writes every filesystem out. It may never return.
 	Sync()
-	// StartScript sets the user's shutdown script going, and does not wait for it.
-	StartScript(ctx context.Context)
+	// StartScript sets the user's shutdown script going, and does not wait for it. If its
+	// unit is among those that handlers stop, it is left to them.
+	StartScript(ctx context.Context, stoppedByHandlers []string)
 	// StopUnused stops, from a given time until ctx ends, the units that are none of
 	// the unfinished handlers' concern.
 	StopUnused(ctx context.Context, from time.Time, uses func(context.Context) []triage.Use)
@@ -96,7 +95,7 @@ func (h *Hold) Cancel() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	// The engine may have logind's notice from before a restart of the agent.
-	if h.current == nil && !h.engine.stands(event.FromLogind) {
+	if h.current == nil && !h.engine.hasNoticeFrom(event.FromLogind) {
 		return
 	}
 	h.log.Warn("the shutdown was cancelled")
@@ -146,23 +145,23 @@ type holdTerms struct {
 func (e *Engine) holdTerms(source event.Source, before State) (terms holdTerms, ok bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	o := e.current
-	if e.stopped || o == nil {
+	ev := e.current
+	if e.stopped || ev == nil {
 		return terms, false
 	}
-	terms = holdTerms{o.plan, o.deadline, before.Phase == Ended && before.Report.ID == o.report.ID}
+	terms = holdTerms{ev.plan, ev.deadline, before.Phase == Ended && before.Report.ID == ev.report.ID}
 	// A button that comes after the deadline shows that the VM had more notice
 	// than it was told. Its budget starts only now.
-	if button := o.standing[source]; button.Seen.After(o.deadline) {
-		_, terms.deadline = o.plan.Timing.terms(button)
+	if button := ev.notices[source]; button.Seen.After(ev.deadline) {
+		terms.deadline = ev.plan.Timing.deadline(button)
 	}
 	return terms, true
 }
 
-func (e *Engine) stands(source event.Source) bool {
+func (e *Engine) hasNoticeFrom(source event.Source) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.current != nil && e.current.standing[source].Reason != ""
+	return e.current != nil && e.current.notices[source].Reason != ""
 }
 
 func (h *Hold) run(ctx context.Context, s *heldShutdown, terms holdTerms) {
@@ -181,9 +180,7 @@ func (h *Hold) run(ctx context.Context, s *heldShutdown, terms holdTerms) {
 		beside.Go(func() { async.Within(time.Until(terms.deadline), h.os.Sync) })
 	}
 	if holders, _ := h.engine.holders(); len(holders) > 0 {
-		if !h.engine.runsScript() {
-			go h.os.StartScript(ctx)
-		}
+		go h.os.StartScript(ctx, h.engine.stoppedUnits())
 		go h.os.StopUnused(inTime, terms.deadline.Add(terms.plan.Timing.OSReserve-triage.Lead), newUsage(h.engine).current)
 		h.AwaitHolders(inTime)
 		cancel()
@@ -210,13 +207,16 @@ func (h *Hold) killLeftovers(ctx context.Context, terms holdTerms) {
 	h.os.KillAt(ctx, terms.deadline, terms.plan.KillAtDeadline)
 }
 
-// runsScript reports whether a handler of the current event sees to the shutdown script.
-func (e *Engine) runsScript() bool {
+// stoppedUnits lists those that the current event's handlers stop.
+func (e *Engine) stoppedUnits() (units []string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	o := e.current
-	return o != nil && slices.ContainsFunc(o.plan.Specs(), func(s *handlers.Spec) bool {
-		h := o.report.Handler(s.Name)
-		return s.StopsUnit() == manager.ShutdownScripts && slices.Contains(s.When, o.report.Reason) && h != nil && (h.Result == "" || h.Started)
-	})
+	if ev := e.current; ev != nil {
+		for i, s := range ev.plan.steps {
+			if h := ev.runs[i].result; s.StopsUnit() != "" && slices.Contains(s.When, ev.report.Reason) && (h.Result == "" || h.Started) {
+				units = append(units, s.StopsUnit())
+			}
+		}
+	}
+	return units
 }

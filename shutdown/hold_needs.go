@@ -7,17 +7,14 @@ import (
 	"time"
 
 	"spot-agent/event"
-	"spot-agent/handlers"
 	"spot-agent/internal/async"
+	"spot-agent/internal/plugin"
 	"spot-agent/internal/systemd/triage"
+	"spot-agent/internal/turns"
 )
 
-const (
-	// flushPoll is how soon a hold sees that a flush has gone from its ask to its sync.
-	flushPoll = 50 * time.Millisecond
-	// usageTimeout bounds the search for a handler's targets, which may be what it hangs on.
-	usageTimeout = 2 * time.Second
-)
+// usageTimeout bounds the search for a handler's targets, which may be what it hangs on.
+const usageTimeout = 2 * time.Second
 
 // HoldsOS reports whether any handler needs the OS to stand still.
 func (p *Plan) HoldsOS() bool {
@@ -26,41 +23,35 @@ func (p *Plan) HoldsOS() bool {
 
 // holder is a handler that has not ended, and needs the OS. turn is nil before it starts.
 type holder struct {
-	*handlers.Spec
-	turn *handlers.Turn
+	*plugin.Spec
+	turn *turns.Turn
 }
 
 // holders also returns a channel that is closed when the engine has changed.
 func (e *Engine) holders() (holders []holder, changed <-chan struct{}) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if o := e.current; o != nil && o.phase() == Running {
-		for i, s := range o.plan.steps {
+	if ev := e.current; ev != nil && ev.phase() == Running {
+		for i, s := range ev.plan.steps {
 			// In a second round, one that has ended may run again after those before it.
-			mayRepeat := o.report.Renewal != nil && slices.ContainsFunc(o.plan.before(i), func(j int) bool { return !o.runs[j].ended() })
-			if (!o.runs[i].ended() || mayRepeat) && s.HoldsOS(o.runs[i].turn) {
-				holders = append(holders, holder{s.Spec, o.runs[i].turn})
+			mayRepeat := ev.report.Renewal != nil && slices.ContainsFunc(ev.plan.before(i), func(j int) bool { return !ev.runs[j].ended() })
+			if (!ev.runs[i].ended() || mayRepeat) && s.HoldsOS(ev.runs[i].turn) {
+				holders = append(holders, holder{s.Spec, ev.runs[i].turn})
 			}
 		}
 	}
 	return holders, e.changed
 }
 
-// AwaitHolders returns when no handler needs the OS any more, or ctx ends. A flush
-// does not: a sync loses nothing to a shutdown that goes on beside it.
+// AwaitHolders returns when no handler needs the OS any more, or ctx ends.
 func (h *Hold) AwaitHolders(ctx context.Context) {
 	for ctx.Err() == nil {
 		holders, changed := h.engine.holders()
 		if len(holders) == 0 {
 			return
 		}
-		var again <-chan time.Time
-		if slices.ContainsFunc(holders, func(h holder) bool { return h.Flushes && h.turn != nil }) {
-			again = time.After(flushPoll)
-		}
 		select {
 		case <-changed:
-		case <-again:
 		case <-ctx.Done():
 		}
 	}

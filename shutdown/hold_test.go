@@ -14,8 +14,10 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/internal/config"
+	"spot-agent/internal/systemd/manager"
 	"spot-agent/internal/systemd/triage"
 	"spot-agent/shutdown"
+	"spot-agent/watcher"
 )
 
 // heldOS notes what a Hold does to it, and when.
@@ -23,6 +25,7 @@ type heldOS struct {
 	engine *shutdown.Engine
 	hold   *shutdown.Hold
 	began  time.Time
+	timing watcher.Timing
 	// syncTakes is how long Sync blocks.
 	syncTakes time.Duration
 
@@ -37,9 +40,9 @@ func newHeldOS(t *testing.T, text string) *heldOS {
 	}
 	log := logrus.New()
 	log.SetOutput(io.Discard)
-	os := &heldOS{began: time.Now()}
+	os := &heldOS{began: time.Now(), timing: cfg.Timing}
 	os.engine = shutdown.NewEngine(cfg.Plan, shutdown.Options{
-		Log: log, Instance: func() event.Instance { return event.Instance{} }, Observe: func(event.Entry) {}, Settle: func() {},
+		Log: log, Instance: func() event.Instance { return event.Instance{} }, Observe: func(event.Entry) {}, FlushJournal: func() {},
 	})
 	os.hold = shutdown.NewHold(os.engine, os, log)
 	return os
@@ -53,9 +56,14 @@ func (os *heldOS) note(call string) {
 
 func (os *heldOS) Release(bool)                             { os.note("release") }
 func (os *heldOS) Sync()                                    { os.note("sync"); time.Sleep(os.syncTakes) }
-func (os *heldOS) StartScript(context.Context)              { os.note("script") }
 func (os *heldOS) Rearm(context.Context)                    { os.note("rearm") }
 func (os *heldOS) OutlastOthers(context.Context, time.Time) {}
+
+func (os *heldOS) StartScript(_ context.Context, stoppedByHandlers []string) {
+	if !slices.Contains(stoppedByHandlers, manager.ShutdownScripts) {
+		os.note("script")
+	}
+}
 
 // StopUnused notes each change of what is kept.
 func (os *heldOS) StopUnused(ctx context.Context, from time.Time, uses func(context.Context) []triage.Use) {
@@ -90,7 +98,7 @@ func TestHold(t *testing.T) {
 	const s = time.Second
 	takes := func(d string) string { return "handlers:\n  - {name: work, type: drain, delay: " + d + "}\n" }
 	key := func(os *heldOS) {
-		os.engine.Notify(event.Notice{Source: event.FromPreempted, Reason: event.Preemption})
+		os.engine.Notify(os.timing.Schedule(watcher.Announcement{Source: watcher.FromPreempted, Reason: event.Preemption}))
 	}
 	button := func(os *heldOS) { os.hold.Begin(event.FromLogind) }
 	cancel := func(os *heldOS) { os.hold.Cancel() }

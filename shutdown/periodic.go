@@ -1,122 +1,201 @@
 package shutdown
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/sirupsen/logrus"
+
 	"spot-agent/event"
-	"spot-agent/handlers"
+	"spot-agent/internal/async"
+	"spot-agent/internal/plugin"
+	"spot-agent/internal/turns"
+	"spot-agent/internal/ui/humanize"
 )
 
-// periodicPersist is how long a periodic run waits for its record before it asks.
-const periodicPersist = 5 * time.Second
+const (
+	// leastPeriodicLimit lets a run on a short timer send a large first checkpoint.
+	leastPeriodicLimit = 5 * time.Minute
+	// periodicFlushTimeout is how long a run waits for its record before it asks.
+	periodicFlushTimeout = 5 * time.Second
+	// observeTimeout is how long a run that has ended waits for its handler to note that.
+	observeTimeout = time.Second
+)
 
-// periodicRun is a checkpoint that is running on its timer.
-type periodicRun struct {
-	*handlers.PeriodicRun
-	// story is nil if the handler has no resume. It is no event, and only recorded.
-	story *story
+// schedule is the state of the handlers' timers. The engine's lock guards it.
+type schedule struct {
+	began time.Time
+	// beats has each handler's latest beat by its name, so a reload puts no run off.
+	beats map[string]time.Time
+	runs  []*periodicRun
+	// busy has the handlers whose Run has not returned, even after its cut.
+	busy map[*plugin.Spec]bool
+	// resuming has the runs that have ended, until their resumes have too.
+	resuming map[*eventLog]*periodicRun
+	// pauses starts at one, since only a daemon has timers.
+	pauses int
+	// lastID is the time in the latest run's ID, in Unix microseconds.
+	lastID int64
 }
 
-// overlapping returns the periodic runs that save what a handler of plan does.
-func (e *Engine) overlapping(plan *Plan, spec *handlers.Spec) (runs []*handlers.PeriodicRun) {
-	for _, run := range e.periodic {
-		if run.Overlaps(spec, !plan.has(run.Spec.Name)) {
-			runs = append(runs, run.PeriodicRun)
+func newSchedule() schedule {
+	return schedule{began: time.Now(), beats: map[string]time.Time{}, busy: map[*plugin.Spec]bool{}, resuming: map[*eventLog]*periodicRun{}, pauses: 1}
+}
+
+// periodicRun is a handler that is running on its timer.
+type periodicRun struct {
+	event.PeriodicRun
+	spec  *plugin.Spec
+	turn  *turns.Turn
+	limit time.Duration
+	// log is nil if the handler has no resume. It is no event, and only recorded.
+	log *eventLog
+	// ended is closed once the outcome is set.
+	ended chan struct{}
+}
+
+// StartPeriodic lets the handlers' timers run.
+func (e *Engine) StartPeriodic() { e.editAndAdvance(func() { e.periodic.pauses-- }) }
+
+// PausePeriodic lets no periodic run begin until unpause is called.
+func (e *Engine) PausePeriodic() (unpause func()) {
+	e.editAndAdvance(func() { e.periodic.pauses++ })
+	return e.StartPeriodic
+}
+
+func (e *Engine) advancePeriodic(now time.Time) {
+	for _, s := range e.plan.steps {
+		if s.Traits.Every <= 0 || !e.mayRunPeriodically(s.Spec) {
+			continue
+		}
+		if due := cmp.Or(e.periodic.beats[strings.ToLower(s.Name)], e.periodic.began).Add(s.Traits.Every); now.Before(due) {
+			e.wakeAt(due)
+		} else {
+			e.startPeriodic(s.Spec, now)
 		}
 	}
-	return runs
+	for _, run := range e.periodic.runs {
+		if cut := run.Began.Add(run.limit); now.Before(cut) {
+			e.wakeAt(cut)
+		} else {
+			e.endPeriodic(run, run.turn.Cut(event.Timeout, "cut after "+humanize.Duration(run.limit)))
+		}
+	}
+}
+
+func (e *Engine) mayRunPeriodically(spec *plugin.Spec) bool {
+	resumeFirst := slices.ContainsFunc(e.pendingResumes, func(p *pendingResume) bool {
+		return strings.EqualFold(p.spec.Name, spec.Name) || !e.plan.has(p.spec.Name) // it may have been renamed
+	})
+	return e.periodic.pauses == 0 && !e.periodic.busy[spec] && !resumeFirst && !e.draining() && !e.keepsPaused(spec.Name) && e.overlapping(e.plan, spec) == nil
 }
 
 // keepsPaused reports whether the current event needs the handler's workload left
 // as it is. A migration needs that only of its own handlers.
 func (e *Engine) keepsPaused(name string) bool {
-	o := e.current
-	if o == nil || !o.isDue {
+	ev := e.current
+	if ev == nil || !ev.isDue {
 		return false
 	}
-	h := o.report.Handler(name)
-	return o.report.Reason != event.Migration || !o.report.Ended || h != nil && h.Started
+	h := ev.report.Handler(name)
+	return ev.report.Reason != event.Migration || !ev.report.Ended || h != nil && h.Started
 }
 
-// await calls done under the lock until it holds. It is false if ctx ends first.
-func (e *Engine) await(ctx context.Context, done func() bool) bool {
-	for ctx.Err() == nil {
-		e.mu.Lock()
-		holds, changed := !e.stopped && done(), e.changed
-		e.mu.Unlock()
-		if holds {
-			return true
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
+func (e *Engine) startPeriodic(spec *plugin.Spec, now time.Time) {
+	run := &periodicRun{spec: spec, limit: cmp.Or(spec.Timeout, max(spec.Traits.Every, leastPeriodicLimit)), ended: make(chan struct{})}
+	run.Began, run.turn = now, e.newTurn(spec.Name, func() time.Time { return now.Add(run.limit) })
+	// Handlers with the same interval begin together, and each needs an ID of its own.
+	e.periodic.lastID = max(e.periodic.lastID+1, now.UnixMicro())
+	run.turn.EventID, run.turn.Reason, run.turn.Noticed = event.PeriodicID(time.UnixMicro(e.periodic.lastID)), event.Periodic, now
+	if spec.Definition().ID != event.NoResume {
+		run.log = newEventLog(e, now)
+		opening := &event.Opening{ID: run.turn.EventID, NoticedAt: now.UTC(), Handlers: []event.Member{{Name: spec.Name, Type: string(spec.Type)}}}
+		run.log.emit(event.Entry{Kind: event.Opened, Opening: opening, Terms: &event.Terms{Reason: event.Periodic}})
+		run.log.emitStart(spec)
+		run.turn.Memory = memory{run.log, spec.Name}
 	}
-	return false
-}
-
-// PausePeriodic lets no periodic run begin until unpause is called.
-func (e *Engine) PausePeriodic() (unpause func()) {
-	e.change(func() { e.periodicPauses++ })
-	return func() { e.change(func() { e.periodicPauses-- }) }
-}
-
-// AwaitPeriodic is part of handlers.Scheduler.
-func (e *Engine) AwaitPeriodic(ctx context.Context, spec *handlers.Spec) {
-	e.await(ctx, func() bool { return e.overlapping(e.plan, spec) == nil })
-}
-
-// BeginPeriodic is part of handlers.Scheduler.
-func (e *Engine) BeginPeriodic(ctx context.Context, run *handlers.PeriodicRun) (id string, notes handlers.Memory, ok bool) {
-	spec := run.Spec
-	ok = e.await(ctx, func() bool {
-		owed := slices.ContainsFunc(e.debts, func(d *debt) bool {
-			return strings.EqualFold(d.spec.Name, spec.Name) || !e.plan.has(d.spec.Name) // it may have been renamed
+	e.periodic.runs, e.periodic.busy[spec] = append(e.periodic.runs, run), true
+	ctx := run.turn.Begin(context.Background())
+	go func() {
+		if run.log != nil {
+			e.flushRecord(periodicFlushTimeout)
+		}
+		outcome := gaveWay
+		if ctx.Err() == nil {
+			outcome = spec.Run(ctx, run.turn, nil)
+		}
+		e.editAndAdvance(func() {
+			delete(e.periodic.busy, spec)
+			e.endPeriodic(run, outcome)
+			e.dropMissedBeats(run)
 		})
-		if owed || e.periodicPauses > 0 || e.keepsPaused(spec.Name) || e.overlapping(e.plan, spec) != nil {
-			return false
-		}
-		// Handlers with the same interval begin together, and each needs an ID of its own.
-		e.lastPeriodic = max(e.lastPeriodic+1, time.Now().UnixMicro())
-		id = event.PeriodicID(time.UnixMicro(e.lastPeriodic))
-		var s *story
-		if spec.Definition().ID != event.NoResume {
-			s = newStory(e, time.Now())
-			opening := &event.Opening{ID: id, NoticedAt: s.noticed.UTC(), Handlers: []event.Member{{Name: spec.Name, Type: string(spec.Type)}}}
-			s.emit(event.Entry{Kind: event.Opened, Opening: opening, Terms: &event.Terms{Reason: event.Periodic}})
-			s.start(spec)
-			notes = memory{s, spec.Name}
-		}
-		e.periodic = append(e.periodic, periodicRun{run, s})
-		return true
-	})
-	if notes != nil {
-		e.persist(periodicPersist)
-	}
-	return id, notes, ok
+	}()
 }
 
-// EndPeriodic is part of handlers.Scheduler.
-func (e *Engine) EndPeriodic(ctx context.Context, run *handlers.PeriodicRun, outcome event.Outcome) (resumed *event.Resumed) {
-	var s *story
-	e.change(func() {
-		i := slices.IndexFunc(e.periodic, func(p periodicRun) bool { return p.PeriodicRun == run })
-		s = e.periodic[i].story
-		e.periodic = slices.Delete(e.periodic, i, i+1)
-		if s != nil {
-			run.Spec.Conclude(s.lockedTurn(run.Spec.Name))
-			s.emit(event.Entry{Kind: event.Ended, Handler: run.Spec.Name, Outcome: &outcome})
-			e.owe(s, sameBootAttempts)
-		}
-	})
-	if s != nil {
-		e.await(ctx, func() bool {
-			resumed = s.report.Handlers[0].Resume
-			return s.report.Settled
-		})
+// endPeriodic gives a run its outcome, unless it has one. The run counts as under way
+// until its handler has been told.
+func (e *Engine) endPeriodic(run *periodicRun, outcome event.Outcome) {
+	if run.Result != "" {
+		return
 	}
-	return resumed
+	run.turn.End()
+	run.Outcome, run.Took, run.CommandTook = outcome, time.Since(run.Began), run.turn.Command(nil).Took
+	close(run.ended)
+	e.dropMissedBeats(run)
+	go func() {
+		async.Within(observeTimeout, func() { e.observePeriodic(run.spec, run.PeriodicRun) })
+		logPeriodic(e.options.Log.WithField("handler", run.spec.Name), run.PeriodicRun)
+		e.editAndAdvance(func() {
+			e.periodic.runs = slices.DeleteFunc(e.periodic.runs, func(other *periodicRun) bool { return other == run })
+			if run.log == nil {
+				return
+			}
+			run.spec.Conclude(run.log.memosOf(run.spec.Name), false)
+			run.log.emit(event.Entry{Kind: event.Ended, Handler: run.spec.Name, Outcome: &outcome})
+			if e.queueResumes(run.log, sameBootAttempts); !run.log.report.Settled && outcome != gaveWay {
+				e.periodic.resuming[run.log] = run
+			}
+		})
+	}()
+}
+
+// periodicResumed follows every resume, and acts on that of a periodic run.
+func (e *Engine) periodicResumed(log *eventLog, resumed *event.Resumed) {
+	run := e.periodic.resuming[log]
+	if run == nil {
+		return
+	}
+	delete(e.periodic.resuming, log)
+	e.dropMissedBeats(run)
+	if whole := run.PeriodicRun; resumed.Result.FellShort() {
+		whole.Resume = resumed
+		go e.observePeriodic(run.spec, whole)
+	}
+}
+
+// dropMissedBeats drops those that fell during a run. One that gave way is owed again.
+func (e *Engine) dropMissedBeats(run *periodicRun) {
+	if run.Outcome != gaveWay {
+		e.periodic.beats[strings.ToLower(run.spec.Name)] = run.Began.Add(time.Since(run.Began).Truncate(run.spec.Traits.Every))
+	}
+}
+
+func (e *Engine) observePeriodic(spec *plugin.Spec, run event.PeriodicRun) {
+	spec.ObservePeriodic(plugin.Host{Log: e.options.Log.WithField("handler", spec.Name), StateDir: e.options.StateDir, Instance: e.options.Instance}, run)
+}
+
+func logPeriodic(log logrus.FieldLogger, run event.PeriodicRun) {
+	switch ended := log.WithField("result", run.Result).WithField("took", humanize.Duration(run.Took)); run.Result {
+	case event.Interrupted:
+		log.Info("the periodic checkpoint gave way")
+	case event.OK:
+		ended.WithField("detail", run.Detail).Info("periodic checkpoint saved")
+	case event.Skipped:
+		ended.WithField("error", run.Error).Info("periodic checkpoint skipped")
+	default:
+		ended.WithField("error", run.Error).Error("periodic checkpoint fell short")
+	}
 }

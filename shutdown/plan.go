@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"spot-agent/event"
-	"spot-agent/handlers"
+	"spot-agent/internal/plugin"
 )
 
 // Plan is the handlers in their order, with the time that they share. It does
@@ -22,7 +22,7 @@ type Plan struct {
 }
 
 type step struct {
-	*handlers.Spec
+	*plugin.Spec
 	// waitsFor includes needs.
 	waitsFor, needs []int
 	// last says that the step waits for the others only because it is a flush.
@@ -30,8 +30,8 @@ type step struct {
 }
 
 // Specs lists the handlers as the config does.
-func (p *Plan) Specs() []*handlers.Spec {
-	specs := make([]*handlers.Spec, len(p.steps))
+func (p *Plan) Specs() []*plugin.Spec {
+	specs := make([]*plugin.Spec, len(p.steps))
 	for i, s := range p.steps {
 		specs[i] = s.Spec
 	}
@@ -95,7 +95,7 @@ func (s shares) within(window time.Duration) shares {
 
 // Slot is a handler's place in the plan for one reason.
 type Slot struct {
-	*handlers.Spec
+	*plugin.Spec
 	// Runs is false if `when` leaves it, or something that it needs, out.
 	Runs bool
 	// WaitsFor names what must end first. Last is set instead for a flush that
@@ -136,12 +136,9 @@ func (p *Plan) Schedule(reason event.Reason) []Slot {
 	return slots
 }
 
-// WithNotice returns the plan as it is on a VM whose attribute overrides `notice`.
-// nil overrides nothing.
-func (p *Plan) WithNotice(notice *time.Duration) *Plan {
-	plan := *p
-	if notice != nil {
-		plan.Timing.Notice = *notice
+// define does ahead of the notice what the plan's handlers would have to do at it.
+func (p *Plan) define() {
+	for _, s := range p.steps {
+		s.Definition()
 	}
-	return &plan
 }

@@ -5,13 +5,13 @@ import (
 	"strings"
 
 	"spot-agent/event"
-	"spot-agent/handlers"
 	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/plugin"
 )
 
 // NewPlan orders the handlers, and reports to d whatever makes that impossible.
 // The plan is of use only if d has no errors.
-func NewPlan(d *strictyaml.Decoder, timing Timing, specs []*handlers.Spec) *Plan {
+func NewPlan(d *strictyaml.Decoder, timing Timing, specs []*plugin.Spec) *Plan {
 	p := &Plan{Timing: timing, steps: make([]step, len(specs))}
 	for i, spec := range specs {
 		p.steps[i].Spec = spec
@@ -66,14 +66,14 @@ func (p *Plan) putFlushesLast() {
 	for grew := true; grew; {
 		grew = false
 		for i, s := range p.steps {
-			if !followsFlush[i] && slices.ContainsFunc(s.waitsFor, func(j int) bool { return p.steps[j].Flushes || followsFlush[j] }) {
+			if !followsFlush[i] && slices.ContainsFunc(s.waitsFor, func(j int) bool { return p.steps[j].Traits.Last || followsFlush[j] }) {
 				followsFlush[i], grew = true, true
 			}
 		}
 	}
 	for i := range p.steps {
 		s := &p.steps[i]
-		s.last = s.Flushes && s.After == nil && s.Needs == nil
+		s.last = s.Traits.Last && s.After == nil && s.Needs == nil
 	}
 	for i := range p.steps {
 		for j, other := range p.steps {
@@ -149,7 +149,7 @@ func (p *Plan) checkReserves(d *strictyaml.Decoder) {
 }
 
 func (p *Plan) warnOfTightSpots(d *strictyaml.Decoder) {
-	everRuns, warned := map[*handlers.Spec]bool{}, map[*handlers.Spec]bool{}
+	everRuns, warned := map[*plugin.Spec]bool{}, map[*plugin.Spec]bool{}
 	for _, reason := range event.Reasons {
 		for _, slot := range p.Schedule(reason) {
 			everRuns[slot.Spec] = everRuns[slot.Spec] || slot.Runs
@@ -159,8 +159,8 @@ func (p *Plan) warnOfTightSpots(d *strictyaml.Decoder) {
 			d.Enter(slot.Scope)
 			if slot.Least <= 0 {
 				d.Warnf(nil, "it gets no time if what it waits for hangs: give it a `reserve`")
-			} else if slot.LeastTime() >= slot.Most {
-				d.Warnf(nil, "its delay of %s uses up the %s that it has in a %s", slot.LeastTime(), slot.Most, reason)
+			} else if slot.Traits.Delay >= slot.Most {
+				d.Warnf(nil, "its delay of %s uses up the %s that it has in a %s", slot.Traits.Delay, slot.Most, reason)
 			} else {
 				continue
 			}

@@ -13,6 +13,7 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/internal/config"
+	"spot-agent/watcher"
 )
 
 func TestMain(m *testing.M) {
@@ -80,7 +81,7 @@ func TestInvariantsOfRandomPlans(t *testing.T) {
 		}
 		t.Log(yaml)
 		rapid.SyncTest(t, func(t *rapid.T) {
-			r := rigFor(t, cfg.Plan, works)
+			r := rigFor(t, cfg, works)
 			defer r.close()
 			r.preempt()
 			pass(25 * s)
@@ -138,10 +139,10 @@ func checkOneResultEach(t *rapid.T, r *rig, report *event.Report) {
 // handler runs at most once in it, and the engine is armed once all are idle.
 func TestInvariantsOfRandomSignals(t *testing.T) {
 	notices := []event.Notice{
-		{Source: event.FromPreempted, Reason: event.Preemption}, {Source: event.FromLogind, Reason: event.Shutdown},
-		{Source: event.FromMaintenance, Reason: event.Maintenance}, {Source: event.FromMaintenance, Reason: event.Migration},
+		{Source: watcher.FromPreempted, Reason: event.Preemption}, {Source: event.FromLogind, Reason: event.Shutdown},
+		{Source: watcher.FromMaintenance, Reason: event.Maintenance}, {Source: watcher.FromMaintenance, Reason: event.Migration},
 		{Source: event.FromTrigger, Reason: event.Shutdown},
-		{Source: event.FromPreempted}, {Source: event.FromLogind}, {Source: event.FromMaintenance},
+		{Source: watcher.FromPreempted}, {Source: event.FromLogind}, {Source: watcher.FromMaintenance},
 	}
 	const config = `notice: 120
 handlers: [{name: a, x}, {name: b, x, when: preemption}, {name: c, x, needs: b}, {name: m, x, when: [migration, shutdown]}, {name: z, x, after: [a, c], reserve: 2}]`

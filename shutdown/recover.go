@@ -4,75 +4,75 @@ import (
 	"time"
 
 	"spot-agent/event"
-	"spot-agent/handlers"
+	"spot-agent/internal/action"
+	"spot-agent/internal/plugin"
 )
 
 // CarryOn takes up an event that an earlier agent began in this boot, under its
 // original deadline. noticed is the event's first notice on today's monotonic
 // clock. Call it before any Notify.
 func (e *Engine) CarryOn(entries []event.Entry, noticed time.Time) {
-	e.change(func() {
-		o := e.newOccasion(e.plan, noticed)
+	e.editAndAdvance(func() {
+		ev := e.newActiveEvent(e.plan, noticed)
 		for _, entry := range entries {
-			o.replay(entry)
+			ev.replay(entry)
 		}
-		o.findResults()
-		e.keep(o.report)
-		if o.report.Closed != "" {
-			o.timer.Stop()
-			if !o.report.Settled {
-				e.owe(o.story, sameBootAttempts)
+		ev.findResults()
+		e.keep(ev.report)
+		if ev.report.Closed != "" {
+			if !ev.report.Settled {
+				e.queueResumes(ev.eventLog, sameBootAttempts)
 			}
 			return
 		}
-		e.current = o
-		o.shareTime()
-		for _, h := range o.report.Handlers {
-			if h.Result == "" && !o.plan.has(h.Name) {
-				o.emit(event.Entry{Kind: event.Ended, Handler: h.Name, Outcome: &event.Outcome{Result: event.Interrupted, Error: "the agent restarted with a config that lacks it"}})
+		e.current = ev
+		ev.shareTime()
+		for _, h := range ev.report.Handlers {
+			if h.Result == "" && !ev.plan.has(h.Name) {
+				ev.emit(event.Entry{Kind: event.Ended, Handler: h.Name, Outcome: &event.Outcome{Result: event.Interrupted, Error: "the agent restarted with a config that lacks it"}})
 			}
 		}
-		if o.report.Rehearsal {
-			for i, s := range o.plan.steps {
-				if o.runs[i].waiting() && o.runs[i].result.Started {
-					s.Abandon(o.newTurn(s.Name, time.Now))
+		if ev.report.Rehearsal {
+			for i, s := range ev.plan.steps {
+				if ev.runs[i].waiting() && ev.runs[i].result.Started {
+					go action.Abandon(ev.newTurn(s.Name, time.Now))
 				}
 			}
-			o.isDue = true
-			o.interrupt("the agent restarted during the rehearsal")
+			ev.isDue = true
+			ev.interrupt("the agent restarted during the rehearsal")
 		}
 	})
 }
 
-func (o *occasion) replay(entry event.Entry) {
-	o.apply(entry)
+func (ev *activeEvent) replay(entry event.Entry) {
+	ev.apply(entry)
 	if terms := entry.Terms; terms != nil {
-		o.due, o.deadline = o.timeOf(terms.DueMS), o.timeOf(terms.DeadlineMS)
+		ev.due, ev.deadline = ev.timeOf(terms.DueMS), ev.timeOf(terms.DeadlineMS)
 	}
 	if signal := entry.Signal; signal != nil && signal.Reason == "" {
-		delete(o.standing, signal.Source)
+		delete(ev.notices, signal.Source)
 	} else if signal != nil {
-		notice := event.Notice{Source: signal.Source, Reason: signal.Reason, Seen: o.timeOf(signal.AtMS)}
-		if f := entry.Forecast; f != nil {
-			if notice.Announced = o.timeOf(f.AnnouncedMS); f.WarningMS != nil {
-				notice.Warning = new(f.WarningMS.Duration())
-			}
+		notice := event.Notice{Source: signal.Source, Reason: signal.Reason, Seen: ev.timeOf(signal.AtMS)}
+		// An earlier release noted only the event's times.
+		notice.Due, notice.Cut = ev.due, ev.deadline.Add(ev.plan.Timing.OSReserve)
+		if times := entry.Times; times != nil {
+			notice.Due, notice.Cut = ev.timeOf(times.DueMS), ev.timeOf(times.CutMS)
 		}
-		o.stand(notice)
+		ev.addNotice(notice)
 	}
-	o.isDue = o.isDue || entry.Kind == event.Due
+	ev.isDue = ev.isDue || entry.Kind == event.Due
 }
 
 // Learn gives the engine a handler of an earlier config, for the resume of an event
 // that it is about to carry on or inherit.
-func (e *Engine) Learn(spec *handlers.Spec) {
-	e.change(func() { e.earlier[spec.Definition().ID] = spec })
+func (e *Engine) Learn(spec *plugin.Spec) {
+	e.editAndAdvance(func() { e.earlier[spec.Definition().ID] = spec })
 }
 
 // Inherit takes on periodic runs and then events from before this agent's time, such
 // as the last boot's, and runs the resumes that they still call for.
 func (e *Engine) Inherit(reports ...*event.Report) {
-	e.change(func() {
+	e.editAndAdvance(func() {
 		for _, report := range reports {
 			e.inherit(report)
 		}
@@ -81,7 +81,7 @@ func (e *Engine) Inherit(reports ...*event.Report) {
 
 func (e *Engine) inherit(report *event.Report) {
 	// The wall clock is the only one that spans boots.
-	s := newStory(e, report.NoticedAt)
+	s := newEventLog(e, report.NoticedAt)
 	s.report = report.Clone()
 	for _, h := range report.Handlers {
 		for key, value := range h.Memos {
@@ -97,5 +97,5 @@ func (e *Engine) inherit(report *event.Report) {
 	if report.Closed == "" {
 		s.emit(event.Entry{Kind: event.Closed, Closure: event.Rebooted})
 	}
-	e.owe(s, nextBootAttempts)
+	e.queueResumes(s, nextBootAttempts)
 }

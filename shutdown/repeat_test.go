@@ -13,6 +13,7 @@ import (
 	"spot-agent/event"
 	"spot-agent/internal/proc"
 	"spot-agent/shutdown"
+	"spot-agent/watcher"
 )
 
 const saving = `
@@ -32,12 +33,12 @@ func inTurn(works ...work) work {
 }
 
 func (r *rig) warn() {
-	r.notify(event.FromMaintenance, event.Maintenance)
+	r.notify(watcher.FromMaintenance, event.Maintenance)
 	pass(55 * time.Minute)
 }
 
 func (r *rig) stopIn(d time.Duration) {
-	r.Notify(event.Notice{Source: event.FromShutdownDetails, Reason: event.Shutdown, Announced: time.Now().Add(d)})
+	r.announce(watcher.Announcement{Source: watcher.FromShutdownDetails, Reason: event.Shutdown, Announced: time.Now().Add(d)})
 	synctest.Wait()
 }
 
@@ -63,7 +64,7 @@ func TestACheckpointWhoseJobWorkedOnIsTakenAgain(t *testing.T) {
 		"a trigger late in the same shutdown":    {"", (*rig).button, trigger, time.Minute, once},
 		"the same notice again":                  {"notice: 120s", (*rig).preempt, (*rig).preempt, time.Minute, once},
 		"maintenance while the job still saves":  {"", (*rig).warn, (*rig).preempt, s, once},
-		"a warning of maintenance in an hour":    {"notice: 120s", (*rig).preempt, func(r *rig) { r.notify(event.FromMaintenance, event.Maintenance) }, time.Minute, once},
+		"a warning of maintenance in an hour":    {"notice: 120s", (*rig).preempt, func(r *rig) { r.notify(watcher.FromMaintenance, event.Maintenance) }, time.Minute, once},
 		"maintenance, then key and button apart": {"", (*rig).warn, func(r *rig) { r.preempt(); pass(15 * s); r.button() }, time.Minute, twice},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -8,7 +8,10 @@ import (
 	"time"
 
 	"spot-agent/event"
-	"spot-agent/handlers"
+	"spot-agent/internal/action"
+	"spot-agent/internal/async"
+	"spot-agent/internal/plugin"
+	"spot-agent/internal/turns"
 	"spot-agent/internal/ui/humanize"
 )
 
@@ -20,38 +23,38 @@ const (
 	resumeTimeout                      = time.Minute
 )
 
-// debt is a resume that has not had its turn.
-type debt struct {
-	*story
-	spec     *handlers.Spec
+// pendingResume is a resume that has not had its turn.
+type pendingResume struct {
+	*eventLog
+	spec     *plugin.Spec
 	attempts int
-	// event is the story itself, or for a periodic run the event that took over from
-	// it, if one did.
-	event *story
+	// event is that same log, or for a periodic run the event that took over from it,
+	// if one did.
+	event *eventLog
 }
 
-func (d *debt) key() string { return d.spec.ResumeKey(d.lockedTurn(d.spec.Name)) }
+func (p *pendingResume) key() string { return p.spec.ResumeKey(p.memosOf(p.spec.Name)) }
 
 // rank puts periodic runs before events, even those that a warning opened earlier.
 // A resume that undoes both is then told of the event.
-func (d *debt) rank() int {
-	if d.isPeriodic() {
+func (p *pendingResume) rank() int {
+	if p.isPeriodic() {
 		return 0
 	}
 	return 1
 }
 
-// resumeRun is the goroutine that pays the debts.
+// resumeRun is the goroutine that runs them.
 type resumeRun struct {
 	cancel context.CancelFunc
-	turn   *handlers.Turn
-	// debts are paid together: one resume undoes a handler, however many events it ran in.
-	debts []*debt
+	turn   *turns.Turn
+	// pending are undone together: one resume undoes a handler, however many events it ran in.
+	pending []*pendingResume
 }
 
 // specOf returns the handler as it was configured when it started, or failing that
 // the one that has its name now. It is nil if there is nothing to resume it with.
-func (e *Engine) specOf(s *story, h event.Handler) *handlers.Spec {
+func (e *Engine) specOf(s *eventLog, h event.Handler) *plugin.Spec {
 	if h.Definition == event.NoResume {
 		return nil
 	}
@@ -69,15 +72,15 @@ func (e *Engine) specOf(s *story, h event.Handler) *handlers.Spec {
 	return nil
 }
 
-// owe notes the resumes that a closed event, or a periodic run, calls for.
-func (e *Engine) owe(s *story, attempts int) {
-	var owner *story
+// queueResumes notes the resumes that a closed event, or a periodic run, calls for.
+func (e *Engine) queueResumes(s *eventLog, attempts int) {
+	var owner *eventLog
 	if !s.isPeriodic() {
 		owner = s
 	}
-	for _, d := range e.debts {
-		if d.event == nil && s.report.Reason != event.Migration {
-			d.event = owner
+	for _, p := range e.pendingResumes {
+		if p.event == nil && s.report.Reason != event.Migration {
+			p.event = owner
 		}
 	}
 	for _, name := range s.report.Starts {
@@ -85,31 +88,31 @@ func (e *Engine) owe(s *story, attempts int) {
 		if h.Resume != nil {
 			continue
 		}
-		if spec, turn := e.specOf(s, *h), s.lockedTurn(name); spec != nil && spec.Disturbed(turn, h.Result) && spec.Resumes(turn) {
-			e.debts = append(e.debts, &debt{s, spec, attempts, owner})
+		if spec, memos := e.specOf(s, *h), s.memosOf(name); spec != nil && spec.Disturbed(memos, h.Result) && spec.Resumes(memos) {
+			e.pendingResumes = append(e.pendingResumes, &pendingResume{s, spec, attempts, owner})
 		}
 	}
-	slices.SortStableFunc(e.debts, func(a, b *debt) int { return cmp.Or(a.rank()-b.rank(), cmp.Compare(a.report.ID, b.report.ID)) })
-	e.settleIfPaid(s)
+	slices.SortStableFunc(e.pendingResumes, func(a, b *pendingResume) int { return cmp.Or(a.rank()-b.rank(), cmp.Compare(a.report.ID, b.report.ID)) })
+	e.settleIfResumed(s)
 }
 
-func (e *Engine) settleIfPaid(s *story) {
-	if !s.report.Settled && !slices.ContainsFunc(e.debts, func(d *debt) bool { return d.story == s || d.event == s }) {
+func (e *Engine) settleIfResumed(s *eventLog) {
+	if !s.report.Settled && !slices.ContainsFunc(e.pendingResumes, func(p *pendingResume) bool { return p.eventLog == s || p.event == s }) {
 		s.emit(event.Entry{Kind: event.Settled})
 	}
 }
 
-func (e *Engine) mayResume(d *debt) bool {
-	saving := slices.ContainsFunc(e.periodic, func(run periodicRun) bool { return run.Overlaps(d.spec, false) })
-	return !e.withheld && !saving && (e.current == nil || !e.current.isDue || d.event == nil && !e.keepsPaused(d.spec.Name))
+func (e *Engine) mayResume(p *pendingResume) bool {
+	saving := slices.ContainsFunc(e.periodic.runs, func(run *periodicRun) bool { return run.spec.Overlaps(p.spec, false) })
+	return !e.withheld && !saving && (e.current == nil || !e.current.isDue || p.event == nil && !e.keepsPaused(p.spec.Name))
 }
 
 func (e *Engine) startResuming() {
-	for _, owed := range slices.Backward(e.debts) {
-		if e.resuming == nil && e.mayResume(owed) {
+	for _, next := range slices.Backward(e.pendingResumes) {
+		if e.resuming == nil && e.mayResume(next) {
 			ctx, cancel := context.WithCancel(context.Background())
-			e.resuming = &resumeRun{cancel: cancel, debts: slices.DeleteFunc(slices.Clone(e.debts), func(d *debt) bool { return d.key() != owed.key() })}
-			go e.pay(ctx, e.resuming, owed)
+			e.resuming = &resumeRun{cancel: cancel, pending: slices.DeleteFunc(slices.Clone(e.pendingResumes), func(p *pendingResume) bool { return p.key() != next.key() })}
+			go e.runResume(ctx, e.resuming, next)
 		}
 	}
 }
@@ -125,64 +128,64 @@ func (e *Engine) pauseResuming() {
 	}
 }
 
-func (e *Engine) pay(ctx context.Context, run *resumeRun, owed *debt) {
+func (e *Engine) runResume(ctx context.Context, run *resumeRun, next *pendingResume) {
 	defer run.cancel()
 	resumed := &event.Resumed{}
-	for pause := firstPause; ; pause = min(3*pause, longestPause) {
+	pauses := async.NewBackoff(firstPause, longestPause)
+	for pauses.Multiplier = 3; ; {
 		resumed.Attempts++
-		if resumed.Outcome = e.attempt(ctx, run, owed); !resumed.Result.FellShort() || resumed.Attempts == owed.attempts {
+		if resumed.Outcome = e.attempt(ctx, run, next); !resumed.Result.FellShort() || resumed.Attempts == next.attempts {
 			break
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if pauses.Sleep(ctx) != nil {
 			return
 		}
 	}
-	e.change(func() {
+	e.editAndAdvance(func() {
 		if e.resuming != run {
 			return
 		}
 		e.resuming = nil
-		e.debts = slices.DeleteFunc(e.debts, func(d *debt) bool { return slices.Contains(run.debts, d) })
-		for _, d := range run.debts {
-			d.emit(event.Entry{Kind: event.Undone, Handler: d.spec.Name, Resumed: resumed})
+		e.pendingResumes = slices.DeleteFunc(e.pendingResumes, func(p *pendingResume) bool { return slices.Contains(run.pending, p) })
+		for _, p := range run.pending {
+			p.emit(event.Entry{Kind: event.Undone, Handler: p.spec.Name, Resumed: resumed})
+			e.periodicResumed(p.eventLog, resumed)
 		}
-		for _, d := range run.debts {
-			if d.event != nil && d.event != d.story {
-				e.showInEvent(d, resumed)
-				e.settleIfPaid(d.event)
+		for _, p := range run.pending {
+			if p.event != nil && p.event != p.eventLog {
+				e.showInEvent(p, resumed)
+				e.settleIfResumed(p.event)
 			}
-			e.settleIfPaid(d.story)
+			e.settleIfResumed(p.eventLog)
 		}
 	})
 }
 
 // showInEvent reports a periodic run's resume in the event that took over from it,
 // unless that has a resume of its own for the handler.
-func (e *Engine) showInEvent(paid *debt, resumed *event.Resumed) {
-	h := paid.event.report.Handler(paid.spec.Name)
-	if h != nil && h.Resume == nil && !slices.ContainsFunc(e.debts, func(d *debt) bool { return d.story == paid.event && strings.EqualFold(d.spec.Name, h.Name) }) {
-		paid.event.emit(event.Entry{Kind: event.Undone, Handler: h.Name, Resumed: resumed})
+func (e *Engine) showInEvent(done *pendingResume, resumed *event.Resumed) {
+	h := done.event.report.Handler(done.spec.Name)
+	if h != nil && h.Resume == nil && !slices.ContainsFunc(e.pendingResumes, func(p *pendingResume) bool { return p.eventLog == done.event && strings.EqualFold(p.spec.Name, h.Name) }) {
+		done.event.emit(event.Entry{Kind: event.Undone, Handler: h.Name, Resumed: resumed})
 	}
 }
 
-func (e *Engine) attempt(ctx context.Context, run *resumeRun, owed *debt) event.Outcome {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	limit := max(resumeTimeout, owed.spec.Timeout)
+func (e *Engine) attempt(ctx context.Context, run *resumeRun, next *pendingResume) event.Outcome {
+	limit := max(resumeTimeout, next.spec.Timeout)
 	deadline := time.Now().Add(limit)
 	e.mu.Lock()
-	turn := owed.newTurn(owed.spec.Name, func() time.Time { return deadline })
-	var undone []*handlers.Turn
-	for _, d := range run.debts {
-		undone = append(undone, d.lockedTurn(d.spec.Name))
+	turn := next.newTurn(next.spec.Name, func() time.Time { return deadline })
+	var undone []turns.Memory
+	for _, p := range run.pending {
+		undone = append(undone, p.memosOf(p.spec.Name))
 	}
-	turn.Variables, run.turn = handlers.UnitsVariable(undone...), turn
+	ctx = turn.Begin(ctx)
+	defer turn.End()
+	turn.Variables, run.turn = action.UnitsVariable(undone...), turn
 	e.mu.Unlock()
-	e.options.Settle()
+	e.options.FlushJournal()
 	done := make(chan event.Outcome, 1)
-	go func() { done <- owed.spec.Resume(ctx, turn) }()
+	go func() { done <- next.spec.Resume(ctx, turn) }()
 	select {
 	case outcome := <-done:
 		return outcome

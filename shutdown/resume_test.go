@@ -10,6 +10,7 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/shutdown"
+	"spot-agent/watcher"
 )
 
 // withResumes turns ", undo" into a resume that adds its handler's name to a file,
@@ -119,7 +120,7 @@ func TestARestartedAgentCarriesOnUnderTheOriginalDeadline(t *testing.T) {
 				journal := first.journal()
 				pass(c.down)
 				second.CarryOn(journal, noticed)
-				second.Notify(event.Notice{Source: event.FromPreempted, Reason: event.Preemption, AtStart: true})
+				second.Notify(event.Notice{Source: watcher.FromPreempted, Reason: event.Preemption, AtStart: true})
 				pass(time.Hour)
 				second.wantTimeline(c.want)
 				expect(t, "runs", second.ran(), c.ran)

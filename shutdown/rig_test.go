@@ -14,9 +14,10 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"spot-agent/event"
-	"spot-agent/handlers"
 	"spot-agent/internal/config"
+	"spot-agent/internal/turns"
 	"spot-agent/shutdown"
+	"spot-agent/watcher"
 )
 
 // tester is what *testing.T and *rapid.T share.
@@ -54,54 +55,42 @@ const stuckFor = 24 * time.Hour
 
 func panics(context.Context) error { panic("a bug") }
 
-// scripted replaces a handler's Run, and keeps the rest of it.
-type scripted struct {
-	handlers.Handler
-	rig  *rig
-	work work
-}
-
-func (s scripted) Run(ctx context.Context, turn *handlers.Turn) error {
-	s.rig.mu.Lock()
-	s.rig.turns = append(s.rig.turns, turn)
-	s.rig.mu.Unlock()
-	if s.work == nil {
-		return nil
-	}
-	return s.work(ctx)
-}
-
 // rig is an engine inside a synctest bubble.
 type rig struct {
 	*shutdown.Engine
 	t    tester
+	cfg  *config.Config
 	plan *shutdown.Plan
 
 	mu        sync.Mutex
 	entries   []event.Entry
-	turns     []*handlers.Turn
+	turns     []*turns.Turn
 	goingDown bool
 }
 
 // newRig reads a config in which "x" stands for an ask. Defer its close.
 func newRig(t tester, yaml string, works map[string]work) *rig {
 	t.Helper()
+	return rigFor(t, parse(t, yaml), works)
+}
+
+func parse(t tester, yaml string) *config.Config {
+	t.Helper()
 	cfg, err := config.Parse("test.yaml", []byte(strings.ReplaceAll(yaml, ", x", ", command: unused")))
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	return rigFor(t, cfg.Plan, works)
+	return cfg
 }
 
-func rigFor(t tester, plan *shutdown.Plan, works map[string]work) *rig {
-	r := &rig{t: t, plan: plan}
-	for _, spec := range plan.Specs() {
-		spec.Handler = scripted{spec.Handler, r, works[spec.Name]}
-	}
+func rigFor(t tester, cfg *config.Config, works map[string]work) *rig {
+	plan := cfg.Plan
+	r := &rig{t: t, cfg: cfg, plan: plan}
+	r.script(plan, works)
 	log := logrus.New()
 	log.SetOutput(io.Discard)
 	r.Engine = shutdown.NewEngine(plan, shutdown.Options{
-		Log: log, Instance: func() event.Instance { return event.Instance{} }, Settle: func() {},
+		Log: log, Instance: func() event.Instance { return event.Instance{} }, FlushJournal: func() {},
 		Observe: func(entry event.Entry) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
@@ -116,6 +105,30 @@ func rigFor(t tester, plan *shutdown.Plan, works map[string]work) *rig {
 	return r
 }
 
+// script replaces what each handler does, and keeps its place in the plan.
+func (r *rig) script(plan *shutdown.Plan, works map[string]work) *shutdown.Plan {
+	for _, spec := range plan.Specs() {
+		spec.Traits.Delay, spec.Handler.Anticipate, spec.Handler.ObservePeriodic = 0, nil, nil
+		spec.Handler.Run = func(ctx context.Context, turn *turns.Turn) error {
+			r.mu.Lock()
+			r.turns = append(r.turns, turn)
+			r.mu.Unlock()
+			turn.Remember(turns.DisturbedMemo, turns.Yes)
+			if works[spec.Name] == nil {
+				return nil
+			}
+			return works[spec.Name](ctx)
+		}
+	}
+	return plan
+}
+
+func (r *rig) turnsSoFar() []*turns.Turn {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.turns)
+}
+
 func (r *rig) close() {
 	for !r.StopUnlessRunning() {
 		time.Sleep(time.Minute)
@@ -124,13 +137,20 @@ func (r *rig) close() {
 }
 
 func (r *rig) notify(source event.Source, reason event.Reason) {
-	r.Notify(event.Notice{Source: source, Reason: reason})
+	a := watcher.Announcement{Source: source, Reason: reason}
+	if reason == event.Maintenance {
+		a.Announced = time.Now().Add(time.Hour)
+	}
+	r.announce(a)
 	synctest.Wait()
 }
 
-func (r *rig) preempt() { r.notify(event.FromPreempted, event.Preemption) }
+// announce gives the engine the notice that the watcher would make of a.
+func (r *rig) announce(a watcher.Announcement) { r.Notify(r.cfg.Schedule(a)) }
+
+func (r *rig) preempt() { r.notify(watcher.FromPreempted, event.Preemption) }
 func (r *rig) button()  { r.notify(event.FromLogind, event.Shutdown) }
-func (r *rig) spare()   { r.notify(event.FromPreempted, "") }
+func (r *rig) spare()   { r.notify(watcher.FromPreempted, "") }
 
 func pass(d time.Duration) {
 	time.Sleep(d)

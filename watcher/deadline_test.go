@@ -20,12 +20,12 @@ const gpuMachine = "g2-standard-4"
 func (r *rig) startWithEngine(t *testing.T) *shutdown.Engine {
 	log := logrus.New()
 	log.SetOutput(io.Discard)
-	timing := shutdown.Timing{Budget: 30 * time.Second, OSReserve: 5 * time.Second, MaintenanceLead: 5 * time.Minute}
-	engine := shutdown.NewEngine(&shutdown.Plan{Timing: timing}, shutdown.Options{
-		Log: log, Instance: r.watcher.Instance, Observe: func(event.Entry) {}, Settle: func() {},
+	timing := Timing{Budget: 30 * time.Second, OSReserve: 5 * time.Second, MaintenanceLead: 5 * time.Minute}
+	engine := shutdown.NewEngine(&shutdown.Plan{Timing: shutdown.Timing{Budget: timing.Budget, OSReserve: timing.OSReserve, Leads: timing.Leads()}}, shutdown.Options{
+		Log: log, Instance: r.watcher.Instance, Observe: func(event.Entry) {}, FlushJournal: func() {},
 	})
 	t.Cleanup(func() { engine.StopUnlessRunning() })
-	go r.watcher.Run(t.Context(), engine.Notify)
+	go r.watcher.Run(t.Context(), func() Timing { return timing }, engine.Notify)
 	pass(0)
 	return engine
 }

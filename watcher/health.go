@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"golang.org/x/time/rate"
 
 	"spot-agent/internal/ui/humanize"
 )
@@ -23,52 +24,50 @@ type Health struct {
 	FailingKeys []KeyFailure `json:"failing_keys,omitempty"`
 }
 
-// sight tracks Health, and logs each outage once at either end.
-type sight struct {
+// healthTracker tracks Health, and logs each outage once at either end.
+type healthTracker struct {
 	log logrus.FieldLogger
 
-	mu     sync.Mutex
-	health Health
-	blind  bool
+	mu    sync.Mutex
+	now   Health
+	blind bool
 	// logged says that this outage is in the log. A flapping server gets only
 	// as many outages there as logPace allows.
 	logged  bool
-	logPace pacer
+	logPace *rate.Limiter
 }
 
-func (s *sight) current() Health {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.health
+func (h *healthTracker) current() Health {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.now
 }
 
-func (s *sight) lose(cause error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.blind {
-		s.blind = true
-		s.health = Health{Since: time.Now(), Outages: s.health.Outages + 1}
+func (h *healthTracker) lose(cause error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.blind {
+		h.blind = true
+		h.now = Health{Since: time.Now(), Outages: h.now.Outages + 1}
 	}
-	s.health.Cause = cause.Error()
-	s.logPace.interval, s.logPace.burst = time.Minute, 10
-	if !s.logged && s.logPace.delay() <= 0 {
-		s.logPace.spend()
-		s.logged = true
-		s.log.WithError(cause).Warn("blind: cannot read the preempted key; still trying")
+	h.now.Cause = cause.Error()
+	if !h.logged && h.logPace.Allow() {
+		h.logged = true
+		h.log.WithError(cause).Warn("blind: cannot read the preempted key; still trying")
 	}
 }
 
-func (s *sight) regain() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.health.Watching {
+func (h *healthTracker) regain() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.now.Watching {
 		return
 	}
-	if s.logged {
-		s.log.WithField("outage", humanize.Duration(time.Since(s.health.Since))).Info("the watcher sees again")
-	} else if !s.blind {
-		s.log.Info("watching for preemption")
+	if h.logged {
+		h.log.WithField("outage", humanize.Duration(time.Since(h.now.Since))).Info("the watcher sees again")
+	} else if !h.blind {
+		h.log.Info("watching for preemption")
 	}
-	s.blind, s.logged = false, false
-	s.health = Health{Watching: true, Since: time.Now(), Outages: s.health.Outages}
+	h.blind, h.logged = false, false
+	h.now = Health{Watching: true, Since: time.Now(), Outages: h.now.Outages}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"golang.org/x/time/rate"
 
 	"spot-agent/internal/ui/humanize"
 )
@@ -36,8 +37,8 @@ func (v unknownValue) Error() string {
 
 // keyFailures tracks Health.FailingKeys, and logs each failure once at either end.
 type keyFailures struct {
-	log   logrus.FieldLogger
-	sight *sight
+	log    logrus.FieldLogger
+	health *healthTracker
 
 	mu   sync.Mutex
 	keys map[string]*keyState
@@ -48,7 +49,7 @@ type keyState struct {
 	KeyFailure
 	listed, logged bool
 	// logPace keeps a key that flaps from flooding the log.
-	logPace pacer
+	logPace *rate.Limiter
 }
 
 // note takes the outcome of one read of a key, whose path may end in a query.
@@ -57,12 +58,12 @@ func (f *keyFailures) note(ctx context.Context, path string, err error) {
 		return
 	}
 	name, _, _ := strings.Cut(path, "?")
-	server := f.sight.current()
+	server := f.health.current()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	key := f.keys[name]
 	if key == nil {
-		key = &keyState{KeyFailure: KeyFailure{Key: name}, logPace: pacer{interval: time.Minute, burst: 10}}
+		key = &keyState{KeyFailure: KeyFailure{Key: name}, logPace: rate.NewLimiter(rate.Every(time.Minute), 10)}
 		f.keys[name] = key
 	}
 	switch {
@@ -81,8 +82,7 @@ func (f *keyFailures) note(ctx context.Context, path string, err error) {
 	// An unknown value stays until it changes, so waiting would show nothing more.
 	_, unknown := errors.AsType[unknownValue](err)
 	key.listed = key.listed || unknown || time.Since(key.Since) >= failureGrace
-	if key.listed && !key.logged && key.logPace.delay() <= 0 {
-		key.logPace.spend()
+	if key.listed && !key.logged && key.logPace.Allow() {
 		key.logged = true
 		f.log.WithField("key", name).WithError(err).Warn("a metadata key keeps failing: what it says would be missed; still trying")
 	}

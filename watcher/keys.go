@@ -27,12 +27,12 @@ var stopReasons = map[string]event.Reason{
 	"STOPPING":     event.Shutdown,
 }
 
-func (w *Watcher) lazyKeys(ctx context.Context, emit func(Notice), maintenance *maintenanceWatch) []lazyKey {
+func (w *Watcher) slowKeys(ctx context.Context, emit func(Announcement), maintenance *maintenanceWatch) []slowKey {
 	// sayStop emits what state means, if it is known.
 	sayStop := func(source event.Source, state string, announced time.Time) bool {
 		reason, known := stopReasons[state]
 		if known {
-			notice := Notice{Source: source, Reason: reason, Seen: time.Now(), Announced: announced}
+			notice := Announcement{Source: source, Reason: reason, Seen: time.Now(), Announced: announced}
 			if reason != "" {
 				w.awaitIdentity()
 			}
@@ -40,7 +40,7 @@ func (w *Watcher) lazyKeys(ctx context.Context, emit func(Notice), maintenance *
 		}
 		return known
 	}
-	return []lazyKey{
+	return []slowKey{
 		{gce.NoticeAttribute, func(r reading) bool {
 			defer w.repeatPreemption(emit)
 			return w.setWarning(r.value)
@@ -48,14 +48,14 @@ func (w *Watcher) lazyKeys(ctx context.Context, emit func(Notice), maintenance *
 		{gce.Maintenance, func(r reading) bool { return maintenance.apply(ctx, r) }, maintenanceBackoff},
 		{shutdownDetails, func(r reading) bool {
 			state, stopAt, ok := parseStop(r.value)
-			return ok && sayStop(event.FromShutdownDetails, state, stopAt)
+			return ok && sayStop(FromShutdownDetails, state, stopAt)
 		}, absentPause},
 		{gce.ShutdownStatus, func(r reading) bool {
 			var stopAt time.Time
 			if stopReasons[r.value] != "" {
 				stopAt = w.announcedStop(ctx)
 			}
-			return sayStop(event.FromShutdownStatus, r.value, stopAt)
+			return sayStop(FromShutdownStatus, r.value, stopAt)
 		}, absentPause},
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"spot-agent/event"
+	"spot-agent/internal/async"
 	"spot-agent/watcher/gce"
 )
 
@@ -17,9 +18,9 @@ const (
 	upcomingMaintenance = gce.UpcomingMaintenance + "?alt=json"
 	// maintenanceBackoff keeps an outage from using up a warning of a minute.
 	maintenanceBackoff = 3 * time.Second
-	// windowPatience is how long a notice waits for its window. Without one, it
+	// windowTimeout is how long a notice waits for its window. Without one, it
 	// may start the handlers days early.
-	windowPatience = 2 * time.Second
+	windowTimeout = 2 * time.Second
 )
 
 var maintenanceReasons = map[string]event.Reason{
@@ -33,7 +34,7 @@ var maintenanceReasons = map[string]event.Reason{
 // so while it announces the VM's end, and only then, the window is watched too.
 type maintenanceWatch struct {
 	w     *Watcher
-	emit  func(Notice)
+	emit  func(Announcement)
 	tasks *sync.WaitGroup
 	// stopFollowing returns once the window's watch can emit no more. It is nil
 	// while there is no such watch.
@@ -54,7 +55,7 @@ func (m *maintenanceWatch) apply(ctx context.Context, r reading) bool {
 		m.w.awaitIdentity()
 	}
 	if reason != event.Maintenance {
-		m.emit(Notice{Source: event.FromMaintenance, Reason: reason, Seen: seen})
+		m.emit(Announcement{Source: FromMaintenance, Reason: reason, Seen: seen})
 		return true
 	}
 	warned := maintenanceWarning{began: r.notBefore, length: m.w.machine.Load().MaintenanceWarning(), window: m.readWindow(ctx)}
@@ -64,13 +65,13 @@ func (m *maintenanceWatch) apply(ctx context.Context, r reading) bool {
 }
 
 func (m *maintenanceWatch) readWindow(ctx context.Context) (window maintenanceWindow) {
-	ctx, cancel := context.WithTimeout(ctx, windowPatience)
+	ctx, cancel := context.WithTimeout(ctx, windowTimeout)
 	defer cancel()
 	client := gce.NewClient(m.w.dial)
 	defer client.Reconnect()
 	for {
 		reply, err := client.Get(ctx, upcomingMaintenance)
-		if err == nil || errors.Is(err, gce.ErrAbsent) || !sleep(ctx, probeLimit) {
+		if err == nil || errors.Is(err, gce.ErrAbsent) || async.Sleep(ctx, probeLimit) != nil {
 			window, _ = parseWindow(reply.Value)
 			return window
 		}
@@ -85,10 +86,10 @@ func (m *maintenanceWatch) follow(ctx context.Context, warned maintenanceWarning
 	m.tasks.Go(func() {
 		defer close(stopped)
 		defer m.w.failures.forget(gce.UpcomingMaintenance)
-		m.w.watchLazily(ctx, lazyKey{upcomingMaintenance, func(r reading) bool {
+		m.w.watchSlowly(ctx, slowKey{upcomingMaintenance, func(r reading) bool {
 			window, known := parseWindow(r.value)
 			// Maintenance that is called off may lose its window before its notice.
-			if !known || window == warned.window || window == (maintenanceWindow{}) && !sleep(ctx, secondLook) {
+			if !known || window == warned.window || window == (maintenanceWindow{}) && async.Sleep(ctx, secondLook) != nil {
 				return known
 			}
 			if warned.window = window; warned.length == gce.ShortMaintenanceWarning {
@@ -111,8 +112,8 @@ type maintenanceWarning struct {
 
 // notice takes the earliest end that fits what is known, but a minute at least:
 // if the end comes sooner, the button or the kubelet brings the deadline forward.
-func (m maintenanceWarning) notice(now time.Time) Notice {
-	notice := Notice{Source: event.FromMaintenance, Reason: event.Maintenance, Seen: now}
+func (m maintenanceWarning) notice(now time.Time) Announcement {
+	notice := Announcement{Source: FromMaintenance, Reason: event.Maintenance, Seen: now}
 	window, latest := m.window, cmp.Or(m.began, now).Add(m.length)
 	var end time.Time
 	switch {

@@ -39,39 +39,3 @@ func changeOf(key, etag string, wait time.Duration) string {
 	}
 	return fmt.Sprintf("%s%swait_for_change=true&last_etag=%s&timeout_sec=%d", key, separator, url.QueryEscape(etag), wait/time.Second)
 }
-
-// pacer allows one action per interval, and a burst after a quiet spell.
-type pacer struct {
-	interval time.Duration
-	burst    int
-	next     time.Time
-}
-
-// delay is how long the next action has to wait.
-func (p *pacer) delay() time.Duration {
-	return max(time.Until(p.next), 0) - time.Duration(p.burst-1)*p.interval
-}
-
-func (p *pacer) spend() {
-	if now := time.Now(); p.next.Before(now) {
-		p.next = now
-	}
-	p.next = p.next.Add(p.interval)
-}
-
-// wait takes a turn. It returns false once ctx has ended.
-func (p *pacer) wait(ctx context.Context) bool {
-	alive := sleep(ctx, p.delay())
-	p.spend()
-	return alive
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	if d > 0 {
-		select {
-		case <-time.After(d):
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err() == nil
-}

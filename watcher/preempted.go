@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"spot-agent/event"
 	"spot-agent/internal/ui/humanize"
 	"spot-agent/watcher/gce"
@@ -25,12 +27,12 @@ const (
 	probeLimit    = 500 * time.Millisecond
 )
 
-func (w *Watcher) watchPreempted(ctx context.Context, emit func(Notice)) {
+func (w *Watcher) watchPreempted(ctx context.Context, emit func(Announcement)) {
 	client := gce.NewClient(w.dial)
 	defer client.Reconnect()
-	pace := &pacer{interval: pollInterval, burst: 3}
+	pace := rate.NewLimiter(rate.Every(pollInterval), 3)
 	var last gce.Reply
-	for pace.wait(ctx) {
+	for pace.Wait(ctx) == nil {
 		var reply gce.Reply
 		var err error
 		if last.Value != "" {
@@ -38,7 +40,7 @@ func (w *Watcher) watchPreempted(ctx context.Context, emit func(Notice)) {
 		}
 		if last.Value == "" || err != nil {
 			if errors.Is(err, errSilent) && ctx.Err() == nil {
-				w.sight.lose(err)
+				w.health.lose(err)
 			}
 			if reply = w.probe(ctx, client, pace); ctx.Err() != nil {
 				return
@@ -47,19 +49,16 @@ func (w *Watcher) watchPreempted(ctx context.Context, emit func(Notice)) {
 		if reply.Value != last.Value {
 			w.emitPreemption(emit, w.preemptionNotice(reply.Value, last.Value == ""))
 		}
-		w.sight.regain()
+		w.health.regain()
 		if last.Value == "" {
-			go func() { <-w.identified; close(w.settled) }()
-		}
-		if reply.Value == "TRUE" && last.Value != "TRUE" {
-			sleep(ctx, pollInterval) // the handlers need the cores more than the next poll does
+			go func() { <-w.identified; close(w.looked) }()
 		}
 		last = reply
 	}
 }
 
-func (w *Watcher) preemptionNotice(value string, first bool) Notice {
-	notice := Notice{Source: event.FromPreempted, Seen: time.Now(), AtStart: first}
+func (w *Watcher) preemptionNotice(value string, first bool) Announcement {
+	notice := Announcement{Source: FromPreempted, Seen: time.Now(), AtStart: first}
 	if first {
 		w.answeredAt.Store(&notice.Seen)
 		close(w.answered)
@@ -71,7 +70,7 @@ func (w *Watcher) preemptionNotice(value string, first bool) Notice {
 	return notice
 }
 
-func (w *Watcher) emitPreemption(emit func(Notice), notice Notice) {
+func (w *Watcher) emitPreemption(emit func(Announcement), notice Announcement) {
 	w.preemptionMu.Lock()
 	defer w.preemptionMu.Unlock()
 	notice.Warning = w.Warning()
@@ -80,7 +79,7 @@ func (w *Watcher) emitPreemption(emit func(Notice), notice Notice) {
 }
 
 // repeatPreemption follows a change of the attribute that says how long a notice is.
-func (w *Watcher) repeatPreemption(emit func(Notice)) {
+func (w *Watcher) repeatPreemption(emit func(Announcement)) {
 	w.preemptionMu.Lock()
 	defer w.preemptionMu.Unlock()
 	if notice, warning := &w.preemption, w.Warning(); notice.Reason != "" && !notice.AtStart && warning != notice.Warning {
@@ -103,7 +102,7 @@ func readPreempted(ctx context.Context, client *gce.Client, etag string, limit t
 // probe asks for the key until it gets an answer or ctx ends. Probes overlap, so
 // one that hangs does not hide the server's return. One at a time is patient,
 // for a server that is merely slow.
-func (w *Watcher) probe(ctx context.Context, client *gce.Client, pace *pacer) gce.Reply {
+func (w *Watcher) probe(ctx context.Context, client *gce.Client, pace *rate.Limiter) gce.Reply {
 	type answer struct {
 		reply gce.Reply
 		err   error
@@ -127,21 +126,28 @@ func (w *Watcher) probe(ctx context.Context, client *gce.Client, pace *pacer) gc
 		case <-ctx.Done():
 		}
 	}
-	next := time.NewTimer(pace.delay())
+	next := time.NewTimer(pace.Reserve().Delay())
 	defer next.Stop()
 	for {
 		select {
 		case <-next.C:
-			pace.spend()
 			probes.Go(ask)
 			next.Reset(probeInterval)
 		case a := <-answers:
 			if a.err == nil || ctx.Err() != nil {
 				return a.reply
 			}
-			w.sight.lose(a.err)
+			w.health.lose(a.err)
 		case <-ctx.Done():
 			return gce.Reply{}
 		}
 	}
+}
+
+// IsPreempted asks once, with no Watcher. No answer within timeout counts as no.
+func IsPreempted(ctx context.Context, timeout time.Duration) bool {
+	client := gce.NewClient(nil)
+	defer client.Reconnect()
+	reply, err := get(ctx, client, gce.Preempted, timeout)
+	return err == nil && reply.Value == "TRUE"
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sirupsen/logrus/hooks/test"
 
+	"spot-agent/internal/async"
 	"spot-agent/internal/simulator"
 	"spot-agent/watcher/gce"
 )
@@ -38,7 +39,7 @@ type rig struct {
 	dials    atomic.Int64
 
 	mu      sync.Mutex
-	notices []Notice
+	notices []Announcement
 }
 
 func withRig(t *testing.T, body func(*testing.T, *rig)) {
@@ -53,7 +54,7 @@ func withRig(t *testing.T, body func(*testing.T, *rig)) {
 		r.watcher.machine.Load().Devices = fstest.MapFS{}
 		go func() { _ = r.Serve(pipeListener{r}) }()
 		r.start = func() {
-			go r.watcher.Run(t.Context(), func(n Notice) {
+			go r.watcher.watch(t.Context(), func(n Announcement) {
 				r.mu.Lock()
 				defer r.mu.Unlock()
 				r.notices = append(r.notices, n)
@@ -78,7 +79,7 @@ func (r *rig) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	case blackhole:
 		<-ctx.Done()
 	}
-	if !sleep(ctx, time.Duration(r.latency.Load())) {
+	if async.Sleep(ctx, time.Duration(r.latency.Load())) != nil {
 		return nil, ctx.Err()
 	}
 	client, server := net.Pipe()
@@ -99,7 +100,7 @@ func (r *rig) setFault(fault simulator.Fault) {
 }
 
 // raised lists the notices that were not withdrawals.
-func (r *rig) raised() (notices []Notice) {
+func (r *rig) raised() (notices []Announcement) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, n := range r.notices {
@@ -110,7 +111,7 @@ func (r *rig) raised() (notices []Notice) {
 	return notices
 }
 
-func (r *rig) last() Notice {
+func (r *rig) last() Announcement {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.notices[len(r.notices)-1]

@@ -6,21 +6,24 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/time/rate"
+
+	"spot-agent/internal/async"
 	"spot-agent/watcher/gce"
 )
 
 // The other keys give a minute's warning or more, so they trade speed for idle CPU.
 const (
-	lazyWait     = time.Minute
-	lazyLimit    = 70 * time.Second
-	lazyInterval = 2 * time.Second
+	slowWait     = time.Minute
+	slowLimit    = 70 * time.Second
+	slowInterval = 2 * time.Second
 	absentPause  = 30 * time.Second
 	// A key that had a value counts as gone if it still is after this long.
 	secondLook = 5 * time.Second
 )
 
-// lazyKey is a key and what its values mean.
-type lazyKey struct {
+// slowKey is a key and what its values mean.
+type slowKey struct {
 	path string
 	// apply takes each new value. It returns false for one that it does not know,
 	// which changes nothing.
@@ -37,48 +40,51 @@ type reading struct {
 	notBefore time.Time
 }
 
-func (w *Watcher) watchLazily(ctx context.Context, key lazyKey) {
+func (w *Watcher) watchSlowly(ctx context.Context, key slowKey) {
 	select {
-	case <-w.settled: // by then it is known whether the server is well
+	case <-w.looked: // by then it is known whether the server is well
 	case <-time.After(time.Second):
 	case <-ctx.Done():
 	}
 	client := gce.NewClient(w.dial)
 	defer client.Reconnect()
-	pace := pacer{interval: lazyInterval, burst: 3}
+	pace := rate.NewLimiter(rate.Every(slowInterval), 3)
 	var last gce.Reply
 	var lastRead time.Time
-	var backoff time.Duration
-	known, doubted := false, false
-	for pace.wait(ctx) {
-		limit := lazyLimit
+	pauses := async.NewBackoff(time.Second, key.longestBackoff)
+	known, doubted, failing := false, false, false
+	for pace.Wait(ctx) == nil {
+		limit := slowLimit
 		if last.ETag == "" {
 			limit = silenceLimit // the answer is due at once
 		}
-		reply, err := get(ctx, client, changeOf(key.path, last.ETag, lazyWait), limit)
+		reply, err := get(ctx, client, changeOf(key.path, last.ETag, slowWait), limit)
 		absent := errors.Is(err, gce.ErrAbsent)
 		// A sick server says 404, or nothing, of every key. That must withdraw no notice.
-		if err != nil && !absent || reply.Value == "" && !w.sight.current().Watching {
+		if err != nil && !absent || reply.Value == "" && !w.health.current().Watching {
 			w.failures.note(ctx, key.path, cmp.Or(err, errEmpty))
 			doubted = false
 			client.Reconnect()
 			last.ETag = ""
-			sleep(ctx, backoff)
-			backoff = min(2*backoff+time.Second, key.longestBackoff)
+			if failing { // the first retry is at once
+				_ = pauses.Sleep(ctx)
+			}
+			failing = true
 			continue
 		}
-		if backoff == 0 && !lastRead.IsZero() {
+		if !failing && !lastRead.IsZero() {
 			lastRead = time.Now() // the watch was unbroken
 		}
-		backoff = 0
+		failing = false
+		pauses.Reset()
 		if doubted = reply.Value == "" && last.Value != "" && !doubted; doubted {
 			last.ETag = ""
-			sleep(ctx, secondLook)
+			_ = async.Sleep(ctx, secondLook)
 			continue
 		}
 		if lastRead.IsZero() || reply.Value != last.Value {
 			if known = key.apply(reading{reply.Value, lastRead}); !known {
-				sleep(ctx, probeLimit) // by then it is known whether every key gets nonsense
+				_ = async.Sleep(ctx, probeLimit) // by then it is known whether every key gets nonsense
 			}
 		}
 		if known {
@@ -88,7 +94,7 @@ func (w *Watcher) watchLazily(ctx context.Context, key lazyKey) {
 		}
 		last, lastRead = reply, time.Now()
 		if absent {
-			sleep(ctx, absentPause)
+			_ = async.Sleep(ctx, absentPause)
 		}
 	}
 }

@@ -10,21 +10,20 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"golang.org/x/time/rate"
 
 	"spot-agent/event"
+	"spot-agent/internal/async"
 	"spot-agent/internal/kube"
 	"spot-agent/watcher/gce"
 )
-
-// Notice is one key's current word on whether the VM is going.
-type Notice = event.Notice
 
 // Watcher watches the server that GCE_METADATA_HOST names, or the real one.
 type Watcher struct {
 	log  logrus.FieldLogger
 	dial gce.Dial
 
-	sight    sight
+	health   healthTracker
 	failures keyFailures
 	instance atomic.Pointer[event.Instance]
 	warning  atomic.Pointer[time.Duration]
@@ -32,19 +31,25 @@ type Watcher struct {
 	machine atomic.Pointer[gce.Machine]
 	// preemption is the preempted key's latest notice. The lock orders its repeats.
 	preemptionMu sync.Mutex
-	preemption   Notice
+	preemption   Announcement
 	// Each is closed in turn: the preempted key was first read, the VM's name
 	// was first asked for, and the key's first state was emitted as well.
-	answered, identified, settled chan struct{}
-	answeredAt                    atomic.Pointer[time.Time]
+	answered, identified, looked chan struct{}
+	// named is closed once the VM's name is known.
+	named      chan struct{}
+	created    time.Time
+	answeredAt atomic.Pointer[time.Time]
 }
 
 // New returns a watcher that has not yet looked.
 func New(log logrus.FieldLogger) *Watcher {
-	w := &Watcher{log: log, answered: make(chan struct{}), identified: make(chan struct{}), settled: make(chan struct{})}
-	w.sight.log = log
-	w.failures = keyFailures{log: log, sight: &w.sight, keys: map[string]*keyState{}}
-	w.sight.health = Health{Since: time.Now(), Cause: "no answer yet"}
+	w := &Watcher{
+		log: log, created: time.Now(),
+		answered: make(chan struct{}), identified: make(chan struct{}), looked: make(chan struct{}), named: make(chan struct{}),
+	}
+	w.health.log, w.health.logPace = log, rate.NewLimiter(rate.Every(time.Minute), 10)
+	w.failures = keyFailures{log: log, health: &w.health, keys: map[string]*keyState{}}
+	w.health.now = Health{Since: time.Now(), Cause: "no answer yet"}
 	w.instance.Store(&event.Instance{})
 	w.machine.Store(&gce.Machine{Devices: os.DirFS(gce.PCIDevices), InPod: kube.OwnPod() != ""})
 	return w
@@ -52,20 +57,24 @@ func New(log logrus.FieldLogger) *Watcher {
 
 // Run watches until ctx ends, whatever the server does. It calls emit, from
 // several goroutines, with each key's first state and with every change, be it
-// only of the announced time. Call it once.
-func (w *Watcher) Run(ctx context.Context, emit func(Notice)) {
+// only of the announced time. timing gives the settings of that moment. Call it once.
+func (w *Watcher) Run(ctx context.Context, timing func() Timing, emit func(event.Notice)) {
+	w.watch(ctx, func(a Announcement) { emit(timing().Schedule(a)) })
+}
+
+func (w *Watcher) watch(ctx context.Context, emit func(Announcement)) {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	tasks.Go(func() { w.identify(ctx) })
-	for _, key := range w.lazyKeys(ctx, emit, &maintenanceWatch{w: w, emit: emit, tasks: &tasks}) {
-		tasks.Go(func() { w.watchLazily(ctx, key) })
+	for _, key := range w.slowKeys(ctx, emit, &maintenanceWatch{w: w, emit: emit, tasks: &tasks}) {
+		tasks.Go(func() { w.watchSlowly(ctx, key) })
 	}
 	w.watchPreempted(ctx, emit)
 }
 
 // Health says whether a notice would be seen now.
 func (w *Watcher) Health() Health {
-	health := w.sight.current()
+	health := w.health.current()
 	health.FailingKeys = w.failures.list()
 	return health
 }
@@ -76,17 +85,32 @@ func (w *Watcher) Instance() event.Instance { return *w.instance.Load() }
 // Warning returns the VM's spot-agent-notice attribute, or nil if it has none.
 func (w *Watcher) Warning() *time.Duration { return w.warning.Load() }
 
-// Rehearsal returns the notice that this VM would get now for reason.
-func (w *Watcher) Rehearsal(reason event.Reason) Notice {
+// Rehearsal returns what this VM would be told now for reason.
+func (w *Watcher) Rehearsal(reason event.Reason) Announcement {
 	if reason == event.Maintenance {
-		return Notice{Reason: reason, Announced: time.Now().Add(w.machine.Load().MaintenanceWarning())}
+		return Announcement{Reason: reason, Announced: time.Now().Add(w.machine.Load().MaintenanceWarning())}
 	}
-	return Notice{Reason: reason, Warning: w.Warning()}
+	return Announcement{Reason: reason, Warning: w.Warning()}
 }
 
-// Settled is closed once the preempted key's first state has been emitted and
-// the server was asked the VM's name.
-func (w *Watcher) Settled() <-chan struct{} { return w.settled }
+// FirstLookTimeout is how long what is not urgent waits for the server's first answer,
+// in case the VM is already going.
+const FirstLookTimeout = time.Second
+
+// AwaitFirstLook returns once the preempted key's first state has been emitted and the
+// server was asked the VM's name, or FirstLookTimeout after New.
+func (w *Watcher) AwaitFirstLook(ctx context.Context) {
+	async.Await(ctx, w.looked, w.created.Add(FirstLookTimeout))
+}
+
+// AwaitInstance returns the VM, which is not known if ctx has ended first.
+func (w *Watcher) AwaitInstance(ctx context.Context) event.Instance {
+	select {
+	case <-w.named:
+	case <-ctx.Done():
+	}
+	return w.Instance()
+}
 
 // identify learns the name and zone ahead of time, so no handler waits for them.
 func (w *Watcher) identify(ctx context.Context) {
@@ -100,7 +124,7 @@ func (w *Watcher) identify(ctx context.Context) {
 	defer client.Reconnect()
 	known := w.lookUp(ctx, client)
 	close(w.identified)
-	for pause := time.Second; !known && sleep(ctx, pause); pause = min(2*pause, 5*time.Minute) {
+	for pauses := async.NewBackoff(time.Second, 5*time.Minute); !known && pauses.Sleep(ctx) == nil; {
 		known = w.lookUp(ctx, client)
 	}
 }
@@ -123,7 +147,9 @@ func (w *Watcher) lookUp(ctx context.Context, client *gce.Client) (complete bool
 	read(gce.Zone, &instance.Zone)
 	read(gce.ID, &instance.ID)
 	gce.SplitZone(&instance)
-	w.instance.Store(&instance)
+	if before := w.instance.Swap(&instance); instance.Known() && !before.Known() {
+		close(w.named)
+	}
 	read(gce.MachineType, &machine.Type)
 	w.machine.Store(&machine)
 	return complete

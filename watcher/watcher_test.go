@@ -27,7 +27,7 @@ func TestFlipIsSeenAtOnceAndOnlyOnce(t *testing.T) {
 		}
 		r.Spare()
 		pass(0)
-		if n := r.last(); n.Source != event.FromPreempted || n.Reason != "" {
+		if n := r.last(); n.Source != FromPreempted || n.Reason != "" {
 			t.Errorf("after FALSE: %+v", n)
 		}
 		if got := r.watcher.Instance(); got != (event.Instance{Name: "spot-sim", Zone: "us-central1-a", ID: "1234567890123456789", Project: "123456789"}) {
@@ -87,7 +87,7 @@ func TestOutage(t *testing.T) {
 						t.Fatalf("250ms after the server's return: %+v", got)
 					}
 					if blind, sees := r.logged("blind"), r.logged("sees again"); blind != 1 || sees != 1 {
-						t.Errorf("logged blind %d times and sight %d times", blind, sees)
+						t.Errorf("logged blind %d times and healthTracker %d times", blind, sees)
 					}
 				})
 			})
@@ -169,7 +169,7 @@ func TestOtherKeys(t *testing.T) {
 		}{{r.Migrate, event.Migration}, {r.Terminate, event.Maintenance}, {r.Spare, ""}} {
 			step.act()
 			pass(3 * time.Second)
-			if n := r.last(); n.Source != event.FromMaintenance || n.Reason != step.want {
+			if n := r.last(); n.Source != FromMaintenance || n.Reason != step.want {
 				t.Errorf("got %+v, want %q", n, step.want)
 			}
 		}
@@ -244,7 +244,7 @@ func TestASickServerWithdrawsNoNoticeButAKeyThatIsGoneDoes(t *testing.T) {
 			}
 		}
 		r.Delete(gce.ShutdownStatus)
-		if pass(10 * time.Second); r.last().Source != event.FromShutdownStatus || r.last().Reason != "" {
+		if pass(10 * time.Second); r.last().Source != FromShutdownStatus || r.last().Reason != "" {
 			t.Errorf("got %+v, want a withdrawal", r.last())
 		}
 	})

@@ -51,3 +51,12 @@ func Within(limit time.Duration, work func()) (finished bool) {
 		return false
 	}
 }
+
+// Await waits until done is closed, ctx ends, or it is the given time.
+func Await(ctx context.Context, done <-chan struct{}, until time.Time) {
+	select {
+	case <-done:
+	case <-time.After(time.Until(until)):
+	case <-ctx.Done():
+	}
+}

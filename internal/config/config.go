@@ -6,12 +6,16 @@ import (
 	"encoding/hex"
 	"errors"
 	"path/filepath"
+	"time"
 
 	"gopkg.in/yaml.v3"
 
-	"spot-agent/handlers"
+	"spot-agent/event"
+	_ "spot-agent/handlers/builtin" // every agent has these types
+	"spot-agent/internal/checkpoint"
 	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/plugin"
 	"spot-agent/shutdown"
 )
 
@@ -24,6 +28,8 @@ const maxHandlers = 256
 type Config struct {
 	Settings
 	Plan *shutdown.Plan
+	// Savers are those that the plan's handlers hold.
+	Savers checkpoint.Savers
 	// Path is the main file's absolute path.
 	Path string
 	// Digest changes when the content of any of the files does.
@@ -65,7 +71,8 @@ func buildOn(settings Settings, dir, path string, sources []source) (*Config, er
 	config := &Config{Settings: settings, Path: path, sources: sources}
 	reported := map[string]bool{}
 	digest := sha256.New()
-	var specs []*handlers.Spec
+	var specs []*plugin.Spec
+	var loader plugin.Loader
 	for i, source := range sources {
 		if source.fault != nil {
 			// One unsafe folder is the fault of every file below it.
@@ -84,11 +91,12 @@ func buildOn(settings Settings, dir, path string, sources []source) (*Config, er
 				d.Reject(node, "more than %d handlers", maxHandlers)
 				return nil, d.Problems()
 			}
-			specs = append(specs, handlers.Decode(d, node))
+			loader.StateDir = string(config.StateDir)
+			specs = append(specs, loader.Decode(d, node))
 		}
 	}
-	handlers.CheckUploads(d, specs, string(config.StateDir))
-	config.Plan = shutdown.NewPlan(d, config.Timing, specs)
+	config.Savers = *plugin.Shared[checkpoint.Savers](&loader)
+	config.Plan = shutdown.NewPlan(d, config.PlanTiming(), specs)
 	if d.Errors() > 0 {
 		return nil, d.Problems()
 	}
@@ -111,7 +119,7 @@ func (c *Config) readFile(d *strictyaml.Decoder, file source, isMain bool) []*ya
 	scope.Elsewhere = func(key string) string {
 		if strictyaml.HasKey(&Settings{}, key) {
 			return "files in conf.d hold only `handlers`; settings go in the main file"
-		} else if strictyaml.HasKey(&handlers.Spec{}, key) || strictyaml.HasKey(handlers.Type("hook").New(), key) {
+		} else if strictyaml.HasKey(&plugin.Spec{}, key) || plugin.Type("hook").Takes(key) {
 			return "it belongs to a handler, in the list under `handlers`"
 		}
 		return ""
@@ -134,4 +142,14 @@ func (c *Config) readFile(d *strictyaml.Decoder, file source, isMain bool) []*ya
 		return nil
 	}
 	return strictyaml.Items(list.Handlers)
+}
+
+// WithNotice returns the config as it is on a VM whose attribute overrides `notice`.
+// nil overrides nothing.
+func (c Config) WithNotice(notice *time.Duration) *Config {
+	if notice != nil {
+		c.Notice = *notice
+		c.Plan = c.Plan.WithLead(event.Preemption, c.Leads()[event.Preemption])
+	}
+	return &c
 }

@@ -18,7 +18,7 @@ func meaning(c *Config) string {
 	text := fmt.Sprintf("%+v\n", c.Settings)
 	for _, reason := range event.Reasons {
 		for _, slot := range c.Plan.Schedule(reason) {
-			text += fmt.Sprintln(slot.Name, slot.Type, slot.Runs, slot.WaitsFor, slot.Least, slot.Most, slot.Optional, slot.Handler.Describe())
+			text += fmt.Sprintln(slot.Name, slot.Type, slot.Runs, slot.WaitsFor, slot.Least, slot.Most, slot.Optional, slot.Description)
 		}
 	}
 	return text
@@ -97,7 +97,7 @@ func TestEachMistakeHasItsLineAndCause(t *testing.T) {
 		"budget: 9\n---\nnotice: 0":   "2: a second YAML document",
 		"handlers:\n\t- name: a":      "2: this line is indented with a tab",
 		"```yaml\nbudget: 30s\n```":   "1: a Markdown code fence",
-		"budget: 30s\n# caf\xe9\n":    "2: not valid YAML",
+		"budget: 30s\n# caf\xe9\n":    " not valid YAML: incomplete UTF-8 octet sequence: save the file as UTF-8",
 		"- name: a":                   "1: a list of handlers goes under the key `handlers:`",
 		"handlers:\n  - command: x":   "2: handler: it has no `name`",
 		handler("comand: x"):          `3: handler "a": unknown key "comand": did you mean "command"?`,
@@ -255,7 +255,7 @@ func FuzzParse(f *testing.F) {
 		c, err := Parse("c.yaml", data)
 		if err == nil {
 			for _, slot := range c.Plan.Schedule(event.Preemption) {
-				if slot.Most > c.Window(event.Preemption) || slot.Least < 0 || slot.Handler.Describe() == "" {
+				if slot.Most > c.Plan.Timing.Window(event.Preemption) || slot.Least < 0 || slot.Description == "" {
 					t.Errorf("an impossible slot: %+v", slot)
 				}
 			}

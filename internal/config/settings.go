@@ -12,11 +12,12 @@ import (
 	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/systemd/manager"
 	"spot-agent/shutdown"
+	"spot-agent/watcher"
 )
 
 // Settings are the main file's keys, apart from its handlers.
 type Settings struct {
-	shutdown.Timing
+	watcher.Timing
 	StateDir   strictyaml.Path `yaml:"state_dir"`
 	RuntimeDir strictyaml.Path `yaml:"runtime_dir"`
 	// Listen is empty for no listener.
@@ -31,7 +32,7 @@ type Settings struct {
 // Defaults returns the settings of an empty config.
 func Defaults() Settings {
 	settings := Settings{
-		Timing:     shutdown.Timing{Budget: 30 * time.Second, OSReserve: 5 * time.Second, MaintenanceLead: 5 * time.Minute},
+		Timing:     watcher.Timing{Budget: 30 * time.Second, OSReserve: 5 * time.Second, MaintenanceLead: 5 * time.Minute},
 		StateDir:   strictyaml.Path(cmp.Or(os.Getenv("SPOT_AGENT_STATE_DIR"), "/var/lib/spot-agent")),
 		RuntimeDir: "/run/spot-agent",
 		Console:    "/dev/console",
@@ -40,6 +41,11 @@ func Defaults() Settings {
 		settings.Console = os.DevNull // a simulated event is no news for this machine's console
 	}
 	return settings
+}
+
+// PlanTiming is what the engine has to know of the timing.
+func (s Settings) PlanTiming() shutdown.Timing {
+	return shutdown.Timing{Budget: s.Budget, OSReserve: s.OSReserve, Leads: s.Leads()}
 }
 
 func (s *Settings) checkTiming(d *strictyaml.Decoder) {

@@ -1,41 +1,63 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"net/http"
+	"os"
 	"time"
 
+	"spot-agent/event"
 	"spot-agent/internal/daemon/control"
 )
 
-func (a *Agent) serveControl(ctx context.Context) {
-	socket, err := control.Listen(string(a.config.Load().RuntimeDir))
+func (d *Daemon) serveControl(ctx context.Context) {
+	socket, err := control.Listen(string(d.config.current().RuntimeDir))
 	if err != nil {
-		a.log.WithError(err).Warn("no control socket: other commands will not find this daemon")
+		d.log.WithError(err).Warn("no control socket: other commands will not find this daemon")
 		return
 	}
 	mux := http.NewServeMux()
 	control.Route(mux, control.StatusRoute, func(ctx context.Context, _ struct{}, send func(any)) error {
-		a.awaitFirstLook(ctx)
-		a.awaitInheritance(ctx)
-		a.awaitFirstLock(ctx)
-		send(a.status())
+		d.watcher.AwaitFirstLook(ctx)
+		d.recovery.await(ctx)
+		d.system.AwaitFirstLock(ctx, d.started.Add(startTimeout))
+		send(d.Status())
 		return nil
 	})
-	control.Route(mux, control.RehearseRoute, a.serveRehearsal)
-	control.Route(mux, control.TriggerRoute, a.serveTrigger)
+	control.Route(mux, control.RehearseRoute, d.serveRehearsal)
+	control.Route(mux, control.TriggerRoute, d.serveTrigger)
 	control.Route(mux, control.AbortRoute, func(_ context.Context, id string, _ func(any)) error {
-		a.abortRehearsal(id)
+		d.engine.Abort(id, interrupted)
 		return nil
 	})
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: clientTimeout}
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second}
 	go func() { _ = server.Serve(socket) }()
-	a.tasks.Go(func() {
+	d.tasks.Go(func() {
 		<-ctx.Done()
 		// Callers that waited for the handlers get their answers first.
-		patience, cancel := context.WithTimeout(context.Background(), 500*time.Millisecond)
+		soon, cancel := context.WithTimeout(context.Background(), 500*time.Millisecond)
 		defer cancel()
-		_ = server.Shutdown(patience)
+		_ = server.Shutdown(soon)
 		_ = server.Close()
 	})
+}
+
+// Status is the daemon now.
+func (d *Daemon) Status() control.Status {
+	cfg := d.config.current().WithNotice(d.watcher.Warning())
+	state, _ := d.engine.State()
+	status := control.Status{
+		Running: true, PID: os.Getpid(), Version: d.version, StartedAt: d.started,
+		Health: d.watcher.Health(), Lock: d.system.CurrentLockStatus(), Instance: d.watcher.Instance(), Phase: state.Phase, Ready: !state.Draining, Listen: d.listener.Bound(),
+		Config: cfg.Path, ConfigDigest: cfg.Digest, ReloadError: *d.config.reloadError.Load(),
+		NoticeSeconds: cfg.Notice.Seconds(), Plan: []control.PlanEntry{}, LastEvent: state.Report,
+	}
+	if cfg.Fallback != nil {
+		status.Fallback, status.ReloadError = cfg.Fallback.Plan, cmp.Or(status.ReloadError, cfg.Fallback.Problems.Error())
+	}
+	for _, slot := range cfg.Plan.Schedule(event.Preemption) {
+		status.Plan = append(status.Plan, control.PlanEntry{Name: slot.Name, Type: string(slot.Type), Does: slot.Description, Seconds: slot.Most.Seconds()})
+	}
+	return status
 }

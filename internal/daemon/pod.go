@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sirupsen/logrus"
+
 	"spot-agent/event"
 	"spot-agent/internal/kube"
 	"spot-agent/internal/ui/humanize"
@@ -14,8 +16,8 @@ import (
 const (
 	// killMargin is kept before the kubelet's SIGKILL, for the record and the log.
 	killMargin = 2 * time.Second
-	// deletionPatience is how long the API server has to say that SIGTERM is only a rollout.
-	deletionPatience = 2 * time.Second
+	// deletionTimeout is how long the API server has to say that SIGTERM is only a rollout.
+	deletionTimeout = 2 * time.Second
 	// justEnded is too short for a job to have done work that is worth another checkpoint.
 	justEnded = 2 * time.Second
 )
@@ -23,30 +25,30 @@ const (
 // capDeadlineInPod takes SIGTERM during an event for the node's shutdown, which is
 // all that a pod sees of the power button. The kubelet starts the critical pods'
 // grace period as soon as the other pods are gone, however much of the budget is left.
-func (a *Agent) capDeadlineInPod() {
+func capDeadlineInPod(engine *shutdown.Engine, budget time.Duration, log logrus.FieldLogger) {
 	signalled := time.Now()
-	state, _ := a.engine.State()
+	state, _ := engine.State()
 	if kube.OwnPod() == "" || !awaitsButton(state) {
 		return
 	}
 	grace, err := kube.CriticalGrace()
 	if err != nil {
-		a.log.WithError(err).Warn("counting on GKE's default")
+		log.WithError(err).Warn("counting on GKE's default")
 	}
 	// Maintenance can be far enough off for a rollout to come first.
 	if state.Report.Reason == event.Maintenance {
-		if own, deleted := a.ownDeletion(grace); deleted && state.Phase != shutdown.Running {
-			a.log.Info("this pod is being replaced; the next one carries on with the maintenance")
+		if own, deleted := ownDeletion(grace, log); deleted && state.Phase != shutdown.Running {
+			log.Info("this pod is being replaced; the next one carries on with the maintenance")
 			return
 		} else if deleted {
 			grace = max(grace, own)
 		}
 	}
-	a.log.WithField("grace", humanize.Duration(grace)).Info("the kubelet is stopping this pod; the handlers end before it is killed")
+	log.WithField("grace", humanize.Duration(grace)).Info("the kubelet is stopping this pod; the handlers end before it is killed")
 	// A trigger lapses by itself, so a successor on a VM that is spared can still resume.
 	killed := signalled.Add(grace)
-	a.engine.Notify(event.Notice{
-		Source: event.FromTrigger, Reason: event.Shutdown, Announced: killed, Limit: killed.Add(-min(killMargin, grace/2)),
+	engine.Notify(event.Notice{
+		Source: event.FromTrigger, Reason: event.Shutdown, Cut: signalled.Add(max(grace, budget)), Limit: killed.Add(-min(killMargin, grace/2)),
 	})
 }
 
@@ -66,12 +68,12 @@ func awaitsButton(state shutdown.State) bool {
 }
 
 // ownDeletion errs towards a shutdown, where running no handler would lose work.
-func (a *Agent) ownDeletion(criticalGrace time.Duration) (grace time.Duration, deleted bool) {
-	ctx, cancel := context.WithTimeout(context.Background(), min(deletionPatience, criticalGrace/4))
+func ownDeletion(criticalGrace time.Duration, log logrus.FieldLogger) (grace time.Duration, deleted bool) {
+	ctx, cancel := context.WithTimeout(context.Background(), min(deletionTimeout, criticalGrace/4))
 	defer cancel()
 	grace, deleted, err := (&kube.Node{OwnPod: kube.OwnPod()}).OwnDeletion(ctx)
 	if err != nil {
-		a.log.WithError(err).Warn("cannot tell a rollout from the node's shutdown; taking it for the shutdown")
+		log.WithError(err).Warn("cannot tell a rollout from the node's shutdown; taking it for the shutdown")
 	}
 	return grace, deleted
 }

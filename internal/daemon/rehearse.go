@@ -2,8 +2,6 @@ package daemon
 
 import (
 	"context"
-	"errors"
-	"sync"
 
 	"spot-agent/event"
 	"spot-agent/internal/config"
@@ -11,108 +9,73 @@ import (
 	"spot-agent/shutdown"
 )
 
-var errNotBegun = errors.New("interrupted before the rehearsal began")
+const interrupted = "the rehearsal was interrupted"
 
-type rehearsalRequest struct {
-	Config string       `json:"config"`
-	Reason event.Reason `json:"reason"`
-}
-
-// Rehearse runs the config's handlers and then their resumes, and calls show with
-// the report whenever it changes. Ending ctx cuts the handlers, not the resumes.
-//
-// A daemon on the same runtime_dir does the work itself. That tests its real
-// environment, turns its /ready, and lets a real notice take over at once.
-func Rehearse(ctx context.Context, options Options, reason event.Reason, show func(*event.Report)) error {
-	dir, life := string(options.Config.RuntimeDir), context.WithoutCancel(ctx)
-	var armAbort sync.Once
-	// Until the rehearsal has begun, it is enough to hang up.
-	call, hangUp := context.WithCancel(life)
-	defer hangUp()
-	keepCall := context.AfterFunc(ctx, hangUp)
-	err := control.Call(call, dir, control.RehearseRoute, rehearsalRequest{options.Config.Path, reason}, func(report *event.Report) {
-		armAbort.Do(func() {
-			keepCall()
-			context.AfterFunc(ctx, func() { _ = control.Call(life, dir, control.AbortRoute, report.ID, func(struct{}) {}) })
-		})
-		show(report)
-	})
-	if call.Err() != nil {
-		return errNotBegun
-	} else if errors.Is(err, control.ErrNoDaemon) {
-		return New(options).rehearseAlone(ctx, reason, show)
-	}
-	return err
-}
-
-// rehearseAlone takes neither the lock nor the journal, so a daemon can start
-// beside it, armed.
-func (a *Agent) rehearseAlone(ctx context.Context, reason event.Reason, show func(*event.Report)) error {
-	life, end := context.WithCancel(context.WithoutCancel(ctx))
-	defer a.stop(end)
-	close(a.inherited)
-	dir := string(a.config.Load().RuntimeDir)
-	calm, noticed := context.WithCancel(life)
-	defer noticed()
-	a.tasks.Go(func() {
-		if awaitNotice(life, a.watcher, dir, []event.Reason{event.Preemption, event.Shutdown}) != "" {
-			a.engine.WithholdResumes() // they would undo what the real event needs
-			noticed()
+// Rehearse is control.Rehearse with no daemon. It takes neither the lock nor the
+// journal, so a daemon can start beside it, armed.
+func (d *Daemon) Rehearse(ctx context.Context, reason event.Reason, show func(*event.Report)) error {
+	close(d.recovery.done)
+	dir, noticed := string(d.config.current().RuntimeDir), newNoticeWait(event.Preemption, event.Shutdown)
+	life, end := d.start(ctx, noticed.notify)
+	defer d.stop(end)
+	calm, endCalm := context.WithCancel(life)
+	defer endCalm()
+	d.tasks.Go(func() {
+		if noticed.await(life, dir) != "" {
+			d.engine.WithholdResumes() // they would undo what the real event needs
+			endCalm()
 		}
 	})
-	a.tasks.Go(func() { a.listener.serve(life, a) })
-	a.awaitFirstLook(ctx)
-	id, err := a.startRehearsal(ctx, a.config.Load().Plan, reason)
+	d.watcher.AwaitFirstLook(ctx)
+	id, err := d.startRehearsal(ctx, d.config.current(), reason)
 	if err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, func() { a.abortRehearsal(id) })()
-	a.follow(calm, id, show)
+	defer context.AfterFunc(ctx, func() { d.engine.Abort(id, interrupted) })()
+	d.follow(calm, id, show)
 	// With no daemon, these handlers are all that saves the work.
 	if _, err := control.AskStatus(life, dir); err == nil {
-		a.engine.Abort(id, "a real notice came, and the daemon took over")
+		d.engine.Abort(id, "a real notice came, and the daemon took over")
 	}
-	a.await(life, func(state shutdown.State) bool {
+	d.engine.Await(life, func(state shutdown.State) bool {
 		show(state.Report)
-		return state.Phase != shutdown.Running
+		return state.AtRest()
 	})
 	return nil
 }
 
-func (a *Agent) serveRehearsal(ctx context.Context, request rehearsalRequest, send func(any)) error {
+func (d *Daemon) serveRehearsal(ctx context.Context, request control.RehearsalRequest, send func(any)) error {
 	cfg, err := config.Load(request.Config)
 	if err != nil {
 		return err
 	}
-	if own := a.config.Load(); cfg.Path == own.Path && cfg.Digest == own.Digest {
+	if own := d.config.current(); cfg.Path == own.Path && cfg.Digest == own.Digest {
 		cfg = own
 	}
-	a.awaitInheritance(ctx)
-	id, err := a.startRehearsal(ctx, cfg.Plan, request.Reason)
+	d.recovery.await(ctx)
+	id, err := d.startRehearsal(ctx, cfg, request.Reason)
 	if err == nil {
-		a.follow(ctx, id, func(report *event.Report) { send(report) })
+		d.follow(ctx, id, func(report *event.Report) { send(report) })
 	}
 	return err
 }
 
-func (a *Agent) startRehearsal(ctx context.Context, plan *shutdown.Plan, reason event.Reason) (id string, err error) {
+func (d *Daemon) startRehearsal(ctx context.Context, cfg *config.Config, reason event.Reason) (id string, err error) {
 	// A rehearsal is in no hurry, and must not cut a save that is real.
-	defer a.engine.PausePeriodic()()
-	if state, _ := a.engine.State(); state.Periodic {
-		a.log.Info("the rehearsal waits for a periodic checkpoint to end")
+	defer d.engine.PausePeriodic()()
+	if state, _ := d.engine.State(); state.Periodic {
+		d.log.Info("the rehearsal waits for a periodic checkpoint to end")
 	}
-	if a.await(ctx, func(state shutdown.State) bool { return !state.Periodic }); ctx.Err() != nil {
-		return "", errNotBegun
+	if d.engine.Await(ctx, func(state shutdown.State) bool { return !state.Periodic }); ctx.Err() != nil {
+		return "", control.ErrNotBegun
 	}
-	return a.engine.Rehearse(plan, a.watcher.Rehearsal(reason))
+	return d.engine.Rehearse(cfg.Plan, cfg.Schedule(d.watcher.Rehearsal(reason)))
 }
 
-func (a *Agent) abortRehearsal(id string) { a.engine.Abort(id, "the rehearsal was interrupted") }
-
 // follow shows an event until nothing more will come of it soon.
-func (a *Agent) follow(ctx context.Context, id string, show func(*event.Report)) {
-	a.await(ctx, func(state shutdown.State) bool {
-		report := a.engine.Report(id)
+func (d *Daemon) follow(ctx context.Context, id string, show func(*event.Report)) {
+	d.engine.Await(ctx, func(state shutdown.State) bool {
+		report := d.engine.Report(id)
 		if report == nil {
 			return true
 		}

@@ -3,9 +3,15 @@ package daemon
 import (
 	"context"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/sirupsen/logrus"
+
+	"spot-agent/internal/async"
 	"spot-agent/internal/config"
+	"spot-agent/internal/daemon/probe"
 	"spot-agent/shutdown"
 )
 
@@ -14,7 +20,32 @@ const retryPeriod = 3 * time.Second
 
 const wrongFolders = "the daemon started without the config's state_dir and runtime_dir: restart it"
 
-func (a *Agent) reloadOnSignal(ctx context.Context) {
+// liveConfig is the config that is in force, and its reloads.
+type liveConfig struct {
+	options    Options
+	log        logrus.FieldLogger
+	engine     *shutdown.Engine
+	supervisor *supervisor
+	listener   *probe.Listener
+
+	config atomic.Pointer[config.Config]
+	// reloadError is why the last reload changed nothing, or "".
+	reloadError atomic.Pointer[string]
+	// reloaded holds a token after each change of config.
+	reloaded chan struct{}
+}
+
+func newLiveConfig(options Options) *liveConfig {
+	c := &liveConfig{options: options, log: options.Log, reloaded: make(chan struct{}, 1)}
+	c.config.Store(options.Config)
+	c.reloadError.Store(new(string))
+	return c
+}
+
+func (c *liveConfig) current() *config.Config { return c.config.Load() }
+
+// keepCurrent reloads when it is told to, and when a broken config has been mended.
+func (c *liveConfig) keepCurrent(ctx context.Context) {
 	// The disk may be stuck, so neither the start nor a reload waits for a save.
 	unsaved := make(chan *config.Config, 1)
 	save := func(cfg *config.Config) {
@@ -24,47 +55,44 @@ func (a *Agent) reloadOnSignal(ctx context.Context) {
 		}
 		unsaved <- cfg
 	}
-	a.tasks.Go(func() { a.saveLastGood(unsaved) })
+	var saving sync.WaitGroup
+	defer saving.Wait()
+	saving.Go(func() { c.saveLastGood(unsaved) })
 	defer close(unsaved)
 
 	mended := make(chan struct{})
-	if cfg := a.config.Load(); cfg.Fallback == nil {
+	if cfg := c.current(); cfg.Fallback == nil {
 		save(cfg)
 	} else {
-		go a.awaitMending(ctx, mended)
+		go c.awaitMending(ctx, mended)
 	}
 	for {
 		select {
-		case <-a.options.Reload:
+		case <-c.options.Reload:
 		case <-mended:
 		case <-ctx.Done():
 			return
 		}
-		a.whileReloading(func() { a.reload(ctx, save) })
+		c.supervisor.whileReloading(func() { c.reload(ctx, save) })
 	}
 }
 
-func (a *Agent) saveLastGood(configs <-chan *config.Config) {
+func (c *liveConfig) saveLastGood(configs <-chan *config.Config) {
 	for cfg := range configs {
-		if a.options.Isolated {
+		if c.options.Isolated {
 			continue
 		}
-		if err := cfg.SaveAsLastGood(a.supervised()); err != nil {
-			a.log.WithError(err).Warn("cannot keep a copy of the config: a restart on a broken one would not run this plan")
+		if err := cfg.SaveAsLastGood(c.supervisor.present); err != nil {
+			c.log.WithError(err).Warn("cannot keep a copy of the config: a restart on a broken one would not run this plan")
 		}
 	}
 }
 
 // awaitMending needs no SIGHUP, since nobody sends one when a config's disk is
 // mounted late, and "systemctl start" does nothing to a service that is up.
-func (a *Agent) awaitMending(ctx context.Context, mended chan<- struct{}) {
-	for retry := time.Tick(retryPeriod); ; {
-		select {
-		case <-retry:
-		case <-ctx.Done():
-			return
-		}
-		cfg := a.config.Load()
+func (c *liveConfig) awaitMending(ctx context.Context, mended chan<- struct{}) {
+	for async.Sleep(ctx, retryPeriod) == nil {
+		cfg := c.current()
 		if cfg.Fallback == nil {
 			return
 		}
@@ -78,55 +106,53 @@ func (a *Agent) awaitMending(ctx context.Context, mended chan<- struct{}) {
 }
 
 // reload swaps the plan and leaves the watcher alone, so there is no blind moment.
-func (a *Agent) reload(ctx context.Context, save func(*config.Config)) {
-	if state, _ := a.engine.State(); state.Phase == shutdown.Running {
-		a.log.Info("the reload waits for the handlers to end")
+func (c *liveConfig) reload(ctx context.Context, save func(*config.Config)) {
+	if state, _ := c.engine.State(); state.Phase == shutdown.Running {
+		c.log.Info("the reload waits for the handlers to end")
 	}
-	if !a.await(ctx, func(state shutdown.State) bool { return state.Phase != shutdown.Running }) {
+	if !c.engine.Await(ctx, shutdown.State.AtRest) {
 		return
 	}
-	old := a.config.Load()
+	old := c.current()
 	if config.IsStream(old.Path) {
-		a.log.WithField("config", old.Path).Warn("a config from a stream cannot be read again; the old plan stays")
+		c.log.WithField("config", old.Path).Warn("a config from a stream cannot be read again; the old plan stays")
 		return
 	}
 	cfg, err := config.Load(old.Path)
 	if err != nil {
-		a.reloadError.Store(new(err.Error()))
+		c.reloadError.Store(new(err.Error()))
 		for problem := range strings.SplitSeq(err.Error(), "\n") {
-			a.log.WithField("problem", problem).Error("reload refused; the old plan stays")
+			c.log.WithField("problem", problem).Error("reload refused; the old plan stays")
 		}
 		return
 	}
 	unapplied := ""
 	if cfg.StateDir != old.StateDir || cfg.RuntimeDir != old.RuntimeDir {
-		a.log.Warn("a change of state_dir or runtime_dir takes effect at the next restart")
+		c.log.Warn("a change of state_dir or runtime_dir takes effect at the next restart")
 		cfg.StateDir, cfg.RuntimeDir = old.StateDir, old.RuntimeDir
 		// Nobody chose the folders of a daemon that could not read its settings.
-		if old.Fallback != nil && old.Fallback.Plan != config.LastGood || *a.reloadError.Load() == wrongFolders {
+		if old.Fallback != nil && old.Fallback.Plan != config.LastGood || *c.reloadError.Load() == wrongFolders {
 			unapplied = wrongFolders
 		}
 	}
-	a.engine.SetPlan(cfg.Plan)
-	a.config.Store(cfg)
+	c.engine.SetPlan(cfg.Plan)
+	c.config.Store(cfg)
 	save(cfg)
-	a.reloadError.Store(&unapplied)
-	a.listener.moveTo(cfg.Listen)
-	select {
-	case a.reloaded <- struct{}{}:
-	default:
-	}
-	a.logPlan(cfg, "reloaded")
+	c.reloadError.Store(&unapplied)
+	c.listener.Move()
+	async.Nudge(c.reloaded)
+	c.logPlan("reloaded")
 }
 
-func (a *Agent) logPlan(cfg *config.Config, message string) {
+func (c *liveConfig) logPlan(message string) {
+	cfg := c.current()
 	if cfg.Fallback != nil {
 		for _, problem := range cfg.Fallback.Problems {
-			a.log.WithField("problem", problem.String()).WithField("running", cfg.Fallback.Plan.Describe()).Error("the config is broken")
+			c.log.WithField("problem", problem.String()).WithField("running", cfg.Fallback.Plan.Describe()).Error("the config is broken")
 		}
 	}
 	for _, warning := range cfg.Warnings {
-		a.log.WithField("problem", warning.String()).Warn("the config has a warning")
+		c.log.WithField("problem", warning.String()).Warn("the config has a warning")
 	}
-	a.log.WithField("config", cfg.Path).WithField("handlers", len(cfg.Plan.Specs())).WithField("version", a.options.Version).Info(message)
+	c.log.WithField("config", cfg.Path).WithField("handlers", len(cfg.Plan.Specs())).WithField("version", c.options.Version).Info(message)
 }

@@ -16,33 +16,44 @@ import (
 // ends. It watches the keys itself, and reads the daemon's notice.json for what
 // only the daemon hears of.
 func Wait(ctx context.Context, log logrus.FieldLogger, runtimeDir string, reasons []event.Reason) event.Reason {
-	return awaitNotice(ctx, watcher.New(log), runtimeDir, reasons)
-}
-
-func awaitNotice(ctx context.Context, keys *watcher.Watcher, runtimeDir string, reasons []event.Reason) event.Reason {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	seen := make(chan event.Reason)
-	go keys.Run(ctx, func(notice event.Notice) {
+	noticed := newNoticeWait(reasons...)
+	go watcher.New(log).Run(ctx, func() watcher.Timing { return watcher.Timing{} }, noticed.notify)
+	return noticed.await(ctx, runtimeDir)
+}
+
+// noticeWait takes the first notice that has one of its reasons.
+type noticeWait struct {
+	reasons []event.Reason
+	first   chan event.Reason
+}
+
+func newNoticeWait(reasons ...event.Reason) noticeWait {
+	return noticeWait{reasons, make(chan event.Reason, 1)}
+}
+
+func (w noticeWait) notify(notice event.Notice) {
+	if slices.Contains(w.reasons, notice.Reason) {
 		select {
-		case seen <- notice.Reason:
-		case <-ctx.Done():
+		case w.first <- notice.Reason:
+		default:
 		}
-	})
+	}
+}
+
+func (w noticeWait) await(ctx context.Context, runtimeDir string) event.Reason {
 	for look := time.Tick(250 * time.Millisecond); ; {
-		var reason event.Reason
 		select {
-		case reason = <-seen:
+		case reason := <-w.first:
+			return reason
 		case <-look:
 			// A daemon that died leaves its file behind, so only a deadline ahead counts.
 			if notice, err := record.ReadNotice(runtimeDir); err == nil && !notice.Rehearsal && time.Now().Before(notice.Deadline) {
-				reason = notice.Reason
+				w.notify(event.Notice{Reason: notice.Reason})
 			}
 		case <-ctx.Done():
 			return ""
-		}
-		if slices.Contains(reasons, reason) {
-			return reason
 		}
 	}
 }

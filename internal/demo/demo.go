@@ -55,7 +55,7 @@ type stage struct {
 	dir      string
 	metadata *simulator.Server
 	web      *web
-	agent    *daemon.Agent
+	agent    *daemon.Daemon
 }
 
 // Run plays the demo. It sets GCE_METADATA_HOST for the whole process.
@@ -108,8 +108,8 @@ func (s *stage) startAgent(ctx context.Context) (stopped <-chan error, err error
 	done := make(chan error, 1)
 	go func() { done <- s.agent.Run(ctx) }()
 	for range 1000 {
-		if _, waiting := s.metadata.Requests(gce.Preempted); waiting > 0 && s.agent.Address() != "" {
-			s.web.balance(ctx, "http://"+s.agent.Address()+"/ready")
+		if _, waiting := s.metadata.Requests(gce.Preempted); waiting > 0 && s.agent.Status().Listen != "" {
+			s.web.balance(ctx, "http://"+s.agent.Status().Listen+"/ready")
 			return done, nil
 		}
 		time.Sleep(5 * time.Millisecond)

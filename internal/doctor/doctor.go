@@ -12,23 +12,22 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"spot-agent/event"
-	"spot-agent/handlers"
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/config"
 	"spot-agent/internal/daemon/control"
+	"spot-agent/internal/plugin"
 	"spot-agent/shutdown"
 )
 
-// patience bounds each group of checks, one of which may hang on a dead mount.
-const patience = 15 * time.Second
+// checkTimeout bounds each group of checks, one of which may hang on a dead mount.
+const checkTimeout = 15 * time.Second
 
 const mendConfig = "once `spot-agent check` passes, systemctl reload spot-agent"
 
-// patient is what the checks share.
-type patient struct {
-	config *config.Config
-	// plan has the notice that this VM really has.
-	plan     *shutdown.Plan
+// examination is what the checks share.
+type examination struct {
+	// config has the notice that this VM really has.
+	config   *config.Config
 	instance event.Instance
 	// daemon is valid if daemonErr is nil.
 	daemon    control.Status
@@ -39,14 +38,14 @@ type check func(ctx context.Context) []finding.Finding
 
 // Examine runs every check.
 func Examine(ctx context.Context, cfg *config.Config) []finding.Finding {
-	p := &patient{config: cfg, plan: cfg.Plan}
-	findings := p.checkMetadata(ctx)
-	p.daemon, p.daemonErr = control.AskStatus(ctx, string(cfg.RuntimeDir))
-	checks := []check{p.checkConfig, p.checkDaemon, p.checkHold, p.checkStateDir}
-	for _, slot := range p.plan.Schedule(event.Preemption) {
-		checks = append(checks, p.checkHandler(slot))
+	e := &examination{config: cfg}
+	findings := e.checkMetadata(ctx)
+	e.daemon, e.daemonErr = control.AskStatus(ctx, string(cfg.RuntimeDir))
+	checks := []check{e.checkConfig, e.checkDaemon, e.checkHold, e.checkStateDir}
+	for _, slot := range e.config.Plan.Schedule(event.Preemption) {
+		checks = append(checks, e.checkHandler(slot))
 	}
-	checks = append(checks, p.checkHistory)
+	checks = append(checks, e.checkHistory)
 
 	results := make([][]finding.Finding, len(checks))
 	var running sync.WaitGroup
@@ -58,21 +57,21 @@ func Examine(ctx context.Context, cfg *config.Config) []finding.Finding {
 }
 
 func (c check) bounded(ctx context.Context) []finding.Finding {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	done := make(chan []finding.Finding, 1)
 	go func() { done <- c(ctx) }()
 	select {
 	case findings := <-done:
 		return findings
-	case <-time.After(patience + time.Second):
+	case <-time.After(checkTimeout + time.Second):
 		return []finding.Finding{finding.Failed("stuck", "a check did not return", "look for a mount or a disk that does not answer")}
 	}
 }
 
-func (p *patient) checkConfig(context.Context) (findings []finding.Finding) {
-	if fallback := p.config.Fallback; fallback != nil {
-		findings = append(findings, finding.Failed("config", p.config.Path+" is broken, so the other checks are of "+fallback.Plan.Describe(), mendConfig))
+func (e *examination) checkConfig(context.Context) (findings []finding.Finding) {
+	if fallback := e.config.Fallback; fallback != nil {
+		findings = append(findings, finding.Failed("config", e.config.Path+" is broken, so the other checks are of "+fallback.Plan.Describe(), mendConfig))
 		for _, problem := range fallback.Problems {
 			if !problem.Warning {
 				findings = append(findings, finding.Failed("config", problem.String(), "mend it"))
@@ -80,19 +79,19 @@ func (p *patient) checkConfig(context.Context) (findings []finding.Finding) {
 		}
 		return findings
 	}
-	findings = append(findings, finding.Passed("config", "%s is valid", p.config.Path))
-	for _, warning := range p.config.Warnings {
+	findings = append(findings, finding.Passed("config", "%s is valid", e.config.Path))
+	for _, warning := range e.config.Warnings {
 		findings = append(findings, finding.Warned("config", warning.Position.String()+": "+warning.Message, "see `spot-agent check`"))
 	}
 	return findings
 }
 
-func (p *patient) checkHandler(slot shutdown.Slot) check {
+func (e *examination) checkHandler(slot shutdown.Slot) check {
 	quiet := logrus.New()
 	quiet.SetOutput(io.Discard)
-	host := handlers.Host{
-		Log: quiet, Instance: func() event.Instance { return p.instance }, Allowance: slot.Most,
-		StateDir: string(p.config.StateDir), RuntimeDir: string(p.config.RuntimeDir),
+	host := plugin.Host{
+		Log: quiet, Instance: func() event.Instance { return e.instance }, Allowance: slot.Most,
+		StateDir: string(e.config.StateDir),
 	}
 	return func(ctx context.Context) (findings []finding.Finding) {
 		for _, f := range slot.Diagnose(ctx, host) {

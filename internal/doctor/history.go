@@ -8,10 +8,12 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/handlers/finding"
-	"spot-agent/internal/daemon"
+	"spot-agent/internal/checkpoint"
+	"spot-agent/internal/daemon/control"
 	"spot-agent/internal/record"
 	"spot-agent/internal/ui/humanize"
 	"spot-agent/shutdown"
+	"spot-agent/watcher"
 )
 
 const (
@@ -21,9 +23,9 @@ const (
 	gapTolerance = time.Minute
 )
 
-func (p *patient) checkHistory(ctx context.Context) (findings []finding.Finding) {
-	vm := daemon.Identify(ctx, string(p.config.RuntimeDir))
-	stored, err := record.Read(string(p.config.StateDir))
+func (e *examination) checkHistory(ctx context.Context) (findings []finding.Finding) {
+	vm := control.Identify(ctx, string(e.config.RuntimeDir))
+	stored, err := record.Read(string(e.config.StateDir))
 	if err != nil {
 		findings = append(findings, finding.Warned("history", err.Error(), "run doctor as the daemon's user"))
 	}
@@ -32,11 +34,15 @@ func (p *patient) checkHistory(ctx context.Context) (findings []finding.Finding)
 		newestFirst = append(newestFirst, s.Report)
 	}
 	var untried []string
-	for _, slot := range p.slots() {
-		if vm.Known() {
-			slot.Identify(func() event.Instance { return vm })
+	var known *event.Instance
+	if vm.Known() {
+		known = &vm
+	}
+	for _, slot := range e.slots() {
+		var periodic []finding.Finding
+		if i := slices.IndexFunc(e.config.Savers, func(s *checkpoint.Saver) bool { return s.Name() == slot.Name }); i >= 0 {
+			periodic = judgePeriodic(slot, e.config.Savers[i].History(string(e.config.StateDir), known).Periodic)
 		}
-		periodic := judgePeriodic(slot, slot.Ledger(string(p.config.StateDir)).Periodic)
 		findings = append(findings, periodic...)
 		if f, known := judgeDurations(slot, newestFirst); known {
 			f.Handler = slot.Name
@@ -48,13 +54,13 @@ func (p *patient) checkHistory(ctx context.Context) (findings []finding.Finding)
 	if len(untried) > 0 {
 		findings = append(findings, finding.Warned("duration", humanize.Shorten(fmt.Sprintf("never timed: %v", untried), 200), "run `spot-agent rehearse`"))
 	}
-	return append(findings, judgeGap(p.plan.Timing.Notice, newestFirst)...)
+	return append(findings, judgeGap(e.config.Notice, newestFirst)...)
 }
 
 // slots gives each handler its time in the first reason for which it runs.
-func (p *patient) slots() (slots []shutdown.Slot) {
+func (e *examination) slots() (slots []shutdown.Slot) {
 	for _, reason := range event.Reasons {
-		for _, slot := range p.plan.Schedule(reason) {
+		for _, slot := range e.config.Plan.Schedule(reason) {
 			if slot.Runs && !slices.ContainsFunc(slots, func(s shutdown.Slot) bool { return s.Spec == slot.Spec }) {
 				slots = append(slots, slot)
 			}
@@ -100,7 +106,7 @@ func judgeDurations(slot shutdown.Slot, newestFirst []*event.Report) (_ finding.
 func judgeGap(notice time.Duration, newestFirst []*event.Report) []finding.Finding {
 	for _, report := range newestFirst {
 		key := slices.IndexFunc(report.Signals, func(s event.Signal) bool {
-			return s.Reason == event.Preemption && s.Source == event.FromPreempted && !s.AtStart
+			return s.Reason == event.Preemption && s.Source == watcher.FromPreempted && !s.AtStart
 		})
 		button := slices.IndexFunc(report.Signals, func(s event.Signal) bool {
 			return s.Reason != "" && (s.Source == event.FromLogind || s.Source == event.FromTrigger)

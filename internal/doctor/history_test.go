@@ -8,6 +8,7 @@ import (
 	"spot-agent/event"
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/config"
+	"spot-agent/watcher"
 )
 
 func TestPastDurationsAreHeldAgainstTodaysTime(t *testing.T) {
@@ -49,7 +50,7 @@ func TestTheGapBetweenKeyAndButtonIsHeldAgainstTheNotice(t *testing.T) {
 		{120 * time.Second, time.Second, finding.Fail},
 	} {
 		report := &event.Report{Signals: []event.Signal{
-			{Source: event.FromPreempted, Reason: event.Preemption},
+			{Source: watcher.FromPreempted, Reason: event.Preemption},
 			{Source: event.FromLogind, Reason: event.Shutdown, AtMS: event.MillisOf(c.gap)},
 		}}
 		if got := judgeGap(c.notice, []*event.Report{{}, report}); len(got) != 1 || got[0].Status != c.want {

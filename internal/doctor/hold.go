@@ -17,7 +17,7 @@ import (
 )
 
 // checkHold asks whether the OS would stand still for the handlers.
-func (p *patient) checkHold(ctx context.Context) (findings []finding.Finding) {
+func (e *examination) checkHold(ctx context.Context) (findings []finding.Finding) {
 	if !manager.Present() {
 		if kube.OwnPod() != "" {
 			return nil // The kubelet holds the OS, and a pod cannot see its lock.
@@ -25,29 +25,29 @@ func (p *patient) checkHold(ctx context.Context) (findings []finding.Finding) {
 		return []finding.Finding{finding.Warned("lock", "there is no systemd here, so nothing holds the OS while handlers run",
 			"run the agent as a service of the VM itself, or create the VM with a 120s notice")}
 	}
-	if lock := p.daemon.Lock; lock.Held {
+	if lock := e.daemon.Lock; lock.Held {
 		findings = append(findings, finding.Passed("lock", "the daemon holds the shutdown lock"))
-	} else if p.daemonErr == nil {
+	} else if e.daemonErr == nil {
 		findings = append(findings, finding.Failed("lock", "the daemon's shutdown lock is "+lock.String(), startLogind))
 	}
 	var powerKey []finding.Finding
 	if setup, err := logind.Inspect(ctx); err != nil {
 		findings = append(findings, finding.Failed("logind", err.Error(), startLogind))
 	} else {
-		findings = append(findings, judgeLimit(setup.Limit, p.plan.Timing.Window(event.Shutdown)))
+		findings = append(findings, judgeLimit(setup.Limit, e.config.Plan.Timing.Window(event.Shutdown)))
 		powerKey = append(powerKey, judgePowerKey(setup))
 	}
 	err := manager.Do(ctx, func(m *manager.Manager) error {
 		if acpid := judgeAcpid(ctx, m); acpid != nil {
 			powerKey = append(slices.DeleteFunc(powerKey, func(f finding.Finding) bool { return f.Status == finding.Pass }), acpid...)
 		}
-		if p.daemonErr == nil {
+		if e.daemonErr == nil {
 			findings = append(findings, judgeGuard(m.Running(ctx, manager.Guard)))
 		}
-		for _, name := range p.plan.KillAtDeadline {
+		for _, name := range e.config.Plan.KillAtDeadline {
 			findings = append(findings, judgeExistence("kill_at_deadline", name, m.Running(ctx, name)))
 		}
-		findings = append(findings, p.judgeWaiting(ctx, m)...)
+		findings = append(findings, e.judgeWaiting(ctx, m)...)
 		return nil
 	})
 	findings = append(findings, powerKey...)

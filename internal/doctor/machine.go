@@ -19,7 +19,7 @@ import (
 )
 
 // checkMetadata also learns the VM's name and notice, for the other checks.
-func (p *patient) checkMetadata(ctx context.Context) []finding.Finding {
+func (e *examination) checkMetadata(ctx context.Context) []finding.Finding {
 	client := gce.NewClient(nil)
 	defer client.Reconnect()
 	get := func(key string) (string, error) {
@@ -36,8 +36,8 @@ func (p *patient) checkMetadata(ctx context.Context) []finding.Finding {
 		return []finding.Finding{finding.Failed("metadata", fmt.Sprintf("cannot read %s from %s: %v", gce.Preempted, gce.Host(), err),
 			"run this on Compute Engine (on GKE, with hostNetwork), or point GCE_METADATA_HOST at `spot-agent simulate`")}
 	}
-	p.instance = gce.Identify(ctx)
-	findings := []finding.Finding{finding.Passed("metadata", "%s answers for %s in %s", gce.Host(), p.instance.Name, p.instance.Zone)}
+	e.instance = gce.Identify(ctx)
+	findings := []finding.Finding{finding.Passed("metadata", "%s answers for %s in %s", gce.Host(), e.instance.Name, e.instance.Zone)}
 	if preempted == "TRUE" {
 		findings = append(findings, finding.Warned("preempted", "this VM is being preempted now", "see `spot-agent status`"))
 	}
@@ -52,27 +52,27 @@ func (p *patient) checkMetadata(ctx context.Context) []finding.Finding {
 		if err != nil {
 			return append(findings, finding.Warned("notice", "the attribute spot-agent-notice is ignored: "+err.Error(), "set it to 0s or 120s"))
 		}
-		p.plan = p.plan.WithNotice(&notice)
+		e.config = e.config.WithNotice(&notice)
 		findings = append(findings, finding.Passed("notice", "the attribute spot-agent-notice sets a notice of %s", notice))
 	}
 	return findings
 }
 
-func (p *patient) checkDaemon(context.Context) []finding.Finding {
+func (e *examination) checkDaemon(context.Context) []finding.Finding {
 	switch {
-	case errors.Is(p.daemonErr, control.ErrNoDaemon):
-		return []finding.Finding{finding.Failed("daemon", p.daemonErr.Error(), "systemctl enable --now spot-agent, or `spot-agent run`")}
-	case p.daemonErr != nil:
-		return []finding.Finding{finding.Failed("daemon", p.daemonErr.Error(), "run doctor as the daemon's user")}
+	case errors.Is(e.daemonErr, control.ErrNoDaemon):
+		return []finding.Finding{finding.Failed("daemon", e.daemonErr.Error(), "systemctl enable --now spot-agent, or `spot-agent run`")}
+	case e.daemonErr != nil:
+		return []finding.Finding{finding.Failed("daemon", e.daemonErr.Error(), "run doctor as the daemon's user")}
 	}
-	s := p.daemon
+	s := e.daemon
 	running := finding.Passed("daemon", "running with this config (pid %d)", s.PID)
 	switch {
 	case s.Fallback != "":
 		running = finding.Failed("daemon", fmt.Sprintf("pid %d started on a broken config, and runs %s", s.PID, s.Fallback.Describe()), mendConfig)
 	case s.ReloadError != "":
 		running = finding.Failed("daemon", fmt.Sprintf("pid %d refused its last reload, and runs the plan from before", s.PID), mendConfig)
-	case s.ConfigDigest != p.config.Digest || p.config.Fallback != nil:
+	case s.ConfigDigest != e.config.Digest || e.config.Fallback != nil:
 		running = finding.Failed("daemon", fmt.Sprintf("pid %d runs another config: %s as it was when loaded", s.PID, s.Config), "systemctl reload spot-agent, or send it SIGHUP")
 	}
 	since := humanize.Duration(time.Since(s.Since))
@@ -99,8 +99,8 @@ func (p *patient) checkDaemon(context.Context) []finding.Finding {
 }
 
 // checkStateDir only warns: a record that cannot be written stops no handler.
-func (p *patient) checkStateDir(context.Context) []finding.Finding {
-	dir := string(p.config.StateDir)
+func (e *examination) checkStateDir(context.Context) []finding.Finding {
+	dir := string(e.config.StateDir)
 	existing, err := confine.Resolve(dir+"/", confine.Write|confine.Enter)
 	for above := dir; errors.Is(err, os.ErrNotExist); {
 		above = filepath.Dir(above)

@@ -13,15 +13,15 @@ import (
 )
 
 // judgeWaiting shows who would wait for each handler if it were slow, and who would not.
-func (p *patient) judgeWaiting(ctx context.Context, m *manager.Manager) (findings []finding.Finding) {
+func (e *examination) judgeWaiting(ctx context.Context, m *manager.Manager) (findings []finding.Finding) {
 	const check = "waiting"
-	if !p.plan.HoldsOS() {
+	if !e.config.Plan.HoldsOS() {
 		return []finding.Finding{finding.Passed(check, "no unit would wait for its SIGTERM")}
 	}
 	if !manager.Local() {
 		return nil
 	}
-	survey := triage.NewSurvey(p.daemon.PID)
+	survey := triage.NewSurvey(e.daemon.PID)
 	inventory, err := m.Inventory(ctx, nil)
 	if err == nil {
 		err = survey.Glance()
@@ -30,7 +30,7 @@ func (p *patient) judgeWaiting(ctx context.Context, m *manager.Manager) (finding
 		return []finding.Finding{finding.Warned(check, "cannot tell what the handlers use, so every unit would wait for them: "+err.Error(), "modprobe unix_diag, and run doctor as root")}
 	}
 	var uses []triage.Use
-	for _, spec := range p.plan.Specs() {
+	for _, spec := range e.config.Plan.Specs() {
 		if !spec.HoldsOS(nil) {
 			continue
 		}

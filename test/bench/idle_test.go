@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/procfs"
 	"github.com/sirupsen/logrus"
 
+	"spot-agent/event"
 	"spot-agent/internal/simulator"
 	"spot-agent/test/internal/harness"
 	"spot-agent/test/internal/target"
@@ -74,7 +75,7 @@ func BenchmarkSoak(b *testing.B) {
 	b.Cleanup(running.Wait)
 	for range watchers {
 		running.Go(func() {
-			watcher.New(log).Run(b.Context(), func(notice watcher.Notice) {
+			watcher.New(log).Run(b.Context(), func() watcher.Timing { return watcher.Timing{} }, func(notice event.Notice) {
 				if notice.Reason != "" {
 					b.Errorf("a false notice: %+v", notice)
 				}

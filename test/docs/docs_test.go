@@ -8,9 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"spot-agent/event"
+	"spot-agent/cli"
 	"spot-agent/internal/config"
-	"spot-agent/internal/ui/timeline"
 	"spot-agent/test/internal/harness"
 )
 
@@ -38,14 +37,19 @@ var fence = regexp.MustCompile("(?ms)^ *```(\\w*)\n(.*?)^ *```")
 // is shown to print belongs to the config above it.
 func TestEveryConfigIsValidAndPrintsThePlanShown(t *testing.T) {
 	for path, text := range pages(t) {
-		var last *config.Config
+		last := filepath.Join(t.TempDir(), "config.yaml")
 		for _, block := range fence.FindAllStringSubmatch(text, -1) {
 			if block[1] == "yaml" {
-				last = mustBeClean(t, path, block[2])
-			} else if _, shown, isCheck := strings.Cut(block[2], "spot-agent check\nPlan"); isCheck && last != nil {
+				mustBeClean(t, path, block[2])
+				if err := os.WriteFile(last, []byte(block[2]), 0o600); err != nil {
+					t.Fatal(err)
+				}
+			} else if _, shown, isCheck := strings.Cut(block[2], "spot-agent check\nPlan"); isCheck {
 				var plan strings.Builder
-				timeline.PrintPlan(&plan, last.Plan, event.Preemption)
-				if !strings.HasPrefix("Plan"+shown, plan.String()) {
+				check := cli.NewRootCommand()
+				check.SetOut(&plan)
+				check.SetArgs([]string{"check", "--config", last})
+				if err := check.Execute(); err != nil || !strings.HasPrefix("Plan"+shown, plan.String()) {
 					t.Errorf("%s shows\nPlan%s\nbut check prints\n%s", path, shown, &plan)
 				}
 			}
@@ -93,7 +97,7 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 
 func TestEveryMetricIsInTheManual(t *testing.T) {
 	page := read(t, "docs/operating.md")[filepath.Join(harness.Root(), "docs/operating.md")]
-	for _, source := range read(t, "internal/agent/*.go") {
+	for _, source := range read(t, "internal/daemon/metrics/*.go") {
 		for _, name := range regexp.MustCompile(`"spot_agent_(\w+)"`).FindAllStringSubmatch(source, -1) {
 			if !strings.Contains(page, "`"+name[1]+"`") {
 				t.Errorf("operating.md lacks %s", name[0])

@@ -4,13 +4,14 @@ import (
 	"encoding"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/jsonschema-go/jsonschema"
 
-	"spot-agent/handlers"
 	"spot-agent/internal/config"
 	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/plugin"
 )
 
 type schema = jsonschema.Schema
@@ -49,15 +50,15 @@ func buildSchema(t *testing.T) *schema {
 
 // handler has the keys of every type, and ties each to the types that take it.
 func (b *schemaBuilder) handler() *schema {
-	kinds := handlers.Type("").Choices()
-	all := []any{&handlers.Spec{}}
+	kinds := plugin.Type("").Choices()
+	all := []any{&plugin.Spec{}}
 	for _, kind := range kinds {
-		all = append(all, handlers.Type(kind).New())
+		all = append(all, plugin.Type(kind).New().Targets()...)
 	}
 	handler := b.object("handler.", all...)
 	handler.Required, handler.DependencySchemas = []string{"name"}, map[string]*schema{}
 	for _, field := range strictyaml.Fields(all[1:]...) {
-		takers := slices.DeleteFunc(slices.Clone(kinds), func(kind string) bool { return !strictyaml.HasKey(handlers.Type(kind).New(), field.Key) })
+		takers := slices.DeleteFunc(slices.Clone(kinds), func(kind string) bool { return !plugin.Type(kind).Takes(field.Key) })
 		if len(takers) < len(kinds) {
 			rule := &schema{Properties: map[string]*schema{"type": enum(takers)}}
 			if !slices.Contains(takers, "hook") { // the default type
@@ -115,16 +116,16 @@ func (b *schemaBuilder) value(t reflect.Type) *schema {
 		return b.define("duration", func() *schema {
 			return &schema{Types: []string{"string", "number"}, Minimum: new(0.0), Pattern: `^ *([0-9.]+|([0-9.]+ *([nuµmNUM]?[sS]|[mMhH]) *)+) *$`}
 		})
-	case "handlers.signal":
+	case "action.signal":
 		return &schema{Types: []string{"string", "integer"}, Examples: []any{"SIGTERM", "SIGINT", "SIGQUIT", "SIGHUP", "SIGUSR1", "SIGUSR2"}}
-	case "handlers.command":
-		return b.define(t.Name(), func() *schema { return oneOrMore(scalar) })
-	case "handlers.jsonBody":
+	case "action.Command":
+		return b.define(strings.ToLower(t.Name()), func() *schema { return oneOrMore(scalar) })
+	case "template.JSON":
 		return &schema{Types: []string{"object", "array", "string", "number", "boolean"}}
-	case "handlers.request":
-		return b.define(t.Name(), func() *schema { return &schema{AnyOf: []*schema{{Type: "string"}, keys()}} })
-	case "handlers.containers":
-		return b.define(t.Name(), func() *schema { return &schema{AnyOf: append(oneOrMore(scalar).AnyOf, keys())} })
+	case "action.request":
+		return b.define(strings.ToLower(t.Name()), func() *schema { return &schema{AnyOf: []*schema{{Type: "string"}, keys()}} })
+	case "action.containers":
+		return b.define(strings.ToLower(t.Name()), func() *schema { return &schema{AnyOf: append(oneOrMore(scalar).AnyOf, keys())} })
 	}
 	switch target := target.(type) {
 	case strictyaml.Custom:

@@ -28,12 +28,12 @@ const (
 	formatVersion = 1
 	keptRuns      = 10
 	maxSize       = 4 << 20
-	// writePatience is all that a stuck disk can cost a handler.
-	writePatience = 250 * time.Millisecond
+	// writeTimeout is all that a stuck disk can cost a handler.
+	writeTimeout = 250 * time.Millisecond
 )
 
-// Page is one handler's history.
-type Page struct {
+// Summary is one handler's history.
+type Summary struct {
 	Version int       `json:"version"`
 	Handler string    `json:"handler"`
 	Updated time.Time `json:"updated"`
@@ -43,8 +43,6 @@ type Page struct {
 	Instance event.Instance `json:"instance,omitzero"`
 	// Periodic holds the latest runs, newest first.
 	Periodic []Run `json:"periodic,omitempty"`
-	// Every comes from the config.
-	Every time.Duration `json:"-"`
 }
 
 // Run is one periodic checkpoint.
@@ -59,29 +57,25 @@ type Run struct {
 }
 
 // Add puts a run first, and drops the oldest.
-func (p *Page) Add(run Run) {
-	p.Periodic = slices.Concat([]Run{run}, p.Periodic[:min(len(p.Periodic), keptRuns-1)])
+func (s *Summary) Add(run Run) {
+	s.Periodic = slices.Concat([]Run{run}, s.Periodic[:min(len(s.Periodic), keptRuns-1)])
 }
 
-// Book keeps a Page in state_dir, and in memory in case that disk is full.
-type Book struct {
+// Log keeps a Summary in state_dir, and in memory in case that disk is full.
+type Log struct {
 	Handler string
 
 	writing sync.Mutex
-	latest  atomic.Pointer[Page]
-	vm      atomic.Pointer[func() event.Instance]
+	latest  atomic.Pointer[Summary]
 }
 
-// Identify makes this the book of one VM, which shows nothing that another has written.
-func (b *Book) Identify(vm func() event.Instance) { b.vm.Store(&vm) }
-
-// without drops the parts of the page that are by a maker.
-func (p Page) without(maker func(event.Instance) bool) Page {
-	if maker(p.Instance) {
-		p.LastGood, p.Instance = time.Time{}, event.Instance{}
+// without drops the parts of the summary that are by a maker.
+func (s Summary) without(maker func(event.Instance) bool) Summary {
+	if maker(s.Instance) {
+		s.LastGood, s.Instance = time.Time{}, event.Instance{}
 	}
-	p.Periodic = slices.DeleteFunc(slices.Clone(p.Periodic), func(run Run) bool { return maker(run.Instance) })
-	return p
+	s.Periodic = slices.DeleteFunc(slices.Clone(s.Periodic), func(run Run) bool { return maker(run.Instance) })
+	return s
 }
 
 // File names a file in state_dir about a subject, which may hold slashes and
@@ -91,68 +85,60 @@ func File(stateDir, subject, kind string) string {
 }
 
 // Read takes a file that is missing, damaged or of another format for an empty one.
-func (b *Book) Read(stateDir string) Page {
-	page := b.read(stateDir)
-	if identify := b.vm.Load(); identify != nil {
-		vm := (*identify)()
-		return page.without(func(maker event.Instance) bool { return maker.Known() && !vm.Succeeds(maker) })
-	}
-	return page
+// With a vm, it leaves out whatever another has written.
+func (l *Log) Read(stateDir string, vm *event.Instance) Summary {
+	return l.read(stateDir).without(func(maker event.Instance) bool { return vm != nil && maker.Known() && !vm.Succeeds(maker) })
 }
 
-func (b *Book) read(stateDir string) Page {
-	var page Page
-	if file, err := confine.OpenFile(File(stateDir, b.Handler, "ledger"), os.O_RDONLY|syscall.O_NONBLOCK, 0); err == nil {
+func (l *Log) read(stateDir string) Summary {
+	var summary Summary
+	if file, err := confine.OpenFile(File(stateDir, l.Handler, "ledger"), os.O_RDONLY|syscall.O_NONBLOCK, 0); err == nil {
 		defer file.Close()
-		if json.NewDecoder(io.LimitReader(file, maxSize)).Decode(&page) != nil || page.Version != formatVersion {
-			page = Page{}
+		if json.NewDecoder(io.LimitReader(file, maxSize)).Decode(&summary) != nil || summary.Version != formatVersion {
+			summary = Summary{}
 		}
 	}
-	if own := b.latest.Load(); own != nil && own.Updated.After(page.Updated) {
+	if own := l.latest.Load(); own != nil && own.Updated.After(summary.Updated) {
 		return *own
 	}
-	return page
+	return summary
 }
 
-// Update changes the page, and puts the VM's name on it. change may set LastGood,
+// Update changes the summary, and puts the VM's name on it. change may set LastGood,
 // but does not see it. A failure to write is only logged.
-func (b *Book) Update(stateDir string, log logrus.FieldLogger, change func(*Page)) {
-	async.Within(writePatience, func() {
-		b.writing.Lock()
-		defer b.writing.Unlock()
-		var vm event.Instance
-		if identify := b.vm.Load(); identify != nil {
-			vm = (*identify)()
-		}
-		old := b.read(stateDir).without(vm.Disowns)
-		page := Page{Periodic: old.Periodic}
-		if change(&page); page.LastGood.IsZero() {
-			page.LastGood, page.Instance = old.LastGood, old.Instance
+func (l *Log) Update(stateDir string, vm event.Instance, log logrus.FieldLogger, change func(*Summary)) {
+	async.Within(writeTimeout, func() {
+		l.writing.Lock()
+		defer l.writing.Unlock()
+		old := l.read(stateDir).without(vm.Disowns)
+		summary := Summary{Periodic: old.Periodic}
+		if change(&summary); summary.LastGood.IsZero() {
+			summary.LastGood, summary.Instance = old.LastGood, old.Instance
 		}
 		if vm.Known() {
-			page.Instance = vm
-			for i := range page.Periodic {
-				page.Periodic[i].Instance = vm
+			summary.Instance = vm
+			for i := range summary.Periodic {
+				summary.Periodic[i].Instance = vm
 			}
 		}
-		page.Version, page.Handler, page.Updated = formatVersion, b.Handler, time.Now().UTC()
-		b.latest.Store(&page)
-		if err := write(File(stateDir, b.Handler, "ledger"), page); err != nil {
-			log.WithError(err).WithField("handler", b.Handler).Warn("cannot write the checkpoint's history")
+		summary.Version, summary.Handler, summary.Updated = formatVersion, l.Handler, time.Now().UTC()
+		l.latest.Store(&summary)
+		if err := write(File(stateDir, l.Handler, "ledger"), summary); err != nil {
+			log.WithError(err).WithField("handler", l.Handler).Warn("cannot write the checkpoint's history")
 		}
 	})
 }
 
 // Claim puts the VM's name on what was written without it.
-func (b *Book) Claim(stateDir string, log logrus.FieldLogger) {
-	if nameless := b.read(stateDir).without(event.Instance.Known); !nameless.LastGood.IsZero() || len(nameless.Periodic) > 0 {
-		b.Update(stateDir, log, func(*Page) {})
+func (l *Log) Claim(stateDir string, vm event.Instance, log logrus.FieldLogger) {
+	if nameless := l.read(stateDir).without(event.Instance.Known); !nameless.LastGood.IsZero() || len(nameless.Periodic) > 0 {
+		l.Update(stateDir, vm, log, func(*Summary) {})
 	}
 }
 
-// write does not sync: the page is only advice, and the disk may have gigabytes to write first.
-func write(path string, page Page) error {
-	data, err := json.Marshal(page)
+// write does not sync: the summary is only advice, and the disk may have gigabytes to write first.
+func write(path string, summary Summary) error {
+	data, err := json.Marshal(summary)
 	if err != nil {
 		return err
 	}

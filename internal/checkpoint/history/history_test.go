@@ -17,12 +17,12 @@ func TestFormatOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		at := time.Date(2026, 3, 1, 10, 15, 0, 0, time.UTC)
 		time.Sleep(time.Until(at.Add(42 * time.Second)))
-		dir, book := t.TempDir(), Book{Handler: "Train/7"}
+		dir, kept := t.TempDir(), Log{Handler: "Train/7"}
 		log, _ := test.NewNullLogger()
-		book.Update(dir, log, func(page *Page) {
-			page.Add(Run{Began: at.Add(-10 * time.Minute), TookMS: 2.5, Result: event.Failed, Error: "exit status 1"})
-			page.Add(Run{Began: at, TookMS: 41000, Result: event.OK})
-			page.LastGood = at.Add(time.Second)
+		kept.Update(dir, event.Instance{}, log, func(summary *Summary) {
+			summary.Add(Run{Began: at.Add(-10 * time.Minute), TookMS: 2.5, Result: event.Failed, Error: "exit status 1"})
+			summary.Add(Run{Began: at, TookMS: 41000, Result: event.OK})
+			summary.LastGood = at.Add(time.Second)
 		})
 		path := File(dir, "train/7", "ledger")
 		written, _ := os.ReadFile(path)
@@ -38,8 +38,8 @@ func TestFormatOne(t *testing.T) {
 			if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 				t.Fatal(err)
 			}
-			if page := (&Book{Handler: "train/7"}).Read(dir); len(page.Periodic) != runs {
-				t.Errorf("%s gave %+v", text, page)
+			if summary := (&Log{Handler: "train/7"}).Read(dir, nil); len(summary.Periodic) != runs {
+				t.Errorf("%s gave %+v", text, summary)
 			}
 		}
 	})
@@ -47,12 +47,12 @@ func TestFormatOne(t *testing.T) {
 
 func TestTheLatestRunsAreKeptWithoutADisk(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		dir, book := filepath.Join(os.DevNull, "state"), Book{Handler: "train"}
+		dir, kept := filepath.Join(os.DevNull, "state"), Log{Handler: "train"}
 		log, logged := test.NewNullLogger()
 		for i := range 25 {
-			book.Update(dir, log, func(page *Page) { page.Add(Run{TookMS: event.Millis(i)}) })
+			kept.Update(dir, event.Instance{}, log, func(summary *Summary) { summary.Add(Run{TookMS: event.Millis(i)}) })
 		}
-		if runs := book.Read(dir).Periodic; len(runs) != 10 || runs[0].TookMS != 24 || logged.LastEntry() == nil {
+		if runs := kept.Read(dir, nil).Periodic; len(runs) != 10 || runs[0].TookMS != 24 || logged.LastEntry() == nil {
 			t.Errorf("kept %+v, logged %v", runs, logged.LastEntry())
 		}
 	})

@@ -7,7 +7,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"spot-agent/handlers"
+	"spot-agent/internal/checkpoint"
 	"spot-agent/internal/checkpoint/archive"
 	"spot-agent/internal/ui/humanize"
 )
@@ -21,8 +21,8 @@ type Listing struct {
 }
 
 // List changes nothing.
-func List(ctx context.Context, stateDir string, spec *handlers.Spec) (Listing, error) {
-	store, err := Open(ctx, stateDir, spec)
+func List(ctx context.Context, host Host, saver *checkpoint.Saver) (Listing, error) {
+	store, err := host.open(ctx, saver)
 	if err != nil {
 		return Listing{}, err
 	}
@@ -30,7 +30,7 @@ func List(ctx context.Context, stateDir string, spec *handlers.Spec) (Listing, e
 	if err != nil {
 		return Listing{}, fmt.Errorf("%s: %w", store.Location, err)
 	}
-	return Listing{spec.Name, store.Location.String(), append([]archive.Checkpoint{}, kept...)}, nil
+	return Listing{saver.Name(), store.Location.String(), append([]archive.Checkpoint{}, kept...)}, nil
 }
 
 // Print writes a table.

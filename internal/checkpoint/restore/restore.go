@@ -12,32 +12,41 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"spot-agent/event"
-	"spot-agent/handlers"
+	"spot-agent/internal/checkpoint"
 	"spot-agent/internal/checkpoint/archive"
-	"spot-agent/internal/checkpoint/history"
-	"spot-agent/internal/config"
 	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/ui/humanize"
-	"spot-agent/watcher/gce"
 )
 
-// namePatience outlasts a metadata server that is not up yet at boot.
-const namePatience = time.Minute
+// nameTimeout outlasts a metadata server that is not up yet at boot.
+const nameTimeout = time.Minute
+
+// Host is the machine that restores.
+type Host struct {
+	StateDir string
+	// Identify asks once which VM this is.
+	Identify func(context.Context) event.Instance
+}
+
+func (h Host) open(ctx context.Context, saver *checkpoint.Saver) (*archive.Archive, error) {
+	naming, cancel := context.WithTimeout(ctx, nameTimeout)
+	defer cancel()
+	return saver.Archive(naming, h.StateDir, func() event.Instance { return h.Identify(ctx) })
+}
 
 // Failed is the outcome beside those of the archive.
 const Failed archive.Outcome = "failed"
 
 // Select returns the named handlers or, with no names, all with `restore: true`.
-func Select(cfg *config.Config, names []string) (chosen []*handlers.Spec, err error) {
+func Select(all checkpoint.Savers, names []string) (chosen checkpoint.Savers, err error) {
 	var uploaders []string
-	for _, spec := range cfg.Plan.Specs() {
-		uploads, restores := spec.Uploads()
-		if !uploads {
+	for _, saver := range all {
+		if saver.Upload == "" {
 			continue
 		}
-		uploaders = append(uploaders, spec.Name)
-		if containsFold(names, spec.Name) || len(names) == 0 && restores {
-			chosen = append(chosen, spec)
+		uploaders = append(uploaders, saver.Name())
+		if containsFold(names, saver.Name()) || len(names) == 0 && saver.Restore {
+			chosen = append(chosen, saver)
 		}
 	}
 	for _, name := range names {
@@ -77,9 +86,9 @@ type Result struct {
 }
 
 // Run restores one handler's checkpoint.
-func Run(ctx context.Context, log logrus.FieldLogger, stateDir string, spec *handlers.Spec, opts archive.RestoreOptions) Result {
-	result := Result{Handler: spec.Name, Outcome: Failed}
-	store, err := Open(ctx, stateDir, spec)
+func Run(ctx context.Context, log logrus.FieldLogger, host Host, saver *checkpoint.Saver, opts archive.RestoreOptions) Result {
+	result := Result{Handler: saver.Name(), Outcome: Failed}
+	store, err := host.open(ctx, saver)
 	if err != nil {
 		result.Error = err.Error()
 		return result
@@ -89,7 +98,7 @@ func Run(ctx context.Context, log logrus.FieldLogger, stateDir string, spec *han
 	result.TookMS, result.fetched = event.MillisOf(done.Elapsed), done.Fetched
 	result.MovedAside, result.EarlierAside = done.MovedAside, done.EarlierAside
 	if aside := done.MovedAside; aside != nil {
-		log.WithFields(logrus.Fields{"handler": spec.Name, "folder": aside.Folder, "files": someOf(aside.Names)}).
+		log.WithFields(logrus.Fields{"handler": saver.Name(), "folder": aside.Folder, "files": someOf(aside.Names)}).
 			Warn("the restore moved aside files that no checkpoint holds")
 	}
 	for _, damage := range done.Damage {
@@ -105,8 +114,7 @@ func Run(ctx context.Context, log logrus.FieldLogger, stateDir string, spec *han
 		result.Outcome, result.Checkpoint, result.Missing = done.Outcome, done.Checkpoint, done.Missing
 	}
 	if made := result.Checkpoint.Created; !made.IsZero() {
-		book := history.Book{Handler: spec.Name}
-		book.Update(stateDir, log, func(page *history.Page) { page.LastGood = made })
+		saver.NoteGood(host.StateDir, event.Instance{}, log, made)
 	}
 	return result
 }
@@ -130,13 +138,6 @@ func advise(err error, path string) string {
 		return "interrupted"
 	}
 	return err.Error()
-}
-
-// Open returns the handler's archive.
-func Open(ctx context.Context, stateDir string, spec *handlers.Spec) (*archive.Archive, error) {
-	naming, cancel := context.WithTimeout(ctx, namePatience)
-	defer cancel()
-	return spec.Archive(naming, handlers.Host{StateDir: stateDir, Instance: func() event.Instance { return gce.Identify(ctx) }})
 }
 
 // Lines tells a person what happened.

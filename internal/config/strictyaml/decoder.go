@@ -3,7 +3,6 @@ package strictyaml
 import (
 	"cmp"
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -15,9 +14,8 @@ import (
 // maxProblems keeps the answer to a file of nonsense short and quick.
 const maxProblems = 200
 
-// Decoder fills structs whose fields have a `yaml:"key"` tag, and remembers
-// where each value stood so that later checks can point at it. Fields are named
-// by their address: d.Errorf(&options.Timeout, …).
+// Decoder fills structs, and remembers where each value stood so that later checks
+// can point at it. Fields are named by their address: d.Errorf(&options.Timeout, …).
 type Decoder struct {
 	// Dir is what a relative Path is relative to.
 	Dir string
@@ -181,39 +179,20 @@ func Items(node *yaml.Node) []*yaml.Node {
 	return items
 }
 
-// Field is a key of a struct.
-type Field struct {
-	Key   string
-	Value reflect.Value
-	Tag   reflect.StructTag
-}
-
-// Fields lists the keys of the structs that targets point to, embedded structs
-// included.
-func Fields(targets ...any) []Field {
-	var fields []Field
-	for _, target := range targets {
-		value := reflect.ValueOf(target).Elem()
-		for _, f := range reflect.VisibleFields(value.Type()) {
-			if key := f.Tag.Get("yaml"); key != "" {
-				fields = append(fields, Field{key, value.FieldByIndex(f.Index), f.Tag})
-			}
-		}
-	}
-	return fields
-}
-
 // Fill shares pairs out among the fields of the structs that targets point to.
 func (d *Decoder) Fill(pairs []Pair, targets ...any) {
 	fields := Fields(targets...)
+	rest := slices.IndexFunc(fields, func(f Field) bool { return f.Key == "" })
 	for _, pair := range pairs {
-		i := slices.IndexFunc(fields, func(f Field) bool { return strings.EqualFold(f.Key, pair.Key.Value) })
-		if i < 0 {
+		switch i := slices.IndexFunc(fields, func(f Field) bool { return f.Key != "" && strings.EqualFold(f.Key, pair.Key.Value) }); {
+		case i >= 0:
+			d.decode(fields[i].Key, pair.Value, fields[i].Value)
+			d.positions[fields[i].Value.Addr().Interface()] = d.PositionOf(pair.Key)
+		case rest >= 0:
+			d.decodeEntry(pair, fields[rest].Value)
+		default:
 			d.rejectKey(pair.Key, fields)
-			continue
 		}
-		d.decode(fields[i].Key, pair.Value, fields[i].Value)
-		d.positions[fields[i].Value.Addr().Interface()] = d.PositionOf(pair.Key)
 	}
 }
 
@@ -252,9 +231,4 @@ func describe(node *yaml.Node) string {
 		return "nothing"
 	}
 	return "a single value"
-}
-
-// HasKey reports whether the struct that target points to has the key.
-func HasKey(target any, key string) bool {
-	return slices.ContainsFunc(Fields(target), func(f Field) bool { return f.Key == key })
 }

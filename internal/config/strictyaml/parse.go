@@ -137,10 +137,7 @@ func explain(data []byte, err error) (line int, cause string) {
 		}
 	}
 	if strings.Contains(cause, "UTF-8") {
-		cause += ": save the file as UTF-8"
-		for line = 1; line < len(lines) && strings.ToValidUTF8(lines[line-1], "") == lines[line-1]; {
-			line++
-		}
+		return 0, "not valid YAML: " + cause + ": save the file as UTF-8"
 	}
 	return max(line, 1), fmt.Sprintf("not valid YAML: %s", cause)
 }

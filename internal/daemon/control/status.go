@@ -10,6 +10,7 @@ import (
 	"spot-agent/internal/ui/humanize"
 	"spot-agent/shutdown"
 	"spot-agent/watcher"
+	"spot-agent/watcher/gce"
 )
 
 // The control socket's routes.
@@ -80,4 +81,20 @@ func AskStatus(ctx context.Context, runtimeDir string) (status Status, err error
 	defer cancel()
 	err = Call(ctx, runtimeDir, StatusRoute, struct{}{}, func(s Status) { status = s })
 	return status, err
+}
+
+// identifyTimeout is how long a command that only shows things waits for the VM's name.
+const identifyTimeout = 3 * time.Second
+
+// Identify says which VM this is, as the daemon in runtimeDir or else the metadata
+// server has it. The answer is not known if neither does.
+func Identify(ctx context.Context, runtimeDir string) event.Instance {
+	ctx, cancel := context.WithTimeout(ctx, identifyTimeout)
+	defer cancel()
+	fromDaemon, cancelAsk := context.WithTimeout(ctx, identifyTimeout/3)
+	defer cancelAsk()
+	if status, _ := AskStatus(fromDaemon, runtimeDir); status.Instance.Known() {
+		return status.Instance
+	}
+	return gce.Identify(ctx)
 }

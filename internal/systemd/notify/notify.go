@@ -36,8 +36,8 @@ func Status(text string) {
 	notify("STATUS=" + strings.Join(strings.Fields(strings.ToValidUTF8(text, "?")), " "))
 }
 
-// Linger asks systemd, which is stopping the agent, to wait this much longer.
-func Linger(d time.Duration) { notify(fmt.Sprint("EXTEND_TIMEOUT_USEC=", d.Microseconds())) }
+// ExtendTimeout asks systemd, which is stopping the agent, to wait this much longer.
+func ExtendTimeout(d time.Duration) { notify(fmt.Sprint("EXTEND_TIMEOUT_USEC=", d.Microseconds())) }
 
 // Watchdog feeds systemd's watchdog until ctx ends, each time after probe has
 // returned: a probe that hangs gets the agent restarted. It returns at once if

@@ -7,13 +7,14 @@ import (
 	"unicode/utf8"
 
 	"spot-agent/event"
+	"spot-agent/watcher"
 )
 
 func sample() *event.Report {
 	noticed := time.Date(2026, 3, 1, 10, 15, 0, 0, time.Local)
 	return &event.Report{
 		Reason: event.Preemption, NoticedAt: noticed, Deadline: noticed.Add(25 * time.Second),
-		Signals: []event.Signal{{Source: event.FromPreempted, Reason: event.Preemption}, {Source: event.FromLogind, Reason: event.Shutdown, AtMS: 40}},
+		Signals: []event.Signal{{Source: watcher.FromPreempted, Reason: event.Preemption}, {Source: event.FromLogind, Reason: event.Shutdown, AtMS: 40}},
 		Handlers: []event.Handler{
 			{Name: "train", Started: true, EndMS: 12500, Outcome: event.Outcome{Result: event.OK, Detail: "saved"}},
 			{Name: "copy", Started: true, StartMS: 12500, EndMS: 20000, Outcome: event.Outcome{Result: event.Failed, Error: "exit status 1", Output: "one\n\x1b[2Jtwo"}},

@@ -1,0 +1,86 @@
+package checkpoint
+
+import (
+	"strings"
+
+	"spot-agent/event"
+	"spot-agent/handlers"
+	"spot-agent/internal/checkpoint/archive"
+	"spot-agent/internal/store"
+	"spot-agent/internal/ui/humanize"
+)
+
+// Check reports mistakes in the keys, and adds the Saver to the config's Savers.
+func (s *Saver) Check(c *handlers.Config, ask *handlers.Action) {
+	s.ask, s.optional, s.history.Handler, s.pruneNow = ask, c.Optional, c.Name, make(chan struct{}, 1)
+	if strings.ContainsAny(string(s.Path), "*?") {
+		c.Errorf(&s.Path, "path takes a file or a folder, not a pattern")
+	}
+	if !c.Faulty() {
+		s.checkUpload(c)
+		s.checkEvery(c)
+	}
+	all := handlers.Shared[Savers](c)
+	if s.Upload != "" && s.Path != "" {
+		s.checkOverlaps(c, *all)
+	}
+	*all = append(*all, s)
+}
+
+func (s *Saver) checkEvery(c *handlers.Config) {
+	switch ask := s.ask.Keys(); {
+	case !c.Has(&s.Every):
+	case s.Every == 0:
+		c.Errorf(&s.Every, "every 0s is no interval: leave `every` out to save only in events")
+	case ask.Stop:
+		c.Errorf(&s.Every, "`every` would end the workload each time, because of `stop`: use an ask that leaves it running")
+	case ask.UntilExit:
+		c.Errorf(&s.Every, "`every` would end the workload each time, because of `until: {exit: true}`: use `until: {file: PATH}`")
+	case ask.Signal != "" && !ask.Until:
+		c.Errorf(&s.Every, "`every` needs evidence that a checkpoint is complete: add `until: {file: PATH}`")
+	case ask.SignalEnds:
+		c.Warnf(&s.Every, "%s ends most programs, and `every` sends it every %s", ask.Signal, humanize.Duration(s.Every))
+	}
+}
+
+func (s *Saver) checkUpload(c *handlers.Config) {
+	if s.Upload == "" {
+		if s.Restore {
+			c.Errorf(&s.Restore, "`restore` needs an `upload` to restore from")
+		}
+		if c.Has(&s.Keep) {
+			c.Errorf(&s.Keep, "`keep` counts uploaded checkpoints, so it needs an `upload`")
+		}
+		return
+	}
+	if s.Path == "" {
+		c.Errorf(&s.Upload, "`upload` needs a `path` to send")
+	}
+	if ask := s.ask.Keys(); ask.Signal != "" && !ask.Until {
+		c.Errorf(&s.Upload, "`upload` after a signal needs evidence, or it would send a half-written checkpoint: add `until: {file: PATH}`")
+	}
+	if c.Has(&s.Keep) && (s.Keep < 1 || s.Keep > archive.MaxKeep) {
+		c.Errorf(&s.Keep, "keep takes a number from 1 to %d, not %d", archive.MaxKeep, s.Keep)
+	}
+}
+
+// checkOverlaps reports an upload that would get in the way of an earlier handler's, or
+// of the agent's own files.
+func (s *Saver) checkOverlaps(c *handlers.Config, earlier Savers) {
+	if isWithin(c.StateDir, string(s.Path)) {
+		c.Errorf(&s.Path, "path holds state_dir %s, which changes during every upload: move one of them", c.StateDir)
+	}
+	s.place, _ = s.Upload.locate(s.Name(), event.Instance{Name: "the-instance", Zone: "the-zone"})
+	for _, other := range earlier {
+		if other.place == s.place && s.place != (store.Location{}) {
+			c.Errorf(&s.Upload, "handler %q uploads there too, and each would replace the other's checkpoint: give each its own prefix", other.Name())
+		}
+		if s.Restore && other.Restore && other.Path != "" && (isWithin(string(s.Path), string(other.Path)) || isWithin(string(other.Path), string(s.Path))) {
+			c.Errorf(&s.Restore, "handler %q restores %s, so one restore would undo the other", other.Name(), other.Path)
+		}
+	}
+}
+
+func isWithin(path, folder string) bool {
+	return strings.HasPrefix(path+"/", strings.TrimSuffix(folder, "/")+"/")
+}

@@ -1,0 +1,88 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"spot-agent/handlers"
+	"spot-agent/handlers/finding"
+	"spot-agent/internal/action"
+	"spot-agent/internal/action/evidence"
+	"spot-agent/internal/checkpoint/archive"
+	"spot-agent/internal/store/backend"
+	"spot-agent/internal/ui/humanize"
+)
+
+const nameTimeout = time.Second
+
+// Diagnose says whether a save would work now.
+func (s *Saver) Diagnose(ctx context.Context, host handlers.Host) (findings []finding.Finding) {
+	if s.Path != "" {
+		findings = append(findings, action.DiagnoseFolder(string(s.Path)))
+	}
+	if ask := s.ask.Keys(); ask.Signal != "" && !ask.Until {
+		findings = append(findings, finding.Warned("evidence", "nothing shows when this checkpoint is complete, so nothing waits for it",
+			"add `until: {file: PATH}` or `until: {exit: true}`"))
+	}
+	if s.Upload != "" {
+		findings = append(findings, s.diagnoseUpload(ctx, host)...)
+	}
+	return findings
+}
+
+// diagnoseUpload writes nothing, so only a rehearsal proves an upload.
+func (s *Saver) diagnoseUpload(ctx context.Context, host handlers.Host) []finding.Finding {
+	aside, err := archive.CheckPath(string(s.Path), s.Restore)
+	if err != nil {
+		return []finding.Finding{finding.Failed("upload", err.Error(), "set `path` to the real file or folder, with no symlink on the way")}
+	}
+	findings := s.diagnoseBucket(ctx, host)
+	for _, folder := range aside {
+		findings = append(findings, finding.Warned("restore", folder+" holds files that a restore moved aside", "take what you need from it, and delete it"))
+	}
+	return findings
+}
+
+func (s *Saver) diagnoseBucket(ctx context.Context, host handlers.Host) []finding.Finding {
+	naming, cancel := context.WithTimeout(ctx, nameTimeout)
+	defer cancel()
+	remote, err := s.Archive(naming, host.StateDir, host.Instance)
+	if err != nil {
+		return []finding.Finding{finding.Failed("bucket", err.Error(), "let it reach the metadata server")}
+	}
+	findings := backend.Diagnose(ctx, remote.Location)
+	if slices.ContainsFunc(findings, func(f finding.Finding) bool { return f.Status == finding.Fail }) {
+		return findings
+	}
+	return append(findings, s.judgePreflight(ctx, remote))
+}
+
+func (s *Saver) judgePreflight(ctx context.Context, remote *archive.Archive) finding.Finding {
+	preflight, err := remote.Preflight(ctx)
+	switch {
+	case errors.Is(err, archive.ErrChanged):
+		return finding.Warned("upload", remote.Path+" is changing right now", "have the workload hold still from its evidence until the upload ends")
+	case err != nil:
+		return finding.Failed("upload", err.Error(), "mend that, or correct `path` and `upload`")
+	case preflight.Latest == nil:
+		return finding.Passed("upload", "%s has no checkpoint yet", remote.Location)
+	}
+	latest := fmt.Sprintf("%s (%s, %s old)", preflight.Latest.ID, humanize.Bytes(preflight.Latest.Bytes), humanize.Duration(time.Since(preflight.Latest.Created)))
+	origin := fmt.Sprintf("was uploaded from %s, not %s", humanize.Line(preflight.OtherSource), remote.Path)
+	if preflight.Aside {
+		problem := "this VM has not restored checkpoint " + latest + ", so its uploads would not become the latest"
+		remedy := "run `spot-agent restore`, or `spot-agent restore --keep-local` to go on from this VM's files"
+		if preflight.OtherSource != "" {
+			problem, remedy = problem+"; it "+origin, "correct `path`; if it is right, "+remedy
+		}
+		return finding.Failed("restore", problem, remedy)
+	}
+	if pattern := s.ask.Keys().UntilFile; preflight.OtherSource != "" && pattern != "" && !evidence.Reaches(pattern, remote.Path) {
+		return finding.Warned("upload", fmt.Sprintf("checkpoint %s %s, and `until.file` %s is outside `path`", latest, origin, pattern),
+			"set `path` to where the workload saves, since nothing else is uploaded")
+	}
+	return finding.Passed("upload", "the latest checkpoint is %s", latest)
+}

@@ -1,0 +1,62 @@
+package checkpoint
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"spot-agent/event"
+	"spot-agent/handlers"
+	"spot-agent/internal/async"
+	"spot-agent/internal/checkpoint/history"
+)
+
+// History returns what is known of the saves on vm, or on any VM if that is nil. It is
+// empty with neither `upload` nor `every`.
+func (s *Saver) History(stateDir string, vm *event.Instance) (summary history.Summary) {
+	if s.Upload != "" || s.Every > 0 {
+		summary = s.history.Read(stateDir, vm)
+	}
+	if s.Every == 0 {
+		summary.Periodic = nil
+	}
+	return summary
+}
+
+// ClaimHistory puts the VM's name on the runs that were noted without one.
+func (s *Saver) ClaimHistory(stateDir string, vm event.Instance, log logrus.FieldLogger) {
+	s.history.Claim(stateDir, vm, log)
+}
+
+// NoteGood dates the last checkpoint that a new start could use.
+func (s *Saver) NoteGood(stateDir string, vm event.Instance, log logrus.FieldLogger, at time.Time) {
+	s.history.Update(stateDir, vm, log, func(summary *history.Summary) { summary.LastGood = at })
+}
+
+// NotePeriodic keeps a run on the timer, or that its resume fell short.
+func (s *Saver) NotePeriodic(host handlers.Host, run event.PeriodicRun) {
+	if run.Result == event.Interrupted {
+		return
+	}
+	s.history.Update(host.StateDir, host.Instance(), host.Log, func(summary *history.Summary) {
+		if runs := summary.Periodic; run.Resume == nil {
+			summary.Add(history.Run{
+				Began: run.Began.UTC(), TookMS: event.MillisOf(run.Took), Result: run.Result, Error: run.Error, CommandMS: event.MillisOf(run.CommandTook),
+			})
+		} else if len(runs) > 0 && runs[0].Began.Equal(run.Began) && !runs[0].Result.FellShort() {
+			runs[0].Result, runs[0].Error = event.Failed, "its resume: "+run.Resume.Error
+		}
+	})
+	async.Nudge(s.pruneNow)
+}
+
+// usualCommandTime matters only on the timer, and an event does not wait for the disk.
+func (s *Saver) usualCommandTime(turn *handlers.Turn) (usual time.Duration) {
+	if turn.Reason == event.Periodic {
+		for _, run := range s.history.Read(turn.StateDir, new(turn.Instance())).Periodic {
+			usual = cmp.Or(usual, run.CommandMS.Duration())
+		}
+	}
+	return usual
+}

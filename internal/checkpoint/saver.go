@@ -1,0 +1,125 @@
+// Package checkpoint gets a workload's work onto the disk and off the VM. One Saver
+// does that for events and for the timer.
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"spot-agent/handlers"
+	"spot-agent/internal/checkpoint/archive"
+	"spot-agent/internal/checkpoint/history"
+	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/fsutil/durable"
+	"spot-agent/internal/store"
+	"spot-agent/internal/ui/humanize"
+)
+
+// Saver saves one file or folder. Its exported fields are keys of the config.
+type Saver struct {
+	Path    handlers.Path `yaml:"path"`
+	Upload  destination   `yaml:"upload"`
+	Restore bool          `yaml:"restore"`
+	Keep    int           `yaml:"keep"`
+	Every   time.Duration `yaml:"every"`
+
+	// ask has the workload save.
+	ask      *handlers.Action
+	optional bool
+	history  history.Log
+	// place is Upload on a VM with a made-up name, to tell two uploads apart.
+	place store.Location
+	// pruneNow holds a token after each periodic run.
+	pruneNow chan struct{}
+
+	opening sync.Mutex
+	// opened is shared by all saves, so that one carries on from another that was cut.
+	opened *archive.Archive
+}
+
+// Savers lists those of one config, in its order.
+type Savers []*Saver
+
+// Name is that of the handler which holds the Saver.
+func (s *Saver) Name() string { return s.history.Handler }
+
+// Describe says in one line what Save does.
+func (s *Saver) Describe() string {
+	steps := []string{s.ask.Describe()}
+	if s.Path != "" {
+		steps = append(steps, "sync "+string(s.Path))
+	} else if s.ask.Keys().UntilFile != "" {
+		steps = append(steps, "sync it")
+	}
+	if s.Upload != "" {
+		steps = append(steps, "upload it to "+string(s.Upload))
+	}
+	if s.Every > 0 {
+		return humanize.Join(", ", steps...) + "; also every " + humanize.Duration(s.Every)
+	}
+	return humanize.Join(", ", steps...)
+}
+
+// Save asks the workload to save, waits for its evidence, and then syncs and uploads.
+func (s *Saver) Save(ctx context.Context, turn *handlers.Turn) error {
+	saved, verdict := s.ask.Save(ctx, turn, s.usualCommandTime(turn))
+	if verdict != nil && !errors.Is(verdict, handlers.ErrUnconfirmed) {
+		_ = durable.Trees(saved.Files...) // what other targets have saved
+		return verdict
+	}
+	if s.Upload != "" && verdict == nil {
+		if saved.AskedTwice && s.Every > 0 && s.ask.Keys().Until {
+			return s.uploadEitherAnswer(ctx, turn, saved.Files)
+		}
+		return s.syncAndUpload(ctx, turn, saved.Files)
+	}
+	if err := s.sync(turn, saved, verdict == nil); err != nil {
+		return err
+	}
+	if s.Upload != "" {
+		return notUploaded(verdict)
+	}
+	if verdict == nil && s.Every > 0 {
+		s.NoteGood(turn.StateDir, turn.Instance(), turn.Log, time.Now())
+	}
+	return verdict
+}
+
+func (s *Saver) sync(turn *handlers.Turn, saved handlers.Evidence, confirmed bool) error {
+	files := saved.Files
+	if s.Path != "" {
+		files = append(files, string(s.Path))
+	}
+	if len(files) == 0 || !confirmed && confine.IsAbsent(confine.LookUp(string(s.Path))) {
+		return nil
+	}
+	turn.Progress("still syncing %s to disk", files[len(files)-1])
+	if err := durable.Trees(files...); err != nil {
+		return err
+	}
+	if saved.Detail == "" {
+		turn.Progress("%s is on disk", files[0])
+	} else {
+		turn.Progress("%s and synced", saved.Detail)
+	}
+	return nil
+}
+
+// uploadEitherAnswer follows an ask that overtook another. The workload may answer
+// both, and then its second save begins under the upload of its first.
+func (s *Saver) uploadEitherAnswer(ctx context.Context, turn *handlers.Turn, saved []string) error {
+	awaitSecond, stop, err := s.ask.Watch(ctx, turn)
+	if err != nil {
+		return s.syncAndUpload(ctx, turn, saved) // it has gone, so it saves no more
+	}
+	defer stop()
+	if err := s.syncAndUpload(ctx, turn, saved); !errors.Is(err, archive.ErrChanged) {
+		return err
+	}
+	if saved, err = awaitSecond(); err != nil {
+		return notUploaded(err)
+	}
+	return s.syncAndUpload(ctx, turn, saved)
+}
