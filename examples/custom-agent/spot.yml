@@ -1,0 +1,14 @@
+state_dir: state
+runtime_dir: run
+handlers:
+  - name: worker
+    type: pause
+    flag: paused
+    command: echo finishing the last task
+  - name: why
+    type: note
+    file: why.txt
+    needs: worker
+  - name: disk
+    type: flush
+    paths: [.]
