@@ -9,6 +9,7 @@ handlers:
     type: note
     file: why.txt
     needs: worker
+    reserve: 1s
   - name: disk
     type: flush
     paths: [.]

@@ -2,12 +2,11 @@ package control
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"spot-agent/event"
 	"spot-agent/internal/config"
-	"spot-agent/internal/ui/humanize"
+	"spot-agent/internal/systemd/system"
 	"spot-agent/shutdown"
 	"spot-agent/watcher"
 	"spot-agent/watcher/gce"
@@ -28,7 +27,7 @@ type Status struct {
 	Version   string    `json:"version"`
 	StartedAt time.Time `json:"started_at"`
 	watcher.Health
-	Lock     Lock           `json:"lock"`
+	Lock     system.Lock    `json:"lock"`
 	Instance event.Instance `json:"instance"`
 	Phase    shutdown.Phase `json:"phase"`
 	Ready    bool           `json:"ready"`
@@ -54,25 +53,6 @@ type PlanEntry struct {
 	Does string `json:"does"`
 	// Seconds is the most time that it has in a preemption.
 	Seconds float64 `json:"seconds"`
-}
-
-// Lock is the daemon's delay lock on shutdown.
-type Lock struct {
-	Held bool `json:"held"`
-	// LimitSeconds is how long logind honours it, or 0 if that is not known.
-	LimitSeconds float64 `json:"limit_seconds"`
-	// Cause says why it is not held.
-	Cause string `json:"cause,omitempty"`
-}
-
-func (l Lock) String() string {
-	switch {
-	case !l.Held:
-		return "not held: " + l.Cause
-	case l.LimitSeconds == 0 || l.LimitSeconds > 24*time.Hour.Seconds():
-		return "held"
-	}
-	return fmt.Sprintf("held, and good for %s", humanize.Duration(time.Duration(l.LimitSeconds*float64(time.Second))))
 }
 
 // AskStatus asks the daemon in runtimeDir. The error may wrap ErrNoDaemon.

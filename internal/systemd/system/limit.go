@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"spot-agent/internal/async"
-	"spot-agent/internal/daemon/control"
 	"spot-agent/internal/systemd/logind"
 	"spot-agent/internal/systemd/manager"
 	"spot-agent/internal/ui/humanize"
@@ -52,7 +51,7 @@ func (s *System) reviewLimit(ctx context.Context, need time.Duration, routine bo
 }
 
 // CurrentLockStatus is LockStatus, with the limit as logind has it at this moment.
-func (s *System) CurrentLockStatus() control.Lock {
+func (s *System) CurrentLockStatus() Lock {
 	if s.lock != nil {
 		async.Within(time.Second, func() {
 			if limit, err := s.lock.Limit(); err == nil && s.limit.Swap(int64(limit)) != int64(limit) {

@@ -2,15 +2,16 @@ package system
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
 	"spot-agent/event"
 	"spot-agent/internal/async"
-	"spot-agent/internal/daemon/control"
 	"spot-agent/internal/kube"
 	"spot-agent/internal/systemd/logind"
 	"spot-agent/internal/systemd/manager"
+	"spot-agent/internal/ui/humanize"
 )
 
 // bootTimeout is how long logind may take to follow the agent at boot.
@@ -18,6 +19,25 @@ const bootTimeout = 20 * time.Second
 
 // revivalDelay is how long logind may stay off the bus while systemd calls it active.
 const revivalDelay = 5 * time.Second
+
+// Lock is the daemon's delay lock on shutdown.
+type Lock struct {
+	Held bool `json:"held"`
+	// LimitSeconds is how long logind honours it, or 0 if that is not known.
+	LimitSeconds float64 `json:"limit_seconds"`
+	// Cause says why it is not held.
+	Cause string `json:"cause,omitempty"`
+}
+
+func (l Lock) String() string {
+	switch {
+	case !l.Held:
+		return "not held: " + l.Cause
+	case l.LimitSeconds == 0 || l.LimitSeconds > 24*time.Hour.Seconds():
+		return "held"
+	}
+	return fmt.Sprintf("held, and good for %s", humanize.Duration(time.Duration(l.LimitSeconds*float64(time.Second))))
+}
 
 // Hold is told what logind does.
 type Hold interface {
@@ -27,12 +47,12 @@ type Hold interface {
 }
 
 // LockStatus does not block.
-func (s *System) LockStatus() control.Lock {
+func (s *System) LockStatus() Lock {
 	if s.lock == nil {
-		return control.Lock{Cause: manager.ErrNoSystemd.Error()}
+		return Lock{Cause: manager.ErrNoSystemd.Error()}
 	}
 	state := s.lock.State()
-	lock := control.Lock{Held: state.Held, LimitSeconds: time.Duration(s.limit.Load()).Seconds()}
+	lock := Lock{Held: state.Held, LimitSeconds: time.Duration(s.limit.Load()).Seconds()}
 	switch {
 	case state.Held:
 	case state.Preparing:
