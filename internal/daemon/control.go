@@ -27,8 +27,10 @@ func (d *Daemon) serveControl(ctx context.Context) {
 	})
 	control.Route(mux, control.RehearseRoute, d.serveRehearsal)
 	control.Route(mux, control.TriggerRoute, d.serveTrigger)
-	control.Route(mux, control.AbortRoute, func(_ context.Context, id string, _ func(any)) error {
-		d.engine.Abort(id, interrupted)
+	control.Route(mux, control.AbortRoute, func(_ context.Context, token string, _ func(any)) error {
+		if abort, known := d.rehearsals.Load(token); known {
+			abort.(context.CancelFunc)()
+		}
 		return nil
 	})
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second}

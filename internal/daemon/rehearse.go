@@ -2,14 +2,13 @@ package daemon
 
 import (
 	"context"
+	"errors"
 
 	"spot-agent/event"
 	"spot-agent/internal/config"
 	"spot-agent/internal/daemon/control"
 	"spot-agent/shutdown"
 )
-
-const interrupted = "the rehearsal was interrupted"
 
 // Rehearse is control.Rehearse with no daemon. It takes neither the lock nor the
 // journal, so a daemon can start beside it, armed.
@@ -27,11 +26,10 @@ func (d *Daemon) Rehearse(ctx context.Context, reason event.Reason, show func(*e
 		}
 	})
 	d.watcher.AwaitFirstLook(ctx)
-	id, err := d.startRehearsal(ctx, d.config.current(), reason)
+	id, err := d.startRehearsal(ctx, ctx, d.config.current(), reason)
 	if err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, func() { d.engine.Abort(id, interrupted) })()
 	d.follow(calm, id, show)
 	// With no daemon, these handlers are all that saves the work.
 	if _, err := control.AskStatus(life, dir); err == nil {
@@ -52,24 +50,34 @@ func (d *Daemon) serveRehearsal(ctx context.Context, request control.RehearsalRe
 	if own := d.config.current(); cfg.Path == own.Path && cfg.Digest == own.Digest {
 		cfg = own
 	}
+	aborted, abort := context.WithCancel(context.Background())
+	d.rehearsals.Store(request.Token, abort)
+	defer d.rehearsals.Delete(request.Token)
 	d.recovery.await(ctx)
-	id, err := d.startRehearsal(ctx, cfg, request.Reason)
+	id, err := d.startRehearsal(ctx, aborted, cfg, request.Reason)
 	if err == nil {
 		d.follow(ctx, id, func(report *event.Report) { send(report) })
 	}
 	return err
 }
 
-func (d *Daemon) startRehearsal(ctx context.Context, cfg *config.Config, reason event.Reason) (id string, err error) {
+// startRehearsal gives up if either context ends first. From then on, only the end of
+// aborted cuts the handlers.
+func (d *Daemon) startRehearsal(ctx, aborted context.Context, cfg *config.Config, reason event.Reason) (id string, err error) {
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	defer context.AfterFunc(aborted, giveUp)()
 	// A rehearsal is in no hurry, and must not cut a save that is real.
 	defer d.engine.PausePeriodic()()
 	if state, _ := d.engine.State(); state.Periodic {
 		d.log.Info("the rehearsal waits for a periodic checkpoint to end")
 	}
 	if d.engine.Await(ctx, func(state shutdown.State) bool { return !state.Periodic }); ctx.Err() != nil {
-		return "", control.ErrNotBegun
+		return "", errors.New("interrupted before the rehearsal began")
 	}
-	return d.engine.Rehearse(cfg.Plan, cfg.Schedule(d.watcher.Rehearsal(reason)))
+	id, err = d.engine.Rehearse(cfg.Plan, cfg.Schedule(d.watcher.Rehearsal(reason)))
+	context.AfterFunc(aborted, func() { d.engine.Abort(id, "the rehearsal was interrupted") })
+	return id, err
 }
 
 // follow shows an event until nothing more will come of it soon.

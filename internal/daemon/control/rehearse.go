@@ -2,39 +2,37 @@ package control
 
 import (
 	"context"
-	"errors"
-	"sync"
+	"crypto/rand"
+	"time"
 
 	"spot-agent/event"
+	"spot-agent/internal/async"
 )
 
-// ErrNotBegun says that a rehearsal was called off before any handler ran.
-var ErrNotBegun = errors.New("interrupted before the rehearsal began")
+const abortTimeout, abortPause = 10 * time.Second, 100 * time.Millisecond
 
 // RehearsalRequest names the config whose handlers are to run.
 type RehearsalRequest struct {
 	Config string       `json:"config"`
 	Reason event.Reason `json:"reason"`
+	// Token names the rehearsal to AbortRoute, before it has an event.
+	Token string `json:"token"`
 }
 
 // Rehearse has the daemon in dir run the handlers and then their resumes, and calls show
 // with the report whenever it changes. Ending ctx cuts the handlers, not the resumes.
 func Rehearse(ctx context.Context, dir string, request RehearsalRequest, show func(*event.Report)) error {
-	life := context.WithoutCancel(ctx)
-	var armAbort sync.Once
-	// Until the rehearsal has begun, it is enough to hang up.
-	call, hangUp := context.WithCancel(life)
+	request.Token = rand.Text()
+	call, hangUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer hangUp()
-	keepCall := context.AfterFunc(ctx, hangUp)
-	err := Call(call, dir, RehearseRoute, request, func(report *event.Report) {
-		armAbort.Do(func() {
-			keepCall()
-			context.AfterFunc(ctx, func() { _ = Call(life, dir, AbortRoute, report.ID, func(struct{}) {}) })
-		})
-		show(report)
-	})
-	if call.Err() != nil {
-		return ErrNotBegun
-	}
-	return err
+	defer context.AfterFunc(ctx, func() {
+		// An abort can overtake the request, so it is repeated for as long as the daemon answers.
+		for answered := true; answered; {
+			attempt, cancel := context.WithTimeout(call, abortTimeout)
+			answered = Call(attempt, dir, AbortRoute, request.Token, func(struct{}) {}) == nil && async.Sleep(call, abortPause) == nil
+			cancel()
+		}
+		hangUp()
+	})()
+	return Call(call, dir, RehearseRoute, request, show)
 }

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -27,6 +28,8 @@ type Machine struct {
 	StateDir string
 	// RuntimeDir is in memory, as /run is.
 	RuntimeDir string
+	// Program, if set, is a custom agent to run in place of Binary.
+	Program string
 	// Env is added to each command's environment.
 	Env []string
 
@@ -114,7 +117,7 @@ func (m *Machine) Command(program string, args ...string) *exec.Cmd {
 
 // Agent prepares a spot-agent command with the machine's config.
 func (m *Machine) Agent(args ...string) *exec.Cmd {
-	return m.Command(Binary(), append(args, "--config", m.Path("config.yaml"))...)
+	return m.Command(cmp.Or(m.Program, Binary()), append(args, "--config", m.Path("config.yaml"))...)
 }
 
 // Start starts a spot-agent command with the machine's config.
