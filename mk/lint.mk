@@ -2,10 +2,14 @@ TEST_TAGS := vm,kube,recipes,dist,tools,bench
 LINT_TOOLS := $(TOOLS)/lint
 SETUP += setup-lint
 
-.PHONY: lint setup-lint
+.PHONY: lint setup-lint tidy
 
 setup-lint:
 	scripts/conda-tools.sh '$(LINT_TOOLS)' golangci-lint=2.12.2
+
+# The other two import the first.
+tidy:
+	for module in . tools/man examples/custom-agent; do go mod tidy -C $$module || exit; done
 
 # golangci-lint keys its cache by content, but stores paths. In a shared cache, one
 # checkout gets another's findings, and looks there for their nolint comments.
