@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"spot-agent/event"
+	"spot-agent/internal/async"
 	"spot-agent/internal/config"
 	"spot-agent/internal/daemon"
 	"spot-agent/internal/daemon/control"
@@ -104,12 +105,8 @@ func confirm(cmd *cobra.Command, cfg *config.Config, reason event.Reason, yes bo
 		line, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
 		answers <- strings.ToLower(strings.TrimSpace(line))
 	}()
-	select {
-	case answer := <-answers:
-		if answer == "y" || answer == "yes" {
-			return nil
-		}
-	case <-cmd.Context().Done():
+	if answer, _ := async.Receive(cmd.Context(), answers); answer == "y" || answer == "yes" {
+		return nil
 	}
 	fmt.Fprintln(out)
 	return usageError{errors.New("nothing was run: answer y, or pass --yes")}

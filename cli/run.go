@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"os"
 	"os/signal"
 	"syscall"
@@ -9,6 +8,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
+	"spot-agent/internal/async"
 	"spot-agent/internal/config"
 	"spot-agent/internal/daemon"
 	"spot-agent/internal/ui/humanize"
@@ -38,7 +38,7 @@ SIGHUP reloads the config. SIGTERM runs no handler, and lets running ones finish
 		signal.Notify(reload, syscall.SIGHUP)
 		var watchErr error
 		if *watch { // before the load, so that no change falls between the two
-			watchErr = reloadOnChange(cmd.Context(), configFile.path, reload)
+			watchErr = config.Watch(cmd.Context(), configFile.path, func() { async.Offer[os.Signal](reload, syscall.SIGHUP) })
 		}
 		cfg, err := configFile.loadOrFallBack()
 		if err != nil {
@@ -67,13 +67,4 @@ SIGHUP reloads the config. SIGTERM runs no handler, and lets running ones finish
 		return printReport(cmd.OutOrStdout(), report, *asJSON)
 	}
 	return cmd
-}
-
-func reloadOnChange(ctx context.Context, path string, reload chan<- os.Signal) error {
-	return config.Watch(ctx, path, func() {
-		select {
-		case reload <- syscall.SIGHUP:
-		default: // one is pending
-		}
-	})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"spot-agent/event"
+	"spot-agent/internal/async"
 	"spot-agent/internal/plugin"
 )
 
@@ -151,9 +152,7 @@ func (e *Engine) Await(ctx context.Context, done func(State) bool) bool {
 		if done(state) {
 			return true
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
+		if _, ok := async.Receive(ctx, changed); !ok {
 			return false
 		}
 	}

@@ -179,7 +179,7 @@ func (h *Hold) run(ctx context.Context, s *heldShutdown, terms holdTerms) {
 		// The workloads have gone on writing since the flush.
 		beside.Go(func() { async.Within(time.Until(terms.deadline), h.os.Sync) })
 	}
-	if holders, _ := h.engine.holders(); len(holders) > 0 {
+	if len(h.engine.holders()) > 0 {
 		go h.os.StartScript(ctx, h.engine.stoppedUnits())
 		go h.os.StopUnused(inTime, terms.deadline.Add(terms.plan.Timing.OSReserve-triage.Lead), newUsage(h.engine).current)
 		h.AwaitHolders(inTime)
@@ -198,13 +198,9 @@ func (h *Hold) run(ctx context.Context, s *heldShutdown, terms holdTerms) {
 // killLeftovers sees to kill_at_deadline. Watching units takes time from systemd,
 // so it starts before the deadline only to let the agent exit early.
 func (h *Hold) killLeftovers(ctx context.Context, terms holdTerms) {
-	select {
-	case <-ctx.Done():
-		return
-	case <-h.leaving:
-	case <-time.After(time.Until(terms.deadline)):
+	if async.Await(ctx, h.leaving, terms.deadline); ctx.Err() == nil {
+		h.os.KillAt(ctx, terms.deadline, terms.plan.KillAtDeadline)
 	}
-	h.os.KillAt(ctx, terms.deadline, terms.plan.KillAtDeadline)
 }
 
 // stoppedUnits lists those that the current event's handlers stop.

@@ -27,8 +27,7 @@ type holder struct {
 	turn *turns.Turn
 }
 
-// holders also returns a channel that is closed when the engine has changed.
-func (e *Engine) holders() (holders []holder, changed <-chan struct{}) {
+func (e *Engine) holders() (holders []holder) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if ev := e.current; ev != nil && ev.phase() == Running {
@@ -40,21 +39,12 @@ func (e *Engine) holders() (holders []holder, changed <-chan struct{}) {
 			}
 		}
 	}
-	return holders, e.changed
+	return holders
 }
 
 // AwaitHolders returns when no handler needs the OS any more, or ctx ends.
 func (h *Hold) AwaitHolders(ctx context.Context) {
-	for ctx.Err() == nil {
-		holders, changed := h.engine.holders()
-		if len(holders) == 0 {
-			return
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
-	}
+	h.engine.Await(ctx, func(State) bool { return len(h.engine.holders()) == 0 })
 }
 
 // usage keeps what each holder was last found to use.
@@ -74,7 +64,7 @@ func newUsage(engine *Engine) *usage {
 func (u *usage) current(ctx context.Context) (uses []triage.Use) {
 	ctx, cancel := context.WithTimeout(ctx, usageTimeout)
 	defer cancel()
-	holders, _ := u.engine.holders()
+	holders := u.engine.holders()
 	var searches sync.WaitGroup
 	u.mu.Lock()
 	for _, h := range holders {

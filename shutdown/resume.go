@@ -186,11 +186,8 @@ func (e *Engine) attempt(ctx context.Context, run *resumeRun, next *pendingResum
 	e.options.FlushJournal()
 	done := make(chan event.Outcome, 1)
 	go func() { done <- next.spec.Resume(ctx, turn) }()
-	select {
-	case outcome := <-done:
+	if outcome, ended := async.Await(ctx, done, time.Now().Add(limit)); ended {
 		return outcome
-	case <-time.After(limit):
-	case <-ctx.Done():
 	}
 	return turn.Cut(event.Timeout, "cut after "+humanize.Duration(limit))
 }

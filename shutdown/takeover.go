@@ -87,9 +87,7 @@ func (e *Engine) takeOver(ctx context.Context, run *periodicRun, turn *turns.Tur
 		return false, nil
 	}
 	turn.Progress("still waiting for a periodic run, whose command has saved")
-	select {
-	case <-run.ended:
-	case <-ctx.Done():
+	if _, ended := async.Receive(ctx, run.ended); !ended {
 		return true, ctx.Err()
 	}
 	cause := fmt.Sprintf("a periodic save was under way and took %s, so there was no time for another", humanize.Duration(command.Took))

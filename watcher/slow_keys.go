@@ -41,11 +41,7 @@ type reading struct {
 }
 
 func (w *Watcher) watchSlowly(ctx context.Context, key slowKey) {
-	select {
-	case <-w.looked: // by then it is known whether the server is well
-	case <-time.After(time.Second):
-	case <-ctx.Done():
-	}
+	async.Await(ctx, w.looked, time.Now().Add(time.Second)) // by then it is known whether the server is well
 	client := gce.NewClient(w.dial)
 	defer client.Reconnect()
 	pace := rate.NewLimiter(rate.Every(slowInterval), 3)

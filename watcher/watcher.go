@@ -3,6 +3,7 @@
 package watcher
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"sync"
@@ -105,18 +106,13 @@ func (w *Watcher) AwaitFirstLook(ctx context.Context) {
 
 // AwaitInstance returns the VM, which is not known if ctx has ended first.
 func (w *Watcher) AwaitInstance(ctx context.Context) event.Instance {
-	select {
-	case <-w.named:
-	case <-ctx.Done():
-	}
+	async.Receive(ctx, w.named)
 	return w.Instance()
 }
 
 // identify learns the name and zone ahead of time, so no handler waits for them.
 func (w *Watcher) identify(ctx context.Context) {
-	select {
-	case <-w.answered:
-	case <-ctx.Done():
+	if _, answered := async.Receive(ctx, w.answered); !answered {
 		close(w.identified)
 		return
 	}
@@ -158,14 +154,7 @@ func (w *Watcher) lookUp(ctx context.Context, client *gce.Client) (complete bool
 // awaitIdentity lets a notice that is there from the start wait a moment for the
 // VM's name. Any later notice passes at once, with the name or without.
 func (w *Watcher) awaitIdentity() {
-	grace := 100 * time.Millisecond
-	if at := w.answeredAt.Load(); at != nil {
-		grace -= time.Since(*at)
-	}
-	if grace > 0 {
-		select {
-		case <-w.identified:
-		case <-time.After(grace):
-		}
-	}
+	const grace = 100 * time.Millisecond
+	answered := cmp.Or(w.answeredAt.Load(), new(time.Now()))
+	async.Await(context.Background(), w.identified, answered.Add(grace))
 }

@@ -11,6 +11,7 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/internal/action/evidence"
+	"spot-agent/internal/async"
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/proc"
 	"spot-agent/internal/turns"
@@ -87,9 +88,8 @@ func (a *Action) lookAtFiles(turn *turns.Turn, before *baseline) {
 	} else if a.Until.Gone != "" && a.Signal != 0 {
 		gone := make(chan bool, 1)
 		go func() { gone <- confine.LookUp(string(a.Until.Gone)) != nil }()
-		select {
-		case before.AlreadyGone = <-gone:
-		case <-time.After(limit):
+		var answered bool
+		if before.AlreadyGone, answered = async.Await(context.Background(), gone, time.Now().Add(limit)); !answered {
 			before.AlreadyGone, before.lateGone = true, gone
 		}
 	}

@@ -29,13 +29,16 @@ func NewBackoff(first, longest time.Duration) *Backoff {
 // Sleep waits for the next pause, or until ctx ends. It returns the context's error.
 func (b *Backoff) Sleep(ctx context.Context) error { return Sleep(ctx, b.NextBackOff()) }
 
-// Nudge leaves a token in a channel that holds one, unless it is there already.
-func Nudge(token chan<- struct{}) {
+// Offer leaves a value in a channel, unless that is full.
+func Offer[T any](to chan<- T, value T) {
 	select {
-	case token <- struct{}{}:
+	case to <- value:
 	default:
 	}
 }
+
+// Nudge leaves a token in a channel that holds one, unless it is there already.
+func Nudge(token chan<- struct{}) { Offer(token, struct{}{}) }
 
 // Within runs work, and gives up waiting for it after limit.
 func Within(limit time.Duration, work func()) (finished bool) {
@@ -44,19 +47,23 @@ func Within(limit time.Duration, work func()) (finished bool) {
 		defer close(done)
 		work()
 	}()
+	_, finished = Await(context.Background(), done, time.Now().Add(limit))
+	return finished
+}
+
+// Receive waits until the channel has a value or is closed. It returns false if ctx ends first.
+func Receive[T any](ctx context.Context, from <-chan T) (value T, received bool) {
 	select {
-	case <-done:
-		return true
-	case <-time.After(limit):
-		return false
+	case value = <-from:
+		return value, true
+	case <-ctx.Done():
+		return value, false
 	}
 }
 
-// Await waits until done is closed, ctx ends, or it is the given time.
-func Await(ctx context.Context, done <-chan struct{}, until time.Time) {
-	select {
-	case <-done:
-	case <-time.After(time.Until(until)):
-	case <-ctx.Done():
-	}
+// Await is Receive that also gives up at the given time.
+func Await[T any](ctx context.Context, from <-chan T, until time.Time) (value T, received bool) {
+	ctx, cancel := context.WithDeadline(ctx, until)
+	defer cancel()
+	return Receive(ctx, from)
 }

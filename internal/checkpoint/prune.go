@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"spot-agent/handlers"
+	"spot-agent/internal/async"
 )
 
 // Between periodic runs, pruning has only other VMs' leftovers to find.
@@ -13,11 +14,8 @@ const pruneInterval, pruneRetry = 24 * time.Hour, time.Hour
 // KeepPruned prunes now, after each periodic run and once a day, until ctx ends.
 func (s *Saver) KeepPruned(ctx context.Context, host handlers.Host) {
 	for s.Upload != "" && ctx.Err() == nil {
-		select {
-		case <-time.After(s.prune(ctx, host)):
-		case <-s.pruneNow:
-		case <-ctx.Done():
-		}
+		pause := s.prune(ctx, host)
+		async.Await(ctx, s.pruneNow, time.Now().Add(pause))
 	}
 }
 

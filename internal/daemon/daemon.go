@@ -158,5 +158,7 @@ func (d *Daemon) stop(endTasks context.CancelFunc) {
 	async.Within(exitTimeout, d.tasks.Wait)
 }
 
-// State returns the engine's state, and a channel that closes when it changes.
-func (d *Daemon) State() (shutdown.State, <-chan struct{}) { return d.engine.State() }
+// Await returns true once the engine's state satisfies done, or false if ctx ends first.
+func (d *Daemon) Await(ctx context.Context, done func(shutdown.State) bool) bool {
+	return d.engine.Await(ctx, done)
+}

@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -33,10 +32,13 @@ type liveConfig struct {
 	reloadError atomic.Pointer[string]
 	// reloaded holds a token after each change of config.
 	reloaded chan struct{}
+	// saves keeps the last good copy. The disk may be stuck, so neither the start nor a reload waits for it.
+	saves *async.Queue[struct{}]
 }
 
 func newLiveConfig(options Options) *liveConfig {
 	c := &liveConfig{options: options, log: options.Log, reloaded: make(chan struct{}, 1)}
+	c.saves = async.New(1, c.saveLastGood)
 	c.config.Store(options.Config)
 	c.reloadError.Store(new(string))
 	return c
@@ -46,23 +48,11 @@ func (c *liveConfig) current() *config.Config { return c.config.Load() }
 
 // keepCurrent reloads when it is told to, and when a broken config has been mended.
 func (c *liveConfig) keepCurrent(ctx context.Context) {
-	// The disk may be stuck, so neither the start nor a reload waits for a save.
-	unsaved := make(chan *config.Config, 1)
-	save := func(cfg *config.Config) {
-		select {
-		case <-unsaved:
-		default:
-		}
-		unsaved <- cfg
-	}
-	var saving sync.WaitGroup
-	defer saving.Wait()
-	saving.Go(func() { c.saveLastGood(unsaved) })
-	defer close(unsaved)
+	defer c.saves.Flush(exitTimeout)
 
 	mended := make(chan struct{})
-	if cfg := c.current(); cfg.Fallback == nil {
-		save(cfg)
+	if c.current().Fallback == nil {
+		c.saves.Push(struct{}{})
 	} else {
 		go c.awaitMending(ctx, mended)
 	}
@@ -73,18 +63,16 @@ func (c *liveConfig) keepCurrent(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		c.supervisor.whileReloading(func() { c.reload(ctx, save) })
+		c.supervisor.whileReloading(func() { c.reload(ctx) })
 	}
 }
 
-func (c *liveConfig) saveLastGood(configs <-chan *config.Config) {
-	for cfg := range configs {
-		if c.options.Isolated {
-			continue
-		}
-		if err := cfg.SaveAsLastGood(c.supervisor.present); err != nil {
-			c.log.WithError(err).Warn("cannot keep a copy of the config: a restart on a broken one would not run this plan")
-		}
+func (c *liveConfig) saveLastGood([]struct{}) {
+	if c.options.Isolated {
+		return
+	}
+	if err := c.current().SaveAsLastGood(c.supervisor.present); err != nil {
+		c.log.WithError(err).Warn("cannot keep a copy of the config: a restart on a broken one would not run this plan")
 	}
 }
 
@@ -106,7 +94,7 @@ func (c *liveConfig) awaitMending(ctx context.Context, mended chan<- struct{}) {
 }
 
 // reload swaps the plan and leaves the watcher alone, so there is no blind moment.
-func (c *liveConfig) reload(ctx context.Context, save func(*config.Config)) {
+func (c *liveConfig) reload(ctx context.Context) {
 	if state, _ := c.engine.State(); state.Phase == shutdown.Running {
 		c.log.Info("the reload waits for the handlers to end")
 	}
@@ -137,7 +125,7 @@ func (c *liveConfig) reload(ctx context.Context, save func(*config.Config)) {
 	}
 	c.engine.SetPlan(cfg.Plan)
 	c.config.Store(cfg)
-	save(cfg)
+	c.saves.Push(struct{}{})
 	c.reloadError.Store(&unapplied)
 	c.listener.Move()
 	async.Nudge(c.reloaded)

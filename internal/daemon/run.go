@@ -107,11 +107,9 @@ func (d *Daemon) serveHandlers(ctx context.Context) {
 			servers.Go(func() { slot.Serve(armed, host) })
 		}
 		go func() {
-			select {
-			case <-d.config.reloaded:
+			if _, reloaded := async.Receive(armed, d.config.reloaded); reloaded {
 				d.recovery.armRecorder()
 				end()
-			case <-armed.Done():
 			}
 		}()
 		d.engine.Await(armed, isBusy)

@@ -51,10 +51,7 @@ func (d *Daemon) serveTrigger(ctx context.Context, request control.TriggerReques
 		return nil
 	}
 	if released := d.hold.Released(); released != nil {
-		select {
-		case <-released:
-		case <-ctx.Done():
-		}
+		async.Receive(ctx, released)
 	}
 	if isGuard {
 		d.hold.AwaitHolders(ctx) // every unit's stop waits for this answer, so a flush goes on alone

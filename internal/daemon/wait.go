@@ -8,6 +8,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"spot-agent/event"
+	"spot-agent/internal/async"
 	"spot-agent/internal/record"
 	"spot-agent/watcher"
 )
@@ -35,10 +36,7 @@ func newNoticeWait(reasons ...event.Reason) noticeWait {
 
 func (w noticeWait) notify(notice event.Notice) {
 	if slices.Contains(w.reasons, notice.Reason) {
-		select {
-		case w.first <- notice.Reason:
-		default:
-		}
+		async.Offer(w.first, notice.Reason)
 	}
 }
 

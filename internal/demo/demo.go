@@ -163,21 +163,18 @@ func (s *stage) play(ctx context.Context) error {
 	return nil
 }
 
-func (s *stage) watchEvent(ctx context.Context) *event.Report {
+// watchEvent returns nil if ctx ends before the handlers have.
+func (s *stage) watchEvent(ctx context.Context) (ended *event.Report) {
 	view := timeline.NewView(s.out)
 	defer view.Close()
-	for {
-		state, changed := s.agent.State()
+	s.agent.Await(ctx, func(state shutdown.State) bool {
 		if state.Report != nil {
 			view.Update(state.Report)
 		}
 		if state.Phase == shutdown.Ended {
-			return state.Report
+			ended = state.Report
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return nil
-		}
-	}
+		return ended != nil
+	})
+	return ended
 }

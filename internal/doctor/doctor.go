@@ -13,6 +13,7 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/handlers/finding"
+	"spot-agent/internal/async"
 	"spot-agent/internal/config"
 	"spot-agent/internal/daemon/control"
 	"spot-agent/internal/plugin"
@@ -61,12 +62,10 @@ func (c check) bounded(ctx context.Context) []finding.Finding {
 	defer cancel()
 	done := make(chan []finding.Finding, 1)
 	go func() { done <- c(ctx) }()
-	select {
-	case findings := <-done:
+	if findings, returned := async.Await(context.Background(), done, time.Now().Add(checkTimeout+time.Second)); returned {
 		return findings
-	case <-time.After(checkTimeout + time.Second):
-		return []finding.Finding{finding.Failed("stuck", "a check did not return", "look for a mount or a disk that does not answer")}
 	}
+	return []finding.Finding{finding.Failed("stuck", "a check did not return", "look for a mount or a disk that does not answer")}
 }
 
 func (e *examination) checkConfig(context.Context) (findings []finding.Finding) {

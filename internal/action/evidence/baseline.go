@@ -1,12 +1,14 @@
 package evidence
 
 import (
+	"context"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"spot-agent/internal/async"
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/proc"
 )
@@ -50,14 +52,8 @@ func TakeBaseline(pattern string, timeout, serverTimeout time.Duration) Baseline
 		defer close(ended)
 		listing.Store(list(pattern, func() { served.Store(true) }))
 	}()
-	await := func(d time.Duration) {
-		select {
-		case <-ended:
-		case <-time.After(d):
-		}
-	}
-	if await(timeout); served.Load() {
-		await(serverTimeout - timeout)
+	if async.Await(context.Background(), ended, time.Now().Add(timeout)); served.Load() {
+		async.Await(context.Background(), ended, time.Now().Add(serverTimeout-timeout))
 	}
 	if baseline := listing.Load(); baseline != nil {
 		return *baseline

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"spot-agent/internal/async"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -81,11 +83,7 @@ func (all *clients) makeRoom(ctx context.Context) bool {
 			return true
 		} else if victim != nil {
 			all.remove(victim)
-			continue
-		}
-		select {
-		case <-all.changed:
-		case <-ctx.Done():
+		} else if _, changed := async.Receive(ctx, all.changed); !changed {
 			return false
 		}
 	}
@@ -121,14 +119,7 @@ func (all *clients) remove(c *client) {
 		if all.perHost[c.host]--; all.perHost[c.host] == 0 {
 			delete(all.perHost, c.host)
 		}
-		all.wake()
-	}
-}
-
-func (all *clients) wake() {
-	select {
-	case all.changed <- struct{}{}:
-	default:
+		async.Nudge(all.changed)
 	}
 }
 
@@ -136,7 +127,7 @@ func (c *client) setStalled(stalled bool) {
 	c.all.mu.Lock()
 	defer c.all.mu.Unlock()
 	if c.stalled = stalled; stalled {
-		c.all.wake()
+		async.Nudge(c.all.changed)
 	}
 }
 

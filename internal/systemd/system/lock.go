@@ -142,13 +142,8 @@ func (s *System) keepReviewing(ctx context.Context, hold Hold, need func() time.
 			// A busy machine has cut the review short.
 			time.AfterFunc(systemdTimeout, func() { async.Nudge(s.review) })
 		}
-		select {
-		case <-s.review:
-			routine = false
-		case <-time.After(limitInterval):
-			routine = true
-		case <-ctx.Done():
-		}
+		_, asked := async.Await(ctx, s.review, time.Now().Add(limitInterval))
+		routine = !asked
 	}
 }
 
