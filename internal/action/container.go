@@ -104,13 +104,9 @@ func namesOf(found []docker.Container) []string {
 }
 
 // find returns at least one container.
-func (c *containers) find(ctx context.Context) (*docker.Engine, selection, error) {
-	var s selection
-	engine, err := docker.Local()
-	if err == nil {
-		s.Found, err = engine.Running(ctx)
-	}
-	if err != nil {
+func (c *containers) find(ctx context.Context) (engine *docker.Engine, s selection, err error) {
+	engine = docker.Local()
+	if s.Found, err = engine.Running(ctx); err != nil {
 		return nil, s, err
 	}
 	s.Found = slices.DeleteFunc(s.Found, func(container docker.Container) bool { return !c.selects(container) })

@@ -52,8 +52,7 @@ func recallSelection(listed string) (engine *docker.Engine, s selection, err err
 	if json.Unmarshal([]byte(listed), &s) != nil {
 		return nil, s, fmt.Errorf("the note of what was stopped is damaged: %q", listed)
 	}
-	engine, err = docker.Local()
-	return engine, s, err
+	return docker.Local(), s, nil
 }
 
 func (c containerStop) stop(ctx context.Context, turn *turns.Turn, listed string) error {

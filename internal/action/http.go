@@ -76,12 +76,7 @@ func (r *request) prepare(d *strictyaml.Decoder, at any, optional bool) {
 	if r.Socket != "" {
 		r.transport.Proxy = nil
 		r.transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			socket, err := confine.Resolve(string(r.Socket), confine.Write)
-			if err != nil {
-				return nil, err
-			}
-			defer socket.Close()
-			return dialer.DialContext(ctx, "unix", socket.Pinned())
+			return confine.Dial(ctx, dialer, string(r.Socket))
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"spot-agent/event"
 	"spot-agent/handlers"
 	"spot-agent/internal/checkpoint/archive"
+	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/store"
 	"spot-agent/internal/ui/humanize"
 )
@@ -67,7 +68,7 @@ func (s *Saver) checkUpload(c *handlers.Config) {
 // checkOverlaps reports an upload that would get in the way of an earlier handler's, or
 // of the agent's own files.
 func (s *Saver) checkOverlaps(c *handlers.Config, earlier Savers) {
-	if isWithin(c.StateDir, string(s.Path)) {
+	if confine.IsWithin(c.StateDir, string(s.Path)) {
 		c.Errorf(&s.Path, "path holds state_dir %s, which changes during every upload: move one of them", c.StateDir)
 	}
 	s.place, _ = s.Upload.locate(s.Name(), event.Instance{Name: "the-instance", Zone: "the-zone"})
@@ -75,12 +76,8 @@ func (s *Saver) checkOverlaps(c *handlers.Config, earlier Savers) {
 		if other.place == s.place && s.place != (store.Location{}) {
 			c.Errorf(&s.Upload, "handler %q uploads there too, and each would replace the other's checkpoint: give each its own prefix", other.Name())
 		}
-		if s.Restore && other.Restore && other.Path != "" && (isWithin(string(s.Path), string(other.Path)) || isWithin(string(other.Path), string(s.Path))) {
+		if s.Restore && other.Restore && other.Path != "" && (confine.IsWithin(string(s.Path), string(other.Path)) || confine.IsWithin(string(other.Path), string(s.Path))) {
 			c.Errorf(&s.Restore, "handler %q restores %s, so one restore would undo the other", other.Name(), other.Path)
 		}
 	}
-}
-
-func isWithin(path, folder string) bool {
-	return strings.HasPrefix(path+"/", strings.TrimSuffix(folder, "/")+"/")
 }

@@ -58,7 +58,7 @@ func (s *Saver) savedElsewhere(saved []string) bool {
 		return false
 	}
 	top := confine.RealPath(string(s.Path))
-	return !slices.ContainsFunc(saved, func(file string) bool { return isWithin(confine.RealPath(file), top) })
+	return !slices.ContainsFunc(saved, func(file string) bool { return confine.IsWithin(confine.RealPath(file), top) })
 }
 
 // syncAndUpload does both at once: the upload reads the page cache, and must not

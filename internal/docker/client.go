@@ -34,27 +34,24 @@ var ErrRemoved = errors.New("it has been removed")
 type Engine struct {
 	socket    string
 	transport *http.Transport
+	unusable  error
 
 	mu sync.Mutex
 	// version is the API version of every call. It is "" until the first.
 	version string
 }
 
-// Local returns the engine at DOCKER_HOST, or at Docker's usual socket.
-func Local() (*Engine, error) {
+// Local returns the engine at DOCKER_HOST, or at Docker's usual socket. If DOCKER_HOST
+// names no socket on this machine, every call says so.
+func Local() *Engine {
 	socket, isLocal := strings.CutPrefix(cmp.Or(strings.TrimSpace(os.Getenv("DOCKER_HOST")), defaultHost), "unix://")
 	if !isLocal {
-		return nil, errors.New("DOCKER_HOST must name a socket on this machine, as " + defaultHost + " does")
+		return &Engine{unusable: errors.New("DOCKER_HOST must name a socket on this machine, as " + defaultHost + " does")}
 	}
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		found, err := confine.Resolve(socket, confine.Write)
-		if err != nil {
-			return nil, err
-		}
-		defer found.Close()
-		return new(net.Dialer).DialContext(ctx, "unix", found.Pinned())
+		return confine.Dial(ctx, new(net.Dialer), socket)
 	}
-	return &Engine{socket: socket, transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}, nil
+	return &Engine{socket: socket, transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
 }
 
 // open returns an answer's body once its headers have come.
@@ -71,6 +68,9 @@ func (e *Engine) open(ctx context.Context, method, path string) (io.ReadCloser, 
 }
 
 func (e *Engine) send(ctx context.Context, method, path string) (*http.Response, error) {
+	if e.unusable != nil {
+		return nil, e.unusable
+	}
 	request, err := http.NewRequestWithContext(ctx, method, "http://docker"+path, nil)
 	if err != nil {
 		return nil, err

@@ -127,10 +127,7 @@ func (e *Engine) Start(ctx context.Context, c Container) error { return e.post(c
 // AskToStop sends a container its stop signal, and does not wait. It goes past the
 // engine, which would take it for a manual stop and keep the container down after a boot.
 func AskToStop(ctx context.Context, id string) error {
-	engine, err := Local()
-	if err != nil {
-		return err
-	}
+	engine := Local()
 	details, err := engine.Inspect(ctx, Container{ID: id})
 	if err != nil {
 		return err

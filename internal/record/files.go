@@ -21,14 +21,7 @@ func makeFolder(stateDir, name string) (*confine.Path, error) {
 		return nil, err
 	}
 	_ = state.Close()
-	folder, err := confine.MkdirAll(filepath.Join(stateDir, name), 0o700)
-	if err != nil {
-		return nil, err
-	}
-	if err := folder.Allows(writable); err != nil {
-		return nil, errors.Join(err, folder.Close())
-	}
-	return folder, nil
+	return confine.MkdirWritable(filepath.Join(stateDir, name))
 }
 
 // in names an entry of the folder, whatever has become of the folder's path.

@@ -1,7 +1,6 @@
 package record
 
 import (
-	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -28,15 +27,7 @@ type Notice struct {
 
 // ReadNotice returns the current notice, or an error if there is none.
 func ReadNotice(runtimeDir string) (notice Notice, err error) {
-	file, err := confine.OpenFile(filepath.Join(runtimeDir, noticeName), os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return notice, err
-	}
-	defer file.Close()
-	data, err := readAll(file)
-	if err == nil {
-		err = json.Unmarshal(data, &notice)
-	}
+	err = confine.ReadJSON(filepath.Join(runtimeDir, noticeName), maxFile, &notice)
 	return notice, err
 }
 

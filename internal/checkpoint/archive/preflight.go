@@ -3,7 +3,6 @@ package archive
 import (
 	"context"
 	"errors"
-	"io/fs"
 
 	"spot-agent/internal/fsutil/confine"
 )
@@ -13,27 +12,20 @@ import (
 func CheckPath(path string, restores bool) (aside []string, err error) {
 	p, err := New(Config{Path: path}).findPlace()
 	if err != nil {
-		return nil, unlessAbsent(err)
+		return nil, confine.UnlessGone(err)
 	}
 	defer p.close()
 	top, _, err := resolveTop(p.parent, p.name)
 	if err == nil {
 		defer top.Close()
 	}
-	if err = unlessAbsent(err); err == nil && restores {
+	if err = confine.UnlessGone(err); err == nil && restores {
 		err = p.dir.Allows(confine.Write)
 	}
 	if err == nil && restores && top != nil && top.IsDir() {
 		err = top.Allows(confine.Write)
 	}
 	return p.asideFolders(), err
-}
-
-func unlessAbsent(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
 }
 
 // Preflight is what an upload would find, here and in the store.

@@ -3,20 +3,16 @@ package archive
 import (
 	"context"
 	"encoding/binary"
-	"encoding/json"
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"spot-agent/event"
 	"spot-agent/internal/async"
 	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/proc"
 )
 
 // maxStateSize is well above the stamps of the largest tree.
@@ -91,20 +87,14 @@ func filesystemOf(path string) string {
 	if top.Mask&unix.STATX_BTIME != 0 {
 		return fmt.Sprintf("made %d.%09d", top.Btime.Sec, top.Btime.Nsec)
 	}
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return "boot " + strings.TrimSpace(string(boot))
+	return "boot " + proc.BootID()
 }
 
 // loadState returns an empty state if the file is missing, unreadable or about
 // something else.
 func (a *Archive) loadState() state {
-	file, err := confine.OpenFile(a.StateFile, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return state{}
-	}
-	defer file.Close()
 	var s state
-	if json.NewDecoder(io.LimitReader(file, maxStateSize)).Decode(&s) != nil ||
+	if confine.ReadJSON(a.StateFile, maxStateSize, &s) != nil ||
 		s.Version != formatVersion || s.Location != a.Location.String() || s.Path != a.Path {
 		return state{}
 	}
@@ -113,26 +103,10 @@ func (a *Archive) loadState() state {
 
 func (a *Archive) saveState(s state) error {
 	s.Version, s.Location, s.Path = formatVersion, a.Location.String(), a.Path
-	data, err := json.Marshal(s)
-	if err == nil {
-		err = replaceFile(a.StateFile, append(data, '\n'))
-	}
-	if err != nil {
+	if err := confine.WriteJSON(a.StateFile, s, true); err != nil {
 		return fmt.Errorf("saving %s: %w", a.StateFile, err)
 	}
 	return nil
-}
-
-func replaceFile(path string, data []byte) error {
-	folder, err := confine.MkdirAll(filepath.Dir(path), 0o700)
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	if err := folder.Allows(confine.Write | confine.Enter); err != nil {
-		return err
-	}
-	return renameio.WriteFile(folder.Pinned()+"/"+filepath.Base(path), data, 0o600, renameio.WithTempDir(folder.Pinned()))
 }
 
 func packStamps(entries []entry) []byte {

@@ -4,17 +4,12 @@ package history
 
 import (
 	"crypto/sha256"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -92,11 +87,8 @@ func (l *Log) Read(stateDir string, vm *event.Instance) Summary {
 
 func (l *Log) read(stateDir string) Summary {
 	var summary Summary
-	if file, err := confine.OpenFile(File(stateDir, l.Handler, "ledger"), os.O_RDONLY|syscall.O_NONBLOCK, 0); err == nil {
-		defer file.Close()
-		if json.NewDecoder(io.LimitReader(file, maxSize)).Decode(&summary) != nil || summary.Version != formatVersion {
-			summary = Summary{}
-		}
+	if confine.ReadJSON(File(stateDir, l.Handler, "ledger"), maxSize, &summary) != nil || summary.Version != formatVersion {
+		summary = Summary{}
 	}
 	if own := l.latest.Load(); own != nil && own.Updated.After(summary.Updated) {
 		return *own
@@ -123,7 +115,8 @@ func (l *Log) Update(stateDir string, vm event.Instance, log logrus.FieldLogger,
 		}
 		summary.Version, summary.Handler, summary.Updated = formatVersion, l.Handler, time.Now().UTC()
 		l.latest.Store(&summary)
-		if err := write(File(stateDir, l.Handler, "ledger"), summary); err != nil {
+		// No sync: the summary is only advice, and the disk may have gigabytes to write first.
+		if err := confine.WriteJSON(File(stateDir, l.Handler, "ledger"), summary, false); err != nil {
 			log.WithError(err).WithField("handler", l.Handler).Warn("cannot write the checkpoint's history")
 		}
 	})
@@ -134,30 +127,4 @@ func (l *Log) Claim(stateDir string, vm event.Instance, log logrus.FieldLogger) 
 	if nameless := l.read(stateDir).without(event.Instance.Known); !nameless.LastGood.IsZero() || len(nameless.Periodic) > 0 {
 		l.Update(stateDir, vm, log, func(*Summary) {})
 	}
-}
-
-// write does not sync: the summary is only advice, and the disk may have gigabytes to write first.
-func write(path string, summary Summary) error {
-	data, err := json.Marshal(summary)
-	if err != nil {
-		return err
-	}
-	folder, err := confine.MkdirAll(filepath.Dir(path), 0o700)
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	if err := folder.Allows(confine.Write | confine.Enter); err != nil {
-		return err
-	}
-	draft, err := os.CreateTemp(folder.Pinned(), ".ledger-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	_, err = draft.Write(append(data, '\n'))
-	if err = errors.Join(err, draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), filepath.Join(folder.Pinned(), filepath.Base(path)))
 }

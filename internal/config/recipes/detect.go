@@ -106,11 +106,7 @@ func containers(ctx context.Context, m *machine) (string, bool) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
 	defer cancel()
-	var running []docker.Container
-	engine, err := docker.Local()
-	if err == nil {
-		running, err = engine.Running(ctx)
-	}
+	running, err := docker.Local().Running(ctx)
 	if err != nil {
 		m.doubts = append(m.doubts, fmt.Errorf("cannot list the containers: %w", err))
 		return "", true

@@ -123,12 +123,8 @@ func Call[T any](ctx context.Context, runtimeDir, route string, request any, rec
 	}
 }
 
-func dial(runtimeDir string) (conn net.Conn, err error) {
-	socket, err := confine.Resolve(filepath.Join(runtimeDir, socketName), confine.Write)
-	if err == nil {
-		defer socket.Close()
-		conn, err = net.Dial("unix", socket.Pinned())
-	}
+func dial(runtimeDir string) (net.Conn, error) {
+	conn, err := confine.Dial(context.Background(), new(net.Dialer), filepath.Join(runtimeDir, socketName))
 	switch _, steered := errors.AsType[*confine.Refusal](err); {
 	case steered:
 	case errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOTDIR):

@@ -1,10 +1,13 @@
 package confine
 
 import (
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 
@@ -66,6 +69,48 @@ func OpenSecret(path string) (*os.File, error) {
 	return found.Open(os.O_RDONLY | unix.O_NONBLOCK)
 }
 
+// ReadJSON decodes a value from the first limit bytes of a file. A FIFO does not hold the open up.
+func ReadJSON(path string, limit int64, into any) error {
+	file, err := OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return json.NewDecoder(io.LimitReader(file, limit)).Decode(into)
+}
+
+// WriteJSON replaces a private file in one step, and makes its folder if need be. With
+// sync, a power cut leaves the old file or the new one.
+func WriteJSON(path string, value any, sync bool) error {
+	folder, err := MkdirWritable(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	draft, err := os.CreateTemp(folder.Pinned(), "."+filepath.Base(path))
+	if err != nil {
+		return err
+	}
+	defer os.Remove(draft.Name())
+	if err = json.NewEncoder(draft).Encode(value); err == nil && sync {
+		err = draft.Sync()
+	}
+	if err = errors.Join(err, draft.Close()); err != nil {
+		return err
+	}
+	return os.Rename(draft.Name(), folder.Pinned()+"/"+filepath.Base(path))
+}
+
+// Dial connects to a Unix socket under the rule.
+func Dial(ctx context.Context, dialer *net.Dialer, path string) (net.Conn, error) {
+	socket, err := Resolve(path, Write)
+	if err != nil {
+		return nil, err
+	}
+	defer socket.Close()
+	return dialer.DialContext(ctx, "unix", socket.Pinned())
+}
+
 // Stat is os.Stat under the rule.
 func Stat(path string) (fs.FileInfo, error) {
 	found, err := Resolve(path, Look)
@@ -79,6 +124,18 @@ func Stat(path string) (fs.FileInfo, error) {
 // MkdirAll makes the folder and its missing parents under the rule, and returns it.
 // Each new one gets the owner of the folder above, who could have made it.
 func MkdirAll(path string, perm fs.FileMode) (*Path, error) { return MkdirAllFor(path, perm, 0, 0) }
+
+// MkdirWritable is MkdirAll for a folder, of mode 0700 if it is new, that the agent will add files to.
+func MkdirWritable(path string) (*Path, error) {
+	folder, err := MkdirAll(path, 0o700)
+	if err != nil {
+		return nil, err
+	}
+	if err := folder.Allows(Write | Enter); err != nil {
+		return nil, errors.Join(err, folder.Close())
+	}
+	return folder, nil
+}
 
 // MkdirAllFor is MkdirAll that gives the new folders to uid and gid, unless uid is root.
 func MkdirAllFor(path string, perm fs.FileMode, uid, gid uint32) (*Path, error) {

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 )
 
@@ -36,6 +37,19 @@ func LookUp(path string) error {
 // IsAbsent reports whether an error says that a path does not exist.
 func IsAbsent(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+}
+
+// UnlessGone is nil for an fs.ErrNotExist, and otherwise err.
+func UnlessGone(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// IsWithin reports whether path is folder or lies below it, going by the names alone.
+func IsWithin(path, folder string) bool {
+	return strings.HasPrefix(path+"/", strings.TrimSuffix(folder, "/")+"/")
 }
 
 // RealPath resolves the links in as much of a path or pattern as exists.

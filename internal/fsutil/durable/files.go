@@ -67,7 +67,7 @@ func appendMembers(members []member, top *confine.Path) ([]member, error) {
 		if len(members) > manyFiles {
 			return filepath.SkipAll
 		}
-		return unlessGone(err)
+		return confine.UnlessGone(err) // the workload may remove a file during the walk
 	})
 	return members, err
 }
@@ -78,7 +78,7 @@ func (m member) sync() error {
 	}
 	found, err := m.top.Resolve(m.name, confine.Read)
 	if err != nil {
-		return unlessGone(err)
+		return confine.UnlessGone(err)
 	}
 	defer found.Close()
 	return syncFound(found, unix.Fsync)
@@ -96,14 +96,6 @@ func syncFolders(folders []string) error {
 		}
 	}
 	return nil
-}
-
-// unlessGone forgives a file that the workload removed during the walk.
-func unlessGone(err error) error {
-	if errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
-	return err
 }
 
 func syncPath(path string, sync func(fd int) error) error {

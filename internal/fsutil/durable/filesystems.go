@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 
+	"spot-agent/internal/fsutil/confine"
+
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
@@ -40,7 +42,7 @@ func Holding(paths []string) []Filesystem {
 		filesystems[i].Path = path
 		longest := 0
 		for _, mount := range mounts {
-			if point := mountPoint(mount); len(point) >= longest && strings.HasPrefix(path+"/", strings.TrimSuffix(point, "/")+"/") {
+			if point := mountPoint(mount); len(point) >= longest && confine.IsWithin(path, point) {
 				longest, filesystems[i].served = len(point), isServed(mount)
 			}
 		}
@@ -110,7 +112,7 @@ func Sync(filesystems []Filesystem, progress func(left []string)) error {
 			mu.Lock()
 			defer mu.Unlock()
 			// A mount may have gone since, or be another user's FUSE mount.
-			if !filesystem.found || unlessGone(err) != nil && !errors.Is(err, os.ErrPermission) {
+			if !filesystem.found || confine.UnlessGone(err) != nil && !errors.Is(err, os.ErrPermission) {
 				errs = append(errs, err)
 			}
 			delete(left, filesystem.Path)

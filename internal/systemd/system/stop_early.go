@@ -160,11 +160,7 @@ func (s *System) restartStopped(ctx context.Context) {
 			} else if strings.Contains(name, ".") {
 				return m.BeginStart(ctx, name)
 			}
-			engine, err := docker.Local()
-			if err != nil {
-				return err
-			}
-			return engine.Start(ctx, docker.Container{ID: name})
+			return docker.Local().Start(ctx, docker.Container{ID: name})
 		}))
 	}
 	if err := errors.Join(failures...); err != nil {
