@@ -17,34 +17,33 @@ import (
 	"spot-agent/internal/ui/timeline"
 )
 
-// logFlags are --log-format and --log-level.
-type logFlags struct{ format, level string }
+// flushTimeout is how long a command waits for its log to be written.
+const flushTimeout = time.Second
 
-func addLogFlags(cmd *cobra.Command, level logrus.Level) *logFlags {
-	f := &logFlags{}
-	cmd.Flags().StringVar(&f.format, "log-format", "text", "`FORMAT` of the log on stderr: text or json")
-	cmd.Flags().StringVar(&f.level, "log-level", level.String(), "the least `LEVEL` that is logged: debug, info, warning or error")
+// runWithLog gives cmd --log-format and --log-level, and has it call run with that log,
+// which is flushed before the exit.
+func runWithLog(cmd *cobra.Command, usual logrus.Level, run func(args []string, log *logging.Logger) error) {
+	format := cmd.Flags().String("log-format", "text", "`FORMAT` of the log on stderr: text or json")
+	least := cmd.Flags().String("log-level", usual.String(), "the least `LEVEL` that is logged: debug, info, warning or error")
 	completeWith(cmd, "log-format", "text", "json")
 	completeWith(cmd, "log-level", "debug", "info", "warning", "error")
-	return f
-}
-
-// open returns a logger, and the function that flushes it before the exit.
-func (f *logFlags) open(cmd *cobra.Command) (log *logging.Logger, flush func(), err error) {
-	level, levelErr := logrus.ParseLevel(f.level)
-	out := cmd.ErrOrStderr()
-	if strings.EqualFold(f.format, "json") {
-		out = humanize.SafeJSON(out)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		level, levelErr := logrus.ParseLevel(*least)
+		out := cmd.ErrOrStderr()
+		if strings.EqualFold(*format, "json") {
+			out = humanize.SafeJSON(out)
+		}
+		sink, formatErr := logging.Writer(out, *format)
+		if err := errors.Join(levelErr, formatErr); err != nil {
+			return usageError{err}
+		}
+		if !cmd.Flags().Changed("log-format") && notify.LogsToJournal() {
+			sink = notify.Journal(sink)
+		}
+		log := logging.New(sink, level)
+		defer log.Flush(flushTimeout)
+		return run(args, log)
 	}
-	sink, formatErr := logging.Writer(out, f.format)
-	if err := errors.Join(levelErr, formatErr); err != nil {
-		return nil, nil, usageError{err}
-	}
-	if !cmd.Flags().Changed("log-format") && notify.LogsToJournal() {
-		sink = notify.Journal(sink)
-	}
-	log = logging.New(sink, level)
-	return log, func() { log.Flush(time.Second) }, nil
 }
 
 func completeWith(cmd *cobra.Command, flag string, values ...string) {

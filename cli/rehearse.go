@@ -17,6 +17,7 @@ import (
 	"spot-agent/internal/daemon"
 	"spot-agent/internal/daemon/control"
 	"spot-agent/internal/ui/humanize"
+	"spot-agent/internal/ui/logging"
 	"spot-agent/internal/ui/timeline"
 )
 
@@ -34,19 +35,14 @@ Ctrl-C cuts the handlers and still resumes.`,
   spot-agent rehearse --config spot.yaml --reason shutdown --yes --json`,
 		Args: cobra.NoArgs,
 	}
-	configFile, logs, reason := addConfigFlag(cmd), addLogFlags(cmd, logrus.InfoLevel), addReasonFlag(cmd, "the event to rehearse")
+	configFile, reason := addConfigFlag(cmd), addReasonFlag(cmd, "the event to rehearse")
 	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask")
 	asJSON := cmd.Flags().Bool("json", false, "print the results as one JSON object")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	runWithLog(cmd, logrus.InfoLevel, func(_ []string, log *logging.Logger) error {
 		cfg, err := configFile.load()
 		if err != nil {
 			return err
 		}
-		log, flush, err := logs.open(cmd)
-		if err != nil {
-			return err
-		}
-		defer flush()
 		if err := confirm(cmd, cfg, reason.Reason, *yes); err != nil {
 			return err
 		}
@@ -69,7 +65,7 @@ Ctrl-C cuts the handlers and still resumes.`,
 		if errors.Is(err, control.ErrNoDaemon) {
 			err = daemon.New(daemon.Options{Config: cfg, Log: log, Version: currentVersion()}).Rehearse(ctx, reason.Reason, show)
 		}
-		flush()
+		log.Flush(flushTimeout)
 		view.Close()
 		if last != nil && *asJSON {
 			err = errors.Join(err, printJSON(cmd.OutOrStdout(), last))
@@ -81,7 +77,7 @@ Ctrl-C cuts the handlers and still resumes.`,
 			return errors.New("a real notice came; the resumes wait until that event is over")
 		}
 		return fellShortIf(last.FellShort())
-	}
+	})
 	return cmd
 }
 

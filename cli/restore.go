@@ -12,6 +12,7 @@ import (
 	"spot-agent/internal/checkpoint/archive"
 	"spot-agent/internal/checkpoint/restore"
 	"spot-agent/internal/ui/humanize"
+	"spot-agent/internal/ui/logging"
 	"spot-agent/watcher/gce"
 )
 
@@ -33,14 +34,14 @@ from this VM's files instead of the bucket's, use --keep-local.`,
   sudo spot-agent restore --list
   sudo spot-agent restore train --checkpoint 20260301T101500Z-5f3a09c2e1b7 --force`,
 	}
-	configFile, logs := addConfigFlag(cmd), addLogFlags(cmd, logrus.WarnLevel)
+	configFile := addConfigFlag(cmd)
 	var opts archive.RestoreOptions
 	cmd.Flags().BoolVar(&opts.Force, "force", false, "move aside newer work and unrelated files too")
 	cmd.Flags().BoolVar(&opts.KeepLocal, "keep-local", false, "fetch nothing, and let this VM's next upload become the latest")
 	cmd.Flags().StringVar(&opts.Checkpoint, "checkpoint", "", "restore the one with this `ID` instead of the latest")
 	list := cmd.Flags().Bool("list", false, "only list the checkpoints that the bucket keeps")
 	asJSON := cmd.Flags().Bool("json", false, "print one JSON object per handler")
-	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+	runWithLog(cmd, logrus.WarnLevel, func(names []string, log *logging.Logger) error {
 		if fetches := opts.Force || opts.Checkpoint != ""; opts.KeepLocal && fetches || *list && (fetches || opts.KeepLocal) {
 			return usageError{errors.New("--list and --keep-local go with neither each other, --force nor --checkpoint")}
 		}
@@ -48,11 +49,6 @@ from this VM's files instead of the bucket's, use --keep-local.`,
 		if err != nil {
 			return err
 		}
-		log, flush, err := logs.open(cmd)
-		if err != nil {
-			return err
-		}
-		defer flush()
 		host := restore.Host{StateDir: string(cfg.StateDir), Identify: gce.Identify}
 		savers, err := restore.Select(cfg.Savers, names)
 		switch {
@@ -78,7 +74,7 @@ from this VM's files instead of the bucket's, use --keep-local.`,
 			}
 		}
 		return fellShortIf(failed)
-	}
+	})
 	return cmd
 }
 

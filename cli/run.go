@@ -12,6 +12,7 @@ import (
 	"spot-agent/internal/config"
 	"spot-agent/internal/daemon"
 	"spot-agent/internal/ui/humanize"
+	"spot-agent/internal/ui/logging"
 )
 
 func newRunCommand() *cobra.Command {
@@ -29,11 +30,11 @@ SIGHUP reloads the config. SIGTERM runs no handler, and lets running ones finish
   GCE_METADATA_HOST=127.0.0.1:8080 spot-agent run --config spot.yaml --once --json`,
 		Args: cobra.NoArgs,
 	}
-	configFile, logs := addConfigFlag(cmd), addLogFlags(cmd, logrus.InfoLevel)
+	configFile := addConfigFlag(cmd)
 	once := cmd.Flags().Bool("once", false, "exit when the first event's handlers have ended, and print their results")
 	asJSON := cmd.Flags().Bool("json", false, "print each event's results as one JSON object")
 	watch := cmd.Flags().Bool("watch-config", false, "also reload when the config's files change, as in a ConfigMap update")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	runWithLog(cmd, logrus.InfoLevel, func(_ []string, log *logging.Logger) error {
 		reload := make(chan os.Signal, 1)
 		signal.Notify(reload, syscall.SIGHUP)
 		var watchErr error
@@ -44,11 +45,6 @@ SIGHUP reloads the config. SIGTERM runs no handler, and lets running ones finish
 		if err != nil {
 			return err
 		}
-		log, flush, err := logs.open(cmd)
-		if err != nil {
-			return err
-		}
-		defer flush()
 		if watchErr != nil {
 			log.WithError(watchErr).Warn("a change of the config will need SIGHUP or a restart")
 		}
@@ -63,8 +59,8 @@ SIGHUP reloads the config. SIGTERM runs no handler, and lets running ones finish
 		if report == nil {
 			return err
 		}
-		flush()
+		log.Flush(flushTimeout)
 		return printReport(cmd.OutOrStdout(), report, *asJSON)
-	}
+	})
 	return cmd
 }

@@ -10,6 +10,7 @@ import (
 	"spot-agent/event"
 	"spot-agent/internal/daemon"
 	"spot-agent/internal/daemon/control"
+	"spot-agent/internal/ui/logging"
 )
 
 func newTriggerCommand() *cobra.Command {
@@ -25,16 +26,12 @@ run on healthy ones.`,
   sudo spot-agent trigger --force    # the real handlers, now`,
 		Args: cobra.NoArgs,
 	}
-	configFile, logs := addConfigFlag(cmd), addLogFlags(cmd, logrus.InfoLevel)
+	configFile := addConfigFlag(cmd)
 	force := cmd.Flags().Bool("force", false, "run the handlers even if the VM is not going down")
 	ifRunning := cmd.Flags().Bool("if-running", false, "do nothing if the daemon is not running")
 	asJSON := cmd.Flags().Bool("json", false, "print the results as one JSON object")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	runWithLog(cmd, logrus.InfoLevel, func(_ []string, log *logging.Logger) error {
 		settings, err := configFile.settings()
-		if err != nil {
-			return err
-		}
-		log, flush, err := logs.open(cmd)
 		if err != nil {
 			return err
 		}
@@ -45,7 +42,7 @@ run on healthy ones.`,
 			}
 			return daemon.New(daemon.Options{Config: cfg, Log: log, Version: currentVersion()}).Trigger(cmd.Context(), *force)
 		})
-		flush()
+		log.Flush(flushTimeout)
 		switch {
 		case errors.Is(err, control.ErrNotGoingDown):
 			fmt.Fprintf(cmd.ErrOrStderr(), "spot-agent: %v, so no handler ran; --force runs them anyway\n", err)
@@ -59,6 +56,6 @@ run on healthy ones.`,
 			return printReport(cmd.OutOrStdout(), report, *asJSON)
 		}
 		return nil
-	}
+	})
 	return cmd
 }

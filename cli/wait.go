@@ -9,6 +9,7 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/internal/daemon"
+	"spot-agent/internal/ui/logging"
 )
 
 func newWaitCommand() *cobra.Command {
@@ -23,10 +24,10 @@ Maintenance is announced a minute or more ahead. A rehearsal is no notice.`,
   reason=$(spot-agent wait --when preemption,shutdown)`,
 		Args: cobra.NoArgs,
 	}
-	configFile, logs := addConfigFlag(cmd), addLogFlags(cmd, logrus.WarnLevel)
+	configFile := addConfigFlag(cmd)
 	when := cmd.Flags().StringSlice("when", []string{"preemption", "maintenance", "shutdown"}, "the `REASONS` to wait for; migration is opt-in")
 	completeWith(cmd, "when", event.Reason("").Choices()...)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	runWithLog(cmd, logrus.WarnLevel, func(_ []string, log *logging.Logger) error {
 		var reasons []event.Reason
 		for _, name := range *when {
 			reason, err := event.ParseReason(name)
@@ -35,11 +36,6 @@ Maintenance is announced a minute or more ahead. A rehearsal is no notice.`,
 			}
 			reasons = append(reasons, reason)
 		}
-		log, flush, err := logs.open(cmd)
-		if err != nil {
-			return err
-		}
-		defer flush()
 		settings, err := configFile.settings()
 		if err != nil {
 			return err
@@ -50,6 +46,6 @@ Maintenance is announced a minute or more ahead. A rehearsal is no notice.`,
 		}
 		_, err = fmt.Fprintln(cmd.OutOrStdout(), reason)
 		return err
-	}
+	})
 	return cmd
 }

@@ -27,17 +27,14 @@ type Action struct {
 
 	// ask is the one that was given, unless that is a signal.
 	ask ask
-	options
-	// unanswered says that the last ask was cut before its evidence came.
-	unanswered atomic.Bool
-}
 
-type options struct {
 	optional bool
 	// saves says that the workload is asked to save, so how it ends matters.
 	saves bool
 	// wantsUnits says that there is a resume command to get SPOT_UNITS.
 	wantsUnits bool
+	// unanswered says that the last ask was cut before its evidence came.
+	unanswered atomic.Bool
 }
 
 // Evidence is what confirmed an ask.
@@ -56,7 +53,7 @@ type ask interface {
 
 // Check reports the keys' mistakes to d, and does ahead of time whatever it can.
 func (a *Action) Check(d *strictyaml.Decoder, shell *Shell, optional, saves bool) {
-	a.options = options{optional, saves, shell.Undo != nil}
+	a.optional, a.saves, a.wantsUnits = optional, saves, shell.Undo != nil
 	if a.Command != nil {
 		a.ask = a.Command
 		a.Command.prepare(shell)

@@ -53,20 +53,16 @@ func Load(path string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	return build(filepath.Dir(absolute), absolute, readSources(path))
+	return build(Defaults(), filepath.Dir(absolute), absolute, readSources(path))
 }
 
 // Parse reads a config that is not in a file. name stands for it in messages.
 func Parse(name string, data []byte) (*Config, error) {
-	return build("/", name, []source{{name: name, data: data}})
+	return build(Defaults(), "/", name, []source{{name: name, data: data}})
 }
 
 // build starts relative paths at dir. The first source is the main file.
-func build(dir, path string, sources []source) (*Config, error) {
-	return buildOn(Defaults(), dir, path, sources)
-}
-
-func buildOn(settings Settings, dir, path string, sources []source) (*Config, error) {
+func build(settings Settings, dir, path string, sources []source) (*Config, error) {
 	d := &strictyaml.Decoder{Dir: dir}
 	config := &Config{Settings: settings, Path: path, sources: sources}
 	reported := map[string]bool{}

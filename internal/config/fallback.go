@@ -62,7 +62,7 @@ func LoadOrFallBack(path string) (*Config, error) {
 	if err != nil {
 		sources = []source{{name: path, fault: err}}
 	}
-	cfg, err := build(filepath.Dir(absolute), absolute, sources)
+	cfg, err := build(Defaults(), filepath.Dir(absolute), absolute, sources)
 	problems, broken := errors.AsType[strictyaml.Problems](err)
 	if !broken {
 		return cfg, err

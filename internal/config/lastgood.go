@@ -144,5 +144,5 @@ func loadLastGood(dir, path string) (*Config, error) {
 	for _, file := range stored.Files {
 		sources = append(sources, source{name: file.Name, data: file.Data})
 	}
-	return build(filepath.Dir(path), path, sources)
+	return build(Defaults(), filepath.Dir(path), path, sources)
 }

@@ -26,7 +26,7 @@ func salvage(path string, settings Settings, sources []source) (*Config, Fallbac
 		kept = slices.Insert(kept, 0, noMain)
 	}
 	for range maxDropped {
-		cfg, err := buildOn(settings, filepath.Dir(path), path, kept)
+		cfg, err := build(settings, filepath.Dir(path), path, kept)
 		if err == nil && len(cfg.Plan.Specs()) > 0 {
 			return cfg, Partial, nil
 		}
@@ -42,7 +42,7 @@ func salvage(path string, settings Settings, sources []source) (*Config, Fallbac
 			kept[0] = noMain
 		}
 	}
-	cfg, err := buildOn(settings, filepath.Dir(path), path, []source{noMain, flushAll})
+	cfg, err := build(settings, filepath.Dir(path), path, []source{noMain, flushAll})
 	return cfg, FlushOnly, err
 }
 

@@ -1,14 +1,12 @@
 package publish
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"syscall"
 	"time"
 
 	"spot-agent/event"
-	"spot-agent/internal/async"
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/ui/humanize"
 )
@@ -20,47 +18,27 @@ const (
 	maxConsoleLine = 2000
 )
 
-// outputs passes an event's results on: to stdout, and to the places that outlive
-// a VM which is deleted. Each has its own queue, since any of them may block.
-// Others can read those places, so they get only names, results and times.
-type outputs struct {
-	Options
-	console   *async.Queue[string]
-	attribute *attribute
-	results   *async.Queue[*event.Report]
-	// consoleFailed keeps a missing console from being logged for every result.
-	consoleFailed bool
-}
-
-func newOutputs(options Options) *outputs {
-	o := &outputs{Options: options, attribute: newAttribute(options.Log, putAttribute)}
-	o.console = async.New(consoleBacklog, o.writeConsole)
-	o.results = async.New(64, func(reports []*event.Report) {
-		for _, report := range reports {
-			_ = json.NewEncoder(options.Results).Encode(report)
-		}
-	})
-	return o
-}
+// An event's results are passed on: to stdout, and to the places that outlive a VM which
+// is deleted. Others can read those places, so they get only names, results and times.
 
 // started, handlerEnded and finished each leave a trace, since the cut may come at any time.
-func (o *outputs) started(r *event.Report) {
+func (p *Publisher) started(r *event.Report) {
 	line := lineAbout(r, "handlers running")
-	o.console.Push(line)
-	o.setAttribute(line, false)
+	p.console.Push(line)
+	p.setAttribute(line, false)
 }
 
-func (o *outputs) handlerEnded(r *event.Report, h *event.Handler) {
-	o.console.Push(lineAbout(r, fmt.Sprintf("%s=%s in %s", h.Name, h.Result, humanize.Duration(h.Took()))))
-	o.setAttribute(lineAbout(r, "handlers running: "+r.Summary()), false)
+func (p *Publisher) handlerEnded(r *event.Report, h *event.Handler) {
+	p.console.Push(lineAbout(r, fmt.Sprintf("%s=%s in %s", h.Name, h.Result, humanize.Duration(h.Took()))))
+	p.setAttribute(lineAbout(r, "handlers running: "+r.Summary()), false)
 }
 
-func (o *outputs) finished(r *event.Report) {
+func (p *Publisher) finished(r *event.Report) {
 	line := lineAbout(r, "ended "+humanize.Duration(max(time.Until(r.Deadline), 0))+" before the deadline: "+r.Summary())
-	o.console.Push(humanize.Shorten(line, maxConsoleLine))
-	o.setAttribute(line, true)
-	if o.Results != nil {
-		o.results.Push(r.Clone())
+	p.console.Push(humanize.Shorten(line, maxConsoleLine))
+	p.setAttribute(line, true)
+	if p.options.Results != nil {
+		p.results.Push(r.Clone())
 	}
 }
 
@@ -72,21 +50,14 @@ func lineAbout(r *event.Report, news string) string {
 	return fmt.Sprintf("spot-agent: %s %s: %s", kind, r.ID, news)
 }
 
-func (o *outputs) setAttribute(line string, final bool) {
-	if o.Config().GuestAttribute {
-		o.attribute.set(line, final)
+func (p *Publisher) setAttribute(line string, final bool) {
+	if p.options.Config().GuestAttribute {
+		p.attribute.set(line, final)
 	}
 }
 
-func (o *outputs) flush(limit time.Duration) {
-	began := time.Now()
-	o.console.Flush(limit)
-	o.results.Flush(limit - time.Since(began))
-	o.attribute.queue.Flush(limit - time.Since(began))
-}
-
-func (o *outputs) writeConsole(lines []string) {
-	path := string(o.Config().Console)
+func (p *Publisher) writeConsole(lines []string) {
+	path := string(p.options.Config().Console)
 	if path == os.DevNull {
 		return
 	}
@@ -95,8 +66,8 @@ func (o *outputs) writeConsole(lines []string) {
 		_, err = console.WriteString(lines[i] + "\n")
 	}
 	_ = console.Close()
-	if err != nil && !o.consoleFailed {
-		o.Log.WithError(err).Info("cannot write to the console")
+	if err != nil && !p.consoleFailed {
+		p.options.Log.WithError(err).Info("cannot write to the console")
 	}
-	o.consoleFailed = err != nil
+	p.consoleFailed = err != nil
 }

@@ -2,6 +2,7 @@
 package publish
 
 import (
+	"encoding/json"
 	"io"
 	"time"
 
@@ -28,14 +29,25 @@ type Options struct {
 type Publisher struct {
 	options Options
 	queue   *async.Queue[event.Entry]
-	outputs *outputs
+	// Each output has its own queue, since any of them may block.
+	console   *async.Queue[string]
+	attribute *attribute
+	results   *async.Queue[*event.Report]
+	// consoleFailed keeps a missing console from being logged for every result.
+	consoleFailed bool
 	// report is the latest event. It belongs to the queue's consumer.
 	report *event.Report
 }
 
 // New returns a Publisher that has seen no event.
 func New(options Options) *Publisher {
-	p := &Publisher{options: options, outputs: newOutputs(options), report: &event.Report{}}
+	p := &Publisher{options: options, attribute: newAttribute(options.Log, putAttribute), report: &event.Report{}}
+	p.console = async.New(consoleBacklog, p.writeConsole)
+	p.results = async.New(64, func(reports []*event.Report) {
+		for _, report := range reports {
+			_ = json.NewEncoder(options.Results).Encode(report)
+		}
+	})
 	p.queue = async.New(16<<10, func(entries []event.Entry) {
 		for _, entry := range entries {
 			p.publish(entry)
@@ -58,7 +70,9 @@ func (p *Publisher) Observe(entry event.Entry) {
 func (p *Publisher) Flush(limit time.Duration) {
 	began := time.Now()
 	p.queue.Flush(limit)
-	p.outputs.flush(limit - time.Since(began))
+	p.console.Flush(limit - time.Since(began))
+	p.results.Flush(limit - time.Since(began))
+	p.attribute.queue.Flush(limit - time.Since(began))
 }
 
 func (p *Publisher) publish(e event.Entry) {
@@ -75,15 +89,15 @@ func (p *Publisher) publish(e event.Entry) {
 	case event.Opened, event.Joined:
 		logSignal(log, r, *e.Signal, e.Kind == event.Opened)
 	case event.Due:
-		p.outputs.started(r)
+		p.started(r)
 	case event.Started:
 		log.WithField("handler", e.Handler).Info("handler started")
 	case event.Ended:
 		logOutcome(log.WithField("handler", e.Handler).WithField("took", humanize.Duration(r.Handler(e.Handler).Took())), *e.Outcome, "handler ended")
-		p.outputs.handlerEnded(r, r.Handler(e.Handler))
+		p.handlerEnded(r, r.Handler(e.Handler))
 	case event.Finished:
 		log.WithField("results", r.Summary()).WithField("time_left", humanize.Duration(time.Until(r.Deadline))).Info("all handlers have ended")
-		p.outputs.finished(r)
+		p.finished(r)
 	case event.Closed:
 		log.WithField("because", r.Closed).Info("the event is over; armed again")
 	}
