@@ -68,15 +68,12 @@ type Engine struct {
 // NewEngine returns an engine that is armed with plan.
 func NewEngine(plan *Plan, options Options) *Engine {
 	plan.define()
+	if options.FlushRecord == nil {
+		options.FlushRecord = func(time.Duration) {}
+	}
 	e := &Engine{options: options, plan: plan, earlier: map[string]*plugin.Spec{}, periodic: newSchedule(), changed: make(chan struct{})}
 	e.timer = time.AfterFunc(math.MaxInt64, e.wake)
 	return e
-}
-
-func (e *Engine) flushRecord(limit time.Duration) {
-	if e.options.FlushRecord != nil {
-		e.options.FlushRecord(limit)
-	}
 }
 
 // Phase is what the engine is doing.

@@ -97,7 +97,7 @@ func (m memory) Remember(key, value string) {
 	engine.options.FlushJournal()
 	// A record that lacks a memo errs towards resuming. One that is outdated does not.
 	if outdates {
-		engine.flushRecord(memoFlushTimeout)
+		engine.options.FlushRecord(memoFlushTimeout)
 	}
 }
 

@@ -121,7 +121,7 @@ func (e *Engine) startPeriodic(spec *plugin.Spec, now time.Time) {
 	ctx := run.turn.Begin(context.Background())
 	go func() {
 		if run.log != nil {
-			e.flushRecord(periodicFlushTimeout)
+			e.options.FlushRecord(periodicFlushTimeout)
 		}
 		outcome := gaveWay
 		if ctx.Err() == nil {

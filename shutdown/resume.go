@@ -61,10 +61,8 @@ func (e *Engine) specOf(s *eventLog, h event.Handler) *plugin.Spec {
 	if spec := cmp.Or(s.specs[h.Definition], e.earlier[h.Definition]); spec != nil {
 		return spec
 	}
-	for _, step := range e.plan.steps {
-		if strings.EqualFold(step.Name, h.Name) {
-			return step.Spec
-		}
+	if i := slices.IndexFunc(e.plan.steps, func(s step) bool { return strings.EqualFold(s.Name, h.Name) }); i >= 0 {
+		return e.plan.steps[i].Spec
 	}
 	if h.Result != event.Skipped {
 		e.options.Log.WithField("handler", h.Name).Warn("a handler that had started is no longer in the config, so nothing resumes it")

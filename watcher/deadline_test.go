@@ -68,16 +68,16 @@ func TestMaintenanceTimes(t *testing.T) {
 		"no such key":          {"c3-standard-4", func(r *rig) { r.Delete(gce.UpcomingMaintenance) }, "0s to 55s", "0s to 55s"},
 		"a window behind 503s": {"c3-standard-4", func(r *rig) {
 			r.ScheduleMaintenance(time.Hour)
-			r.SetKeyFault(gce.UpcomingMaintenance, "503")
-			time.AfterFunc(time.Second, func() { r.SetKeyFault(gce.UpcomingMaintenance, simulator.Healthy) })
+			r.SetFault(gce.UpcomingMaintenance, "503")
+			time.AfterFunc(time.Second, func() { r.SetFault(gce.UpcomingMaintenance, simulator.Healthy) })
 		}, "55m0s to 59m55s", "55m0s to 59m55s"},
-		"a window that never answers": {"c3-standard-4", func(r *rig) { r.SetKeyFault(gce.UpcomingMaintenance, simulator.Silent) }, "0s to 55s", "0s to 55s"},
+		"a window that never answers": {"c3-standard-4", func(r *rig) { r.SetFault(gce.UpcomingMaintenance, simulator.Silent) }, "0s to 55s", "0s to 55s"},
 	} {
 		for atStart, want := range map[bool]string{false: c.watching, true: c.starting} {
 			t.Run(fmt.Sprint(name, ", at start ", atStart), func(t *testing.T) {
 				withRig(t, func(t *testing.T, r *rig) {
 					origin := time.Now()
-					if r.SetMachineType(c.machine); c.prepare != nil {
+					if r.Set(gce.MachineType, "projects/1/machineTypes/"+c.machine); c.prepare != nil {
 						c.prepare(r)
 					}
 					if atStart {
@@ -96,12 +96,12 @@ func TestMaintenanceTimes(t *testing.T) {
 func TestWarningCountsFromBeforeAnOutage(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		origin := time.Now()
-		r.SetMachineType(gpuMachine)
+		r.Set(gce.MachineType, "projects/1/machineTypes/"+gpuMachine)
 		engine := r.startWithEngine(t)
-		r.SetKeyFault(gce.Maintenance, "503")
+		r.SetFault(gce.Maintenance, "503")
 		r.Terminate()
 		pass(20 * time.Minute)
-		r.SetKeyFault(gce.Maintenance, simulator.Healthy)
+		r.SetFault(gce.Maintenance, simulator.Healthy)
 		pass(maintenanceBackoff)
 		wantTimes(t, engine, origin, "55m0s to 59m55s")
 	})
@@ -175,7 +175,7 @@ func TestWindowIsReadOnlyDuringAWarning(t *testing.T) {
 			t.Fatalf("idle: %d requests, and notices %+v", idle, r.raised())
 		}
 		r.Terminate()
-		r.SetKeyFault(gce.UpcomingMaintenance, "403")
+		r.SetFault(gce.UpcomingMaintenance, "403")
 		if pass(time.Minute); len(r.watcher.Health().FailingKeys) != 1 {
 			t.Errorf("health = %+v", r.watcher.Health())
 		}
@@ -192,7 +192,7 @@ func TestWindowIsReadOnlyDuringAWarning(t *testing.T) {
 func TestRehearsalHasTheTimeThatThisVMWould(t *testing.T) {
 	for machine, want := range map[string]time.Duration{"c2d-standard-4": time.Minute, gpuMachine: time.Hour} {
 		withRig(t, func(t *testing.T, r *rig) {
-			r.SetMachineType(machine)
+			r.Set(gce.MachineType, "projects/1/machineTypes/"+machine)
 			r.start()
 			if notice := r.watcher.Rehearsal(event.Maintenance); time.Until(notice.Announced) != want || notice.Warning != nil {
 				t.Errorf("%s: %+v", machine, notice)

@@ -15,7 +15,7 @@ func TestKeyThatKeepsFailingIsListedUntilItRecovers(t *testing.T) {
 			t.Run(key+" "+string(fault), func(t *testing.T) {
 				withRig(t, func(t *testing.T, r *rig) {
 					began := time.Now()
-					r.SetKeyFault(key, fault)
+					r.SetFault(key, fault)
 					r.start()
 					pass(time.Minute)
 					health := r.watcher.Health()
@@ -26,7 +26,7 @@ func TestKeyThatKeepsFailingIsListedUntilItRecovers(t *testing.T) {
 						t.Errorf("failure = %+v", got)
 					}
 					pass(5 * time.Minute)
-					r.SetKeyFault(key, simulator.Healthy)
+					r.SetFault(key, simulator.Healthy)
 					pass(6 * time.Minute)
 					if got := r.watcher.Health().FailingKeys; len(got) != 0 {
 						t.Errorf("after it recovered: %+v", got)
@@ -61,9 +61,9 @@ func TestNeitherAHiccupNorAnOutageIsAFailingKey(t *testing.T) {
 		t.Run(string(fault), func(t *testing.T) {
 			withRig(t, func(t *testing.T, r *rig) {
 				r.start()
-				r.SetKeyFault(gce.Maintenance, "503")
+				r.SetFault(gce.Maintenance, "503")
 				pass(10 * time.Second)
-				r.SetKeyFault(gce.Maintenance, simulator.Healthy)
+				r.SetFault(gce.Maintenance, simulator.Healthy)
 				pass(time.Minute)
 				r.setFault(fault)
 				pass(2 * failureGrace)

@@ -96,7 +96,7 @@ func (r *rig) setFault(fault simulator.Fault) {
 	if fault == refused || fault == blackhole {
 		fault = simulator.Reset
 	}
-	r.SetFault(fault)
+	r.SetFault("", fault)
 }
 
 // raised lists the notices that were not withdrawals.

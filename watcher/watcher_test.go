@@ -98,9 +98,9 @@ func TestOutage(t *testing.T) {
 func TestSilentConnectionIsDropped(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.start()
-		r.SetFault(simulator.Silent)
+		r.SetFault("", simulator.Silent)
 		pass(0)
-		r.SetFault(simulator.Healthy)
+		r.SetFault("", simulator.Healthy)
 		r.Preempt()
 		pass(time.Second)
 		if len(r.raised()) != 0 {
@@ -129,7 +129,7 @@ func TestServerThatDoesNotWaitIsNotFlooded(t *testing.T) {
 	for _, fault := range []simulator.Fault{simulator.NoWait, simulator.NoETag} {
 		t.Run(string(fault), func(t *testing.T) {
 			withRig(t, func(t *testing.T, r *rig) {
-				r.SetFault(fault)
+				r.SetFault("", fault)
 				r.start()
 				pass(29*time.Second + 10*time.Millisecond)
 				if sent := r.totalRequests(); sent > 20*30 {
@@ -149,9 +149,9 @@ func TestFlappingServerDoesNotFloodTheLog(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.start()
 		for range 100 {
-			r.SetFault("503")
+			r.SetFault("", "503")
 			pass(300 * time.Millisecond)
-			r.SetFault(simulator.Healthy)
+			r.SetFault("", simulator.Healthy)
 			pass(300 * time.Millisecond)
 		}
 		if blind := r.logged("blind"); blind > 12 || blind != r.logged("sees again") || r.watcher.Health().Outages != 100 {

@@ -4,13 +4,10 @@ package handlertest
 
 import (
 	"context"
-	"io"
 	"path/filepath"
 	"sync"
 	"testing"
 	"time"
-
-	"github.com/sirupsen/logrus"
 
 	"spot-agent/event"
 	"spot-agent/handlers"
@@ -18,6 +15,7 @@ import (
 	"spot-agent/internal/config"
 	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/plugin"
+	"spot-agent/internal/ui/logging"
 	"spot-agent/shutdown"
 )
 
@@ -41,8 +39,7 @@ func New(t testing.TB, runner handlers.Runner, keys string) *Handler {
 	if err != nil {
 		t.Fatal(err)
 	}
-	log := logrus.New()
-	log.SetOutput(io.Discard)
+	log := logging.Discard()
 	h := &Handler{Dir: dir, t: t, spec: plan.Specs()[0], host: plugin.Host{
 		Log: log, StateDir: filepath.Join(dir, "state"), Allowance: plan.Schedule(event.Preemption)[0].Most,
 		Instance: func() event.Instance { return event.Instance{Name: "test-vm", Zone: "test-zone"} },

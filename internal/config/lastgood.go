@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -10,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 
 	"spot-agent/internal/fsutil/confine"
@@ -51,7 +51,7 @@ func lastGoodDirs(settings Settings) []string {
 
 // SaveAsLastGood keeps a copy of the config's files for LoadOrFallBack. It may block
 // on the disk. Only a service makes the default state_dir if it has another.
-func (c *Config) SaveAsLastGood(isService bool) error {
+func (c *Config) SaveAsLastGood(isService bool) (err error) {
 	if IsStream(c.Path) {
 		return nil
 	}
@@ -63,16 +63,12 @@ func (c *Config) SaveAsLastGood(isService bool) error {
 		}
 		stored.Files = append(stored.Files, storedFile{name, file.data})
 	}
-	data, err := json.Marshal(stored)
-	if err != nil {
-		return err
-	}
 	dirs := lastGoodDirs(c.Settings)
 	if _, err := os.Stat(dirs[0]); err != nil && len(dirs) > 1 && !isService && c.Path != DefaultPath {
 		dirs = dirs[1:]
 	}
 	for i, dir := range dirs {
-		if err = writePrivate(lastGoodFile(dir, c.Path), append(data, '\n')); err == nil {
+		if err = writePrivate(lastGoodFile(dir, c.Path), stored); err == nil {
 			if i > 0 {
 				_ = os.Remove(lastGoodFile(dirs[0], c.Path)) // an older copy there would be found first
 			}
@@ -83,8 +79,8 @@ func (c *Config) SaveAsLastGood(isService bool) error {
 }
 
 // writePrivate replaces a file whole or not at all, whenever the power goes.
-func writePrivate(path string, data []byte) error {
-	if old, err := readPrivate(path); err == nil && bytes.Equal(old, data) {
+func writePrivate(path string, stored lastGood) error {
+	if old, err := readPrivate(path); err == nil && reflect.DeepEqual(old, stored) {
 		return nil
 	}
 	dir := filepath.Dir(path)
@@ -101,40 +97,32 @@ func writePrivate(path string, data []byte) error {
 	if err := confine.OwnedBy(dir, 0); err != nil {
 		return err
 	}
-	next := path + ".new"
-	defer os.Remove(next)
-	if err := os.WriteFile(next, data, 0o600); err != nil {
-		return err
-	}
-	if err := durable.Trees(next); err != nil {
-		return err
-	}
-	if err := os.Rename(next, path); err != nil {
+	if err := confine.WriteJSON(path, stored, true); err != nil {
 		return err
 	}
 	return durable.Trees(path)
 }
 
-func readPrivate(path string) ([]byte, error) {
+func readPrivate(path string) (stored lastGood, err error) {
 	if err := confine.OwnedBy(path, 0); err != nil {
-		return nil, err
+		return stored, err
 	}
 	file, err := openRegular(path, true)
 	if err != nil {
-		return nil, err
+		return stored, err
 	}
 	defer file.Close()
-	return io.ReadAll(io.LimitReader(file, maxLastGoodSize))
+	data, err := io.ReadAll(io.LimitReader(file, maxLastGoodSize))
+	if err == nil {
+		err = json.Unmarshal(data, &stored)
+	}
+	return stored, err
 }
 
 // loadLastGood builds the copy that dir keeps of the config at path.
 func loadLastGood(dir, path string) (*Config, error) {
-	data, err := readPrivate(lastGoodFile(dir, path))
+	stored, err := readPrivate(lastGoodFile(dir, path))
 	if err != nil {
-		return nil, err
-	}
-	var stored lastGood
-	if err := json.Unmarshal(data, &stored); err != nil {
 		return nil, err
 	}
 	if stored.Format != lastGoodFormat || stored.Version != lastGoodVersion || stored.Path != path || len(stored.Files) == 0 {

@@ -41,17 +41,13 @@ func (w noticeWait) notify(notice event.Notice) {
 }
 
 func (w noticeWait) await(ctx context.Context, runtimeDir string) event.Reason {
-	for look := time.Tick(250 * time.Millisecond); ; {
-		select {
-		case reason := <-w.first:
+	for {
+		if reason, noticed := async.Await(ctx, w.first, time.Now().Add(250*time.Millisecond)); noticed || ctx.Err() != nil {
 			return reason
-		case <-look:
-			// A daemon that died leaves its file behind, so only a deadline ahead counts.
-			if notice, err := record.ReadNotice(runtimeDir); err == nil && !notice.Rehearsal && time.Now().Before(notice.Deadline) {
-				w.notify(event.Notice{Reason: notice.Reason})
-			}
-		case <-ctx.Done():
-			return ""
+		}
+		// A daemon that died leaves its file behind, so only a deadline ahead counts.
+		if notice, err := record.ReadNotice(runtimeDir); err == nil && !notice.Rehearsal && time.Now().Before(notice.Deadline) {
+			w.notify(event.Notice{Reason: notice.Reason})
 		}
 	}
 }

@@ -13,13 +13,12 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/sirupsen/logrus"
-
 	"spot-agent/event"
 	"spot-agent/internal/config"
 	"spot-agent/internal/daemon"
 	"spot-agent/internal/simulator"
 	"spot-agent/internal/ui/humanize"
+	"spot-agent/internal/ui/logging"
 	"spot-agent/internal/ui/timeline"
 	"spot-agent/shutdown"
 	"spot-agent/watcher/gce"
@@ -102,9 +101,7 @@ func (s *stage) startAgent(ctx context.Context) (stopped <-chan error, err error
 	if err != nil {
 		return nil, err
 	}
-	quiet := logrus.New()
-	quiet.SetOutput(io.Discard)
-	s.agent = daemon.New(daemon.Options{Config: cfg, Log: quiet, Isolated: true})
+	s.agent = daemon.New(daemon.Options{Config: cfg, Log: logging.Discard(), Isolated: true})
 	done := make(chan error, 1)
 	go func() { done <- s.agent.Run(ctx) }()
 	for range 1000 {

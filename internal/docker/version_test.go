@@ -35,11 +35,7 @@ func serveVersions(t *testing.T, oldest, newest int) string {
 
 func running(t *testing.T, socket string) ([]Container, error) {
 	t.Setenv("DOCKER_HOST", "unix://"+socket)
-	engine, err := Local()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return engine.Running(t.Context())
+	return Local().Running(t.Context())
 }
 
 func TestCallsCarryAVersionThatTheEngineTakes(t *testing.T) {

@@ -4,12 +4,9 @@ package doctor
 
 import (
 	"context"
-	"io"
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/sirupsen/logrus"
 
 	"spot-agent/event"
 	"spot-agent/handlers/finding"
@@ -17,6 +14,7 @@ import (
 	"spot-agent/internal/config"
 	"spot-agent/internal/daemon/control"
 	"spot-agent/internal/plugin"
+	"spot-agent/internal/ui/logging"
 	"spot-agent/shutdown"
 )
 
@@ -60,9 +58,8 @@ func Examine(ctx context.Context, cfg *config.Config) []finding.Finding {
 func (c check) bounded(ctx context.Context) []finding.Finding {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	done := make(chan []finding.Finding, 1)
-	go func() { done <- c(ctx) }()
-	if findings, returned := async.Await(context.Background(), done, time.Now().Add(checkTimeout+time.Second)); returned {
+	var findings []finding.Finding
+	if async.Within(checkTimeout+time.Second, func() { findings = c(ctx) }) {
 		return findings
 	}
 	return []finding.Finding{finding.Failed("stuck", "a check did not return", "look for a mount or a disk that does not answer")}
@@ -86,10 +83,8 @@ func (e *examination) checkConfig(context.Context) (findings []finding.Finding) 
 }
 
 func (e *examination) checkHandler(slot shutdown.Slot) check {
-	quiet := logrus.New()
-	quiet.SetOutput(io.Discard)
 	host := plugin.Host{
-		Log: quiet, Instance: func() event.Instance { return e.instance }, Allowance: slot.Most,
+		Log: logging.Discard(), Instance: func() event.Instance { return e.instance }, Allowance: slot.Most,
 		StateDir: string(e.config.StateDir),
 	}
 	return func(ctx context.Context) (findings []finding.Finding) {

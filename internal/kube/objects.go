@@ -3,6 +3,7 @@ package kube
 import (
 	"encoding/json"
 	"net/url"
+	"slices"
 	"time"
 )
 
@@ -85,10 +86,8 @@ func (p *pod) path() string {
 
 // controller is the zero owner for a bare pod.
 func (p *pod) controller() owner {
-	for _, o := range p.Metadata.Owners {
-		if o.Controller {
-			return o
-		}
+	if i := slices.IndexFunc(p.Metadata.Owners, func(o owner) bool { return o.Controller }); i >= 0 {
+		return p.Metadata.Owners[i]
 	}
 	return owner{}
 }

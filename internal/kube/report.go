@@ -54,12 +54,7 @@ func (d *drain) report() (text string, complete bool) {
 
 const noAnswer = "no answer from the API server"
 
-func describe(fault error) string {
-	if fault == nil {
-		return noAnswer
-	}
-	return fault.Error()
-}
+func describe(fault error) string { return cmp.Or(fault, errTooSlow).Error() }
 
 func (d departure) whyHere() string {
 	switch {

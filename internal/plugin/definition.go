@@ -33,9 +33,7 @@ type storedNode struct {
 }
 
 func storeNode(node *yaml.Node) storedNode {
-	if node.Kind == yaml.AliasNode {
-		node = node.Alias
-	}
+	node = strictyaml.Resolve(node)
 	children := make([]storedNode, len(node.Content))
 	for i, child := range node.Content {
 		children[i] = storeNode(child)

@@ -29,9 +29,6 @@ func (s *Server) Preempt() { s.Set(gce.Preempted, "TRUE") }
 // Terminate announces host maintenance that the VM will not survive.
 func (s *Server) Terminate() { s.Set(gce.Maintenance, "TERMINATE_ON_HOST_MAINTENANCE") }
 
-// SetMachineType makes the VM one such as "g2-standard-4".
-func (s *Server) SetMachineType(name string) { s.Set(gce.MachineType, machineTypes+name) }
-
 // ScheduleMaintenance announces a window of four hours that opens after wait. If
 // that is not positive, the maintenance is under way.
 func (s *Server) ScheduleMaintenance(wait time.Duration) {
@@ -100,7 +97,7 @@ func (s *Server) serveFault(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	key := r.URL.Query().Get("key")
-	s.SetKeyFault(key, fault)
+	s.SetFault(key, fault)
 	if length > 0 {
 		time.AfterFunc(length, func() {
 			s.change(func() {

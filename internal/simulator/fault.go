@@ -42,11 +42,8 @@ func ParseFault(text string) (Fault, error) {
 	return "", fmt.Errorf("unknown fault %q: use none, a status such as 503, or one of %v", text, NamedFaults)
 }
 
-// SetFault applies a fault until the next call.
-func (s *Server) SetFault(fault Fault) { s.SetKeyFault("", fault) }
-
-// SetKeyFault applies a fault to one key until the next call for that key.
-func (s *Server) SetKeyFault(key string, fault Fault) { s.change(func() { s.faults[key] = fault }) }
+// SetFault applies a fault to one key, or with "" to the whole server, until the next call for that key.
+func (s *Server) SetFault(key string, fault Fault) { s.change(func() { s.faults[key] = fault }) }
 
 func (f Fault) status() int {
 	status, _ := strconv.Atoi(string(f))

@@ -18,7 +18,6 @@ import (
 
 const (
 	metadataPrefix = "/computeMetadata/v1/"
-	machineTypes   = "projects/123456789/machineTypes/"
 	maxValue       = 256 << 10
 )
 
@@ -57,7 +56,7 @@ func New() *Server {
 		gce.Zone:                "projects/123456789/zones/us-central1-a",
 		gce.Maintenance:         "NONE",
 		gce.ID:                  "1234567890123456789",
-		gce.MachineType:         machineTypes + "n2-standard-4",
+		gce.MachineType:         "projects/123456789/machineTypes/n2-standard-4",
 		gce.UpcomingMaintenance: "{}",
 		// Present while idle, so that a simulated stop is seen at once.
 		gce.ShutdownDetails: "{}",

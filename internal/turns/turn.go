@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -41,13 +42,15 @@ type Turn struct {
 	// OnRelease, if set, is told of ReleaseOS.
 	OnRelease func()
 
-	mu              sync.Mutex
-	progress        string
-	notes           []string
-	cancel, kill    func()
-	output          *spawn.Output
-	isCut, released bool
-	command         CommandTimes
+	released atomic.Bool
+
+	mu           sync.Mutex
+	progress     string
+	notes        []string
+	cancel, kill func()
+	output       *spawn.Output
+	isCut        bool
+	command      CommandTimes
 }
 
 // CommandTimes is what is known of the time that the turn's ask takes, if that is a command.
@@ -95,20 +98,14 @@ func (t *Turn) Note(text string) {
 
 // ReleaseOS says that the rest of the turn does not need the OS to stand still.
 func (t *Turn) ReleaseOS() {
-	t.mu.Lock()
-	t.released = true
-	t.mu.Unlock()
+	t.released.Store(true)
 	if t.OnRelease != nil {
 		t.OnRelease()
 	}
 }
 
 // Released reports whether ReleaseOS was called.
-func (t *Turn) Released() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.released
-}
+func (t *Turn) Released() bool { return t.released.Load() }
 
 // Follow makes a command the one that a cut kills, and whose output the result shows.
 func (t *Turn) Follow(kill func(), output *spawn.Output) {

@@ -88,11 +88,11 @@ func BenchmarkSoak(b *testing.B) {
 	total, turn := 0, 0
 	for _, goal := range []int{cycles / 10, cycles} {
 		for ; total < goal; turn++ {
-			m.Metadata.SetFault(faults[turn%len(faults)])
+			m.Metadata.SetFault("", faults[turn%len(faults)])
 			time.Sleep(500 * time.Millisecond)
 			total, _ = m.Metadata.Requests(gce.Preempted)
 		}
-		m.Metadata.SetFault(simulator.Healthy)
+		m.Metadata.SetFault("", simulator.Healthy)
 		time.Sleep(lazyKeysRecover)
 		printUsage(b, total)
 	}

@@ -50,7 +50,7 @@ func TestDoctorFollowsAMachineIntoHealth(t *testing.T) {
 	m.Metadata.Set(gce.Preemptible, "FALSE")
 	m.Configure(config + "\nos_reserve: 6")
 	wantFindings(t, m, 1, "warn spot", "fail daemon")
-	m.Metadata.SetFault("503")
+	m.Metadata.SetFault("", "503")
 	harness.Eventually(t, "blindness", func() bool { return !m.Status().Watching })
 	wantFindings(t, m, 1, "fail metadata", "fail watching")
 }

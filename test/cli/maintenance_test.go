@@ -13,7 +13,7 @@ func TestCheckAndRehearsalShowTheRealWarningOfMaintenance(t *testing.T) {
 	t.Parallel()
 	for machine, want := range map[string]time.Duration{"c2d-standard-4": 55 * time.Second, "g2-standard-4": 295 * time.Second} {
 		m := harness.NewMachine(t, `handlers: [{name: save, command: "true"}]`)
-		m.Metadata.SetMachineType(machine)
+		m.Metadata.Set(gce.MachineType, "projects/1/machineTypes/"+machine)
 		harness.WantText(t, m.Run(0, "check", "--reason", "maintenance").Stdout.String(), "GPU: 1 handler in 4m55s", "other VMs: 1 handler in 55s")
 		m.Daemon()
 		// The watcher asks for this key once it has asked what the VM is.

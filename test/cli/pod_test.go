@@ -89,7 +89,7 @@ func TestMaintenanceWithAMinutesWarningRunsTheHandlersAtOnce(t *testing.T) {
 	t.Parallel()
 	m := newPod(t)
 	m.Write("go", "")
-	m.Metadata.SetMachineType("c2d-standard-4")
+	m.Metadata.Set(gce.MachineType, "projects/1/machineTypes/c2d-standard-4")
 	daemon := m.Daemon("--once", "--json")
 	m.Metadata.Terminate()
 	report := daemon.Report()
@@ -117,7 +117,7 @@ func TestRestartKeepsTheTimesOfAMaintenance(t *testing.T) {
 	t.Parallel()
 	for machine, phase := range map[string]shutdown.Phase{"g2-standard-4": shutdown.Pending, "c2d-standard-4": shutdown.Ended} {
 		m := harness.NewMachine(t, `handlers: [{name: save, command: "true"}]`)
-		m.Metadata.SetMachineType(machine)
+		m.Metadata.Set(gce.MachineType, "projects/1/machineTypes/"+machine)
 		awaitPoll := func(after int) {
 			harness.Eventually(t, "a long poll of the maintenance key", func() bool {
 				total, waiting := m.Metadata.Requests(gce.Maintenance)

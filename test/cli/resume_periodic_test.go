@@ -154,7 +154,7 @@ func TestAnEventThatOpenedBeforeAPeriodicRunIsResumedAsAnEvent(t *testing.T) {
 	m := gatedSave(t, "job", "")
 	m.Configure(`budget: 10m
 handlers: [{name: job, type: checkpoint, dir: $DIR, command: sh save.sh, resume: 'echo $SPOT_REASON >>resumed'}]`)
-	m.Metadata.SetMachineType("g2-standard-4")
+	m.Metadata.Set(gce.MachineType, "projects/1/machineTypes/g2-standard-4")
 	daemon := m.Daemon()
 	harness.Eventually(t, "a poll of the maintenance key", func() bool {
 		_, waiting := m.Metadata.Requests(gce.Maintenance)

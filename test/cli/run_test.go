@@ -62,7 +62,7 @@ func TestNoFaultIsANoticeAndNoneBlindsForGood(t *testing.T) {
 	m := newMachine(t, "handlers: {name: a, command: 'echo run >>$DIR/runs'}")
 	daemon := m.Daemon("--once", "--json")
 	for _, fault := range []simulator.Fault{"403", "404", "429", "500", simulator.Reset, simulator.Empty, simulator.Garbage, simulator.CutOff, simulator.Oversized, simulator.NoWait} {
-		m.Metadata.SetFault(fault)
+		m.Metadata.SetFault("", fault)
 		before, _ := m.Metadata.Requests(gce.Preempted)
 		harness.Eventually(t, "requests during "+string(fault), func() bool {
 			total, _ := m.Metadata.Requests(gce.Preempted)

@@ -73,10 +73,6 @@ func (c *carryOver) begin(id string, m *manifest, local []entry) {
 	c.uploads = append(slices.Sorted(maps.Keys(inUse)), id)
 }
 
-func (c *carryOver) committing(id string, generation int64) {
-	c.unanswered, c.generation = id, generation
-}
-
 // made reports whether a checkpoint is this process's last, or one of the uploads
 // since, which may have got through without its hearing so.
 func (c *carryOver) made(id string) bool { return id == c.committed || slices.Contains(c.uploads, id) }

@@ -3,6 +3,7 @@ package archive
 import (
 	"context"
 	"path"
+	"slices"
 	"time"
 )
 
@@ -83,12 +84,7 @@ func (r *restore) lostSave(missing []*entry) bool {
 
 // lastWork dates the work in a checkpoint, which an idle VM may upload again much later.
 func (ix *index) lastWork() time.Time {
-	var last time.Time
-	for i := range ix.entries {
-		if modified := ix.entries[i].Modified; modified.After(last) {
-			last = modified
-		}
-	}
+	last := slices.MaxFunc(ix.entries, func(a, b entry) int { return a.Modified.Compare(b.Modified) }).Modified
 	if last.After(ix.Created) {
 		return ix.Created
 	}

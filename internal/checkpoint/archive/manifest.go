@@ -96,17 +96,8 @@ func (m *manifest) line() []Checkpoint {
 	return slices.DeleteFunc(slices.Clone(m.Checkpoints), func(c Checkpoint) bool { return c.Aside })
 }
 
-func (m *manifest) find(id string) (Checkpoint, bool) {
-	i := slices.IndexFunc(m.Checkpoints, func(c Checkpoint) bool { return c.ID == id })
-	if i < 0 {
-		return Checkpoint{}, false
-	}
-	return m.Checkpoints[i], true
-}
-
 func (m *manifest) keeps(id string) bool {
-	_, ok := m.find(id)
-	return ok
+	return slices.ContainsFunc(m.Checkpoints, func(c Checkpoint) bool { return c.ID == id })
 }
 
 // mayDelete reports whether an upload's objects may go, save those that a kept

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -135,10 +136,5 @@ func (a *Archive) continues(s state, local []entry) bool {
 		return s.ContinuedOn != ""
 	}
 	known := s.stampSet()
-	for i := range local {
-		if known[local[i].stamp] {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(local, func(e entry) bool { return known[e.stamp] })
 }

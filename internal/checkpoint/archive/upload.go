@@ -183,7 +183,7 @@ func (u *upload) mustSetAside(m *manifest) bool {
 // commit adds c to the manifest, on top of whatever other VMs add meanwhile.
 func (u *upload) commit(ctx context.Context, m *manifest, c Checkpoint) error {
 	for {
-		u.carried.committing(u.id, m.generation)
+		u.carried.unanswered, u.carried.generation = u.id, m.generation
 		err := u.remote.writeManifest(ctx, m.with(c, u.Keep, u.carried.uploads))
 		if !errors.Is(err, store.ErrConflict) {
 			return err

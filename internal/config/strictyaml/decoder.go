@@ -134,14 +134,14 @@ func (d *Decoder) Pairs(node *yaml.Node, fold bool) []Pair {
 		}
 		return key.Value
 	}
-	if node = resolve(node); node.Kind != yaml.MappingNode {
+	if node = Resolve(node); node.Kind != yaml.MappingNode {
 		d.Reject(node, "expected `key: value` pairs, not %s", describe(node))
 		return nil
 	}
 	var pairs, merged []Pair
 	seen := map[string]int{}
 	for i := 0; i < len(node.Content); i += 2 {
-		key, value := resolve(node.Content[i]), resolve(node.Content[i+1])
+		key, value := Resolve(node.Content[i]), Resolve(node.Content[i+1])
 		switch first, repeated := seen[identity(key)]; {
 		case key.ShortTag() == "!!merge":
 			for _, source := range Items(value) {
@@ -167,14 +167,14 @@ func (d *Decoder) Pairs(node *yaml.Node, fold bool) []Pair {
 
 // Items lists a sequence's entries. Any other value stands for a list of one.
 func Items(node *yaml.Node) []*yaml.Node {
-	if node = resolve(node); isNull(node) {
+	if node = Resolve(node); isNull(node) {
 		return nil
 	} else if node.Kind != yaml.SequenceNode {
 		return []*yaml.Node{node}
 	}
 	items := make([]*yaml.Node, len(node.Content))
 	for i, item := range node.Content {
-		items[i] = resolve(item)
+		items[i] = Resolve(item)
 	}
 	return items
 }

@@ -88,7 +88,7 @@ func (d *Decoder) withinLimits(node *yaml.Node, depth int) bool {
 		return false
 	}
 	for _, child := range node.Content {
-		if !d.withinLimits(resolve(child), depth+1) {
+		if !d.withinLimits(Resolve(child), depth+1) {
 			return false
 		}
 	}
@@ -142,7 +142,8 @@ func explain(data []byte, err error) (line int, cause string) {
 	return max(line, 1), fmt.Sprintf("not valid YAML: %s", cause)
 }
 
-func resolve(node *yaml.Node) *yaml.Node {
+// Resolve returns the node that an alias stands for, or else the node itself.
+func Resolve(node *yaml.Node) *yaml.Node {
 	if node.Kind == yaml.AliasNode {
 		return node.Alias
 	}

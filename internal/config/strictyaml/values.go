@@ -16,7 +16,7 @@ type callbackUnmarshaler interface {
 
 // Decode reads node into what target points to. key names it in messages.
 func (d *Decoder) Decode(key string, node *yaml.Node, target any) {
-	d.decode(key, resolve(node), reflect.ValueOf(target).Elem())
+	d.decode(key, Resolve(node), reflect.ValueOf(target).Elem())
 }
 
 func (d *Decoder) decode(key string, node *yaml.Node, value reflect.Value) {

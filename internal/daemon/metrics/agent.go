@@ -52,7 +52,7 @@ func (c *Counts) Add(e event.Entry, r *event.Report) {
 
 // Serve answers a scrape.
 func Serve(w http.ResponseWriter, s control.Status, totals *Counts, cfg *config.Config) {
-	var m Page
+	m := Page{}
 	m.Gauge("spot_agent_build_info", "The agent's version.", 1, "version", s.Version)
 	m.Gauge("spot_agent_start_time_seconds", "When the agent started.", Time(s.StartedAt))
 	m.Gauge("spot_agent_watching", "Whether the preempted key can be read.", Bool(s.Watching))
@@ -80,15 +80,15 @@ func Serve(w http.ResponseWriter, s control.Status, totals *Counts, cfg *config.
 	}
 	totals.mu.Unlock()
 	if s.LastEvent != nil {
-		addLastEvent(&m, s.LastEvent)
+		addLastEvent(m, s.LastEvent)
 	}
-	addCheckpoints(&m, cfg, s.Instance)
+	addCheckpoints(m, cfg, s.Instance)
 	m.Serve(w)
 }
 
 // addLastEvent describes an event that usually ended the previous boot, where no
 // scrape may have seen it.
-func addLastEvent(m *Page, r *event.Report) {
+func addLastEvent(m Page, r *event.Report) {
 	m.Gauge("spot_agent_last_event_time_seconds", "When the last event was noticed.", Time(r.NoticedAt),
 		"reason", string(r.Reason), "rehearsal", strconv.FormatBool(r.Rehearsal))
 	for _, h := range r.Handlers {
@@ -104,7 +104,7 @@ func addLastEvent(m *Page, r *event.Report) {
 }
 
 // addCheckpoints describes the checkpoints that have `upload` or `every`.
-func addCheckpoints(m *Page, cfg *config.Config, vm event.Instance) {
+func addCheckpoints(m Page, cfg *config.Config, vm event.Instance) {
 	for _, saver := range cfg.Savers {
 		history := saver.History(string(cfg.StateDir), &vm)
 		if !history.LastGood.IsZero() {

@@ -14,8 +14,8 @@ import (
 
 var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 
-// Page collects samples in any order. The zero value is empty.
-type Page struct{ families map[string]*family }
+// Page collects samples in any order, by their name.
+type Page map[string]*family
 
 type family struct {
 	kind, help string
@@ -23,21 +23,18 @@ type family struct {
 }
 
 // Gauge adds a sample. labels alternate between names and values.
-func (p *Page) Gauge(name, help string, value float64, labels ...string) {
+func (p Page) Gauge(name, help string, value float64, labels ...string) {
 	p.add("gauge", name, help, value, labels)
 }
 
 // Counter is Gauge for a value that only grows.
-func (p *Page) Counter(name, help string, value float64, labels ...string) {
+func (p Page) Counter(name, help string, value float64, labels ...string) {
 	p.add("counter", name, help, value, labels)
 }
 
-func (p *Page) add(kind, name, help string, value float64, labels []string) {
-	if p.families == nil {
-		p.families = map[string]*family{}
-	}
-	if p.families[name] == nil {
-		p.families[name] = &family{kind: kind, help: help}
+func (p Page) add(kind, name, help string, value float64, labels []string) {
+	if p[name] == nil {
+		p[name] = &family{kind: kind, help: help}
 	}
 	var pairs []string
 	for pair := range slices.Chunk(labels, 2) {
@@ -47,14 +44,14 @@ func (p *Page) add(kind, name, help string, value float64, labels []string) {
 	if len(pairs) > 0 {
 		series += "{" + strings.Join(pairs, ",") + "}"
 	}
-	p.families[name].samples = append(p.families[name].samples, series+" "+strconv.FormatFloat(value, 'f', -1, 64))
+	p[name].samples = append(p[name].samples, series+" "+strconv.FormatFloat(value, 'f', -1, 64))
 }
 
 // Serve writes the page.
-func (p *Page) Serve(w http.ResponseWriter) {
+func (p Page) Serve(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-	for _, name := range slices.Sorted(maps.Keys(p.families)) {
-		f := p.families[name]
+	for _, name := range slices.Sorted(maps.Keys(p)) {
+		f := p[name]
 		slices.Sort(f.samples)
 		fmt.Fprintf(w, "# HELP %s %s\n# TYPE %s %s\n%s\n", name, f.help, name, f.kind, strings.Join(f.samples, "\n"))
 	}

@@ -18,10 +18,9 @@ const (
 	maxConsoleLine = 2000
 )
 
-// An event's results are passed on: to stdout, and to the places that outlive a VM which
-// is deleted. Others can read those places, so they get only names, results and times.
-
-// started, handlerEnded and finished each leave a trace, since the cut may come at any time.
+// started, handlerEnded and finished each leave a trace, since the cut may come at any time:
+// on stdout, and in the places that outlive a VM which is deleted. Others can read those
+// places, so they get only names, results and times.
 func (p *Publisher) started(r *event.Report) {
 	line := lineAbout(r, "handlers running")
 	p.console.Push(line)

@@ -94,10 +94,6 @@ func (o *Output) LastLine() string {
 	return humanize.Shorten(humanize.Line(tail[strings.LastIndexAny(tail, "\r\n")+1:]), 200)
 }
 
-func (o *Output) follow(pipe *os.File) { _, _ = io.Copy(o, pipe) }
-
-func stopFollowing(pipe *os.File) { _ = pipe.SetReadDeadline(time.Unix(1, 0)) }
-
 // drain takes what is in the pipe now, and reports whether all writers are gone.
 func (o *Output) drain(pipe *os.File) (closed bool) {
 	_ = pipe.SetReadDeadline(time.Time{})

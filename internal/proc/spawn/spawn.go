@@ -3,10 +3,12 @@
 package spawn
 
 import (
+	"io"
 	"os"
 	"os/exec"
 	"sync/atomic"
 	"syscall"
+	"time"
 )
 
 // Command is what to run.
@@ -74,11 +76,11 @@ func (r *Running) Wait(output *Output) error {
 	copied := make(chan struct{})
 	go func() {
 		defer close(copied)
-		output.follow(r.pipe)
+		_, _ = io.Copy(output, r.pipe)
 	}()
 	err := r.cmd.Wait()
 	r.reaped.Store(true)
-	stopFollowing(r.pipe)
+	_ = r.pipe.SetReadDeadline(time.Unix(1, 0)) // ends the copy
 	<-copied
 	if output.drain(r.pipe) {
 		_ = r.pipe.Close()

@@ -14,6 +14,7 @@ import (
 	"github.com/coreos/go-systemd/v22/dbus"
 	godbus "github.com/godbus/dbus/v5"
 
+	"spot-agent/internal/async"
 	"spot-agent/internal/proc"
 )
 
@@ -193,13 +194,10 @@ func (m *Manager) Start(ctx context.Context, names ...string) error {
 		results[unit] = result
 	}
 	for unit, result := range results {
-		select {
-		case <-ctx.Done():
+		if outcome, ended := async.Receive(ctx, result); !ended {
 			return fmt.Errorf("%s has not started: %w", unit, ctx.Err())
-		case outcome := <-result:
-			if outcome != "done" {
-				failures = append(failures, fmt.Errorf("%s did not start: %s", unit, outcome))
-			}
+		} else if outcome != "done" {
+			failures = append(failures, fmt.Errorf("%s did not start: %s", unit, outcome))
 		}
 	}
 	return errors.Join(failures...)

@@ -2,6 +2,7 @@ package notify
 
 import (
 	"os"
+	"slices"
 
 	"github.com/coreos/go-systemd/v22/activation"
 	"golang.org/x/sys/unix"
@@ -14,13 +15,7 @@ type Store string
 // Inherit returns what an earlier run of the service kept. Call it once, before
 // any child is started, since until then children inherit the files too.
 func (s Store) Inherit() []*os.File {
-	var files []*os.File
-	for _, file := range activation.Files(true) {
-		if file.Name() == string(s) {
-			files = append(files, file)
-		}
-	}
-	return files
+	return slices.DeleteFunc(activation.Files(true), func(file *os.File) bool { return file.Name() != string(s) })
 }
 
 // Keep gives systemd a copy of the file. The daemon package cannot send one.

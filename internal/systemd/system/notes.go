@@ -1,7 +1,6 @@
 package system
 
 import (
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -27,16 +26,13 @@ func (n bootNotes) write(name, text string) error {
 
 // read returns "" if there is no such note.
 func (n bootNotes) read(name string) string {
-	file, err := confine.OpenFile(filepath.Join(n.dir, name), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	file, err := confine.Resolve(filepath.Join(n.dir, name), confine.Read)
 	if err != nil {
 		return ""
 	}
 	defer file.Close()
-	if info, err := file.Stat(); err != nil || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
-		return ""
-	}
-	data, _ := io.ReadAll(io.LimitReader(file, 1<<20))
-	if text, current := strings.CutPrefix(string(data), proc.BootID()+"\n"); current {
+	data, _ := file.Head(1 << 20)
+	if text, current := strings.CutPrefix(string(data), proc.BootID()+"\n"); current && int(file.Stat.Uid) == os.Geteuid() {
 		return text
 	}
 	return ""

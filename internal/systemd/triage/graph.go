@@ -1,6 +1,7 @@
 package triage
 
 import (
+	"cmp"
 	"path"
 	"slices"
 
@@ -52,12 +53,7 @@ func newGraph(inventory manager.Inventory, m *machine) graph {
 	return g
 }
 
-func (g graph) id(name string) string {
-	if id, known := g.ids[name]; known {
-		return id
-	}
-	return name
-}
+func (g graph) id(name string) string { return cmp.Or(g.ids[name], name) }
 
 func isWorkload(name string) bool { return path.Ext(name) == ".service" || path.Ext(name) == ".scope" }
 

@@ -69,6 +69,9 @@ func New(sink Sink, level logrus.Level) *Logger {
 	return l
 }
 
+// Discard returns a logger whose lines go nowhere.
+func Discard() *Logger { return New(func(*logrus.Entry) {}, logrus.PanicLevel) }
+
 // Flush waits for up to limit for the lines so far to be written.
 func (l *Logger) Flush(limit time.Duration) { l.queue.Flush(limit) }
 
