@@ -9,7 +9,6 @@ import (
 	"spot-agent/event"
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/checkpoint"
-	"spot-agent/internal/checkpoint/history"
 	"spot-agent/internal/daemon/control"
 	"spot-agent/internal/record"
 	"spot-agent/internal/ui/humanize"
@@ -126,36 +125,4 @@ func judgeGap(notice time.Duration, newestFirst []*event.Report) []finding.Findi
 		return []finding.Finding{finding.Passed("notice", "%s", message)}
 	}
 	return nil
-}
-
-// judgePeriodic holds a checkpoint's periodic runs, newest first, against the time
-// that it has in an event. It returns nil if none has run.
-func judgePeriodic(slot shutdown.Slot, runs []history.Run) []finding.Finding {
-	const remedy = "save less or more often, leave it more of the budget, or create the VM with a 120s notice; until then a notice loses the work since the last periodic run"
-	runs = slices.DeleteFunc(slices.Clone(runs), func(run history.Run) bool { return run.Result == event.Skipped })
-	if len(runs) == 0 {
-		return nil
-	}
-	var slowest time.Duration
-	for _, run := range runs {
-		if run.Result == event.OK {
-			slowest = max(slowest, run.TookMS.Duration())
-		}
-	}
-	times := func(took time.Duration) string {
-		return fmt.Sprintf("%s and has %s", humanize.Duration(took), humanize.Duration(slot.Most))
-	}
-	f := finding.Passed("periodic", "this checkpoint takes at most %s", times(slowest))
-	switch last := runs[0]; {
-	case last.Result == event.Timeout:
-		f = finding.Failed("periodic", "its last periodic run timed out: "+last.Error, "see the daemon's log, mend it, and wait for the next")
-	case last.Result != event.OK:
-		f = finding.Warned("periodic", "its last periodic run fell short: "+last.Error, "see the daemon's log, mend it, and wait for the next")
-	case last.TookMS.Duration() > slot.Most:
-		f = finding.Failed("periodic", "this checkpoint takes "+times(last.TookMS.Duration()), remedy)
-	case slowest.Seconds() > tight*slot.Most.Seconds():
-		f = finding.Warned("periodic", "this checkpoint has taken "+times(slowest), remedy)
-	}
-	f.Handler = slot.Name
-	return []finding.Finding{f}
 }

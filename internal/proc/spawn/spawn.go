@@ -3,12 +3,9 @@
 package spawn
 
 import (
-	"cmp"
 	"io"
 	"os"
 	"os/exec"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -92,45 +89,4 @@ func (r *Running) Wait(output *Output) error {
 	}
 	output.endLine()
 	return err
-}
-
-const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
-// neverInherited has systemd's words to the agent, and what a turn may leave unset.
-var neverInherited = []string{
-	"NOTIFY_SOCKET", "LISTEN_PID", "LISTEN_PIDFDID", "LISTEN_FDS", "LISTEN_FDNAMES", "WATCHDOG_PID", "WATCHDOG_USEC",
-	"JOURNAL_STREAM", "INVOCATION_ID", "SYSTEMD_EXEC_PID", "FDSTORE", "MAINPID",
-	"SPOT_INSTANCE", "SPOT_ZONE", "SPOT_REHEARSAL", "SPOT_STEP", "SPOT_UNITS",
-}
-
-func inherited() []string {
-	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		name, _, _ := strings.Cut(variable, "=")
-		return slices.Contains(neverInherited, name)
-	})
-}
-
-// environment gives another user only what a systemd unit would get, since the
-// agent's own variables may hold credentials.
-func (c Command) environment() []string {
-	if c.User == nil {
-		return slices.Concat(inherited(), c.Env)
-	}
-	clean := []string{"PATH=" + c.path()}
-	for _, variable := range inherited() {
-		if name, _, _ := strings.Cut(variable, "="); name == "LANG" || name == "LANGUAGE" || name == "TZ" || strings.HasPrefix(name, "LC_") {
-			clean = append(clean, variable)
-		}
-	}
-	return slices.Concat(clean, c.User.variables(), c.Env)
-}
-
-// path is the command's own PATH, or else the agent's.
-func (c Command) path() string {
-	for _, variable := range slices.Backward(c.Env) {
-		if own, ok := strings.CutPrefix(variable, "PATH="); ok {
-			return own
-		}
-	}
-	return cmp.Or(os.Getenv("PATH"), defaultPath)
 }

@@ -3,7 +3,6 @@ package humanize
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -73,53 +72,4 @@ func Count(n int, noun string) string {
 		return fmt.Sprintf("%d %ses", n, noun)
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
-}
-
-// Join leaves out the parts that are empty.
-func Join(separator string, parts ...string) string {
-	return strings.Join(slices.DeleteFunc(slices.Clone(parts), func(part string) bool { return part == "" }), separator)
-}
-
-// Bytes gives a size such as "512 B" or "1.5 GiB".
-func Bytes(n int64) string {
-	if n < 1024 {
-		return fmt.Sprintf("%d B", n)
-	}
-	size, units := float64(n)/1024, "KMGTPE"
-	for size >= 1023.95 { // which would round to 1024.0
-		size, units = size/1024, units[1:]
-	}
-	return fmt.Sprintf("%.1f %ciB", size, units[0])
-}
-
-// Rate gives a speed such as "25.0 MiB/s".
-func Rate(n int64, elapsed time.Duration) string {
-	return Bytes(int64(float64(n)/max(elapsed, time.Millisecond).Seconds())) + "/s"
-}
-
-// ParseDuration reads "90s", "1m 30S" or a bare number of seconds.
-func ParseDuration(text string) (time.Duration, error) {
-	words := strings.Fields(strings.ToLower(text))
-	compact := strings.Join(words, "")
-	if len(words) == 1 && strings.Trim(compact, "+-0123456789.") == "" {
-		compact += "s"
-	}
-	d, err := time.ParseDuration(compact)
-	if err != nil || splitsANumber(words) {
-		return 0, fmt.Errorf("%q is not a duration: write it like 500ms, 30s or 5m, or as a number of seconds", text)
-	}
-	if d < 0 {
-		return 0, fmt.Errorf("%q is negative", text)
-	}
-	return d, nil
-}
-
-// splitsANumber catches "1 30s", which must not read as 130s.
-func splitsANumber(words []string) bool {
-	for i := 1; i < len(words); i++ {
-		if before := words[i-1]; before[len(before)-1] <= '9' && words[i][0] <= '9' {
-			return true
-		}
-	}
-	return false
 }

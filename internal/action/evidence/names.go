@@ -1,0 +1,38 @@
+package evidence
+
+import (
+	"path/filepath"
+	"strings"
+)
+
+// Names reports whether a file at path would count as evidence for pattern. It goes by
+// the name alone, so the file need not exist. Both are absolute.
+func Names(pattern, path string) bool {
+	parts, names := split(pattern), split(path)
+	if len(names) < len(parts) || !startAlike(parts, names) {
+		return false
+	}
+	for i, name := range names {
+		spelled := i < len(parts) && (parts[i] == name || temporaryName.MatchString(parts[i]))
+		if !spelled && temporaryName.MatchString(name) {
+			return false
+		}
+	}
+	return true
+}
+
+// Reaches reports whether pattern can name path, or a file below it.
+func Reaches(pattern, path string) bool { return startAlike(split(pattern), split(path)) }
+
+func startAlike(parts, names []string) bool {
+	for i := range min(len(parts), len(names)) {
+		if matches, _ := filepath.Match(parts[i], names[i]); !matches && parts[i] != names[i] {
+			return false
+		}
+	}
+	return true
+}
+
+func split(path string) []string {
+	return strings.FieldsFunc(path, func(r rune) bool { return r == '/' })
+}

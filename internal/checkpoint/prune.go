@@ -1,0 +1,43 @@
+package checkpoint
+
+import (
+	"context"
+	"time"
+
+	"spot-agent/handlers"
+	"spot-agent/internal/async"
+)
+
+// Between periodic runs, pruning has only other VMs' leftovers to find.
+const pruneInterval, pruneRetry = 24 * time.Hour, time.Hour
+
+// KeepPruned prunes now, after each periodic run and once a day, until ctx ends.
+func (s *Saver) KeepPruned(ctx context.Context, host handlers.Host) {
+	for s.Upload != "" && ctx.Err() == nil {
+		pause := s.prune(ctx, host)
+		async.Await(ctx, s.pruneNow, time.Now().Add(pause))
+	}
+}
+
+// prune tidies the bucket, and returns how long it can be left.
+func (s *Saver) prune(ctx context.Context, host handlers.Host) time.Duration {
+	remote, err := s.Archive(ctx, host.StateDir, host.Instance)
+	deleted := 0
+	if err == nil {
+		deleted, err = remote.Prune(ctx)
+	}
+	if ctx.Err() != nil {
+		return 0 // an event may need the connections now
+	}
+	if remote != nil {
+		remote.Rest()
+	}
+	if err != nil {
+		host.Log.WithError(err).Warn("cannot prune old checkpoints; run `spot-agent doctor`")
+		return pruneRetry
+	}
+	if deleted > 0 {
+		host.Log.WithField("objects", deleted).Info("pruned old checkpoints")
+	}
+	return pruneInterval
+}
