@@ -12,6 +12,7 @@ import (
 // Action, embedded in a type, gives it the keys `command`, `signal`, `http`, `stop`,
 // `process` and `until`. The agent checks them, has `doctor` look at them, and undoes a
 // `stop`. A type with a Run or a Describe of its own calls the Action's from there.
+// A Run that succeeds without doing so is only unconfirmed.
 type Action struct{ action action.Action }
 
 func (a *Action) embedded() *action.Action { return &a.action }
@@ -26,7 +27,7 @@ func (a *Action) Run(ctx context.Context, turn *Turn) error {
 func (a *Action) Describe() string { return a.action.Describe() }
 
 // Idle reports whether the config gave neither an ask nor `until`.
-func (a *Action) Idle() bool { return !a.action.Asks() && a.action.Until == nil }
+func (a *Action) Idle() bool { return a.action.Idle() }
 
 // Require reports a mistake if the action is Idle. others name the type's own keys
 // that would give the handler something to do, as in "a `path`".
@@ -39,23 +40,16 @@ func (a *Action) Require(c *Config, others ...string) {
 
 // ActionKeys is what the config gave an Action.
 type ActionKeys struct {
-	// Signal is its name, or "". SignalEnds says that it tells most programs to exit.
-	Signal     string
-	SignalEnds bool
-	Stop       bool
-	// UntilExit and UntilFile are the keys under `until`, if there is one.
-	Until, UntilExit bool
-	UntilFile        string
+	// Signal and Until say that it has those keys. UntilFile is `until.file`.
+	Signal, Until bool
+	UntilFile     string
 }
 
 // Keys is for a type's own checks.
 func (a *Action) Keys() ActionKeys {
-	keys := ActionKeys{SignalEnds: a.action.Signal.Ends(), Stop: a.action.Stop != nil}
-	if a.action.Signal != 0 {
-		keys.Signal = a.action.Signal.String()
-	}
-	if until := a.action.Until; until != nil {
-		keys.Until, keys.UntilExit, keys.UntilFile = true, until.Exit, string(until.File)
+	keys := ActionKeys{Signal: a.action.Signal != 0, Until: a.action.Until != nil}
+	if keys.Until {
+		keys.UntilFile = string(a.action.Until.File)
 	}
 	return keys
 }

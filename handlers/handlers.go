@@ -34,7 +34,8 @@ type Runner interface {
 	Run(ctx context.Context, turn *Turn) error
 }
 
-// Wrapped by Run's error, these change its result.
+// Wrapped by Run's error, these change its result, unless errors.Join has put any
+// other error beside them.
 var (
 	// ErrUnconfirmed gives unconfirmed: the work was asked for, but nothing shows
 	// that it was done. Unconfirmed makes one that says why.
@@ -52,7 +53,8 @@ func Unconfirmed(format string, args ...any) error {
 // Checker checks its keys when the config is read.
 type Checker interface {
 	// Check reports mistakes to c, and does ahead of the notice whatever it can. It
-	// must not block or need the network, and what the keys name may not exist yet.
+	// has 5 s, as Traits and Describe do. It must not need the network, and what the
+	// keys name may not exist yet.
 	Check(c *Config)
 }
 
@@ -70,9 +72,12 @@ type Diagnoser interface {
 
 // Resumer undoes Run: after a rehearsal, when the VM is spared, and at the next boot.
 type Resumer interface {
-	// Resume follows each Run that started and was not skipped, and comes before the
-	// config's `resume` command. It is tried again after an error. After a restart it
-	// is called on a new value, with the keys that Run had; see Turn.Remember.
+	// Resume follows a Run however that ended, and comes before the config's `resume`
+	// command. It waits up to 30 s for a Run that was cut, and is tried again after an
+	// error. After a restart it is called on a new value, with the keys that Run had.
+	//
+	// If one event takes over from another, each Run that remembered something else has
+	// a Resume of its own, the latest first. The others share one.
 	Resume(ctx context.Context, turn *Turn) error
 }
 

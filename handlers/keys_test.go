@@ -2,6 +2,7 @@ package handlers_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -51,6 +52,25 @@ func (t *target) UnmarshalYAML(decode func(any) error) error {
 	return decode((*plain)(t))
 }
 
+// limits has defaults, in the usual way of yaml.v3.
+type limits struct {
+	Retries int
+	Per     struct{ Host int }
+}
+
+func (l *limits) UnmarshalYAML(node *yaml.Node) error {
+	type plain limits
+	l.Retries = 3
+	return node.Decode((*plain)(l))
+}
+
+// later keeps its node.
+type later struct{ node *yaml.Node }
+
+func (l *later) UnmarshalYAML(node *yaml.Node) error { l.node = node; return nil }
+
+type base struct{ Owner string }
+
 type fragile int
 
 func (*fragile) UnmarshalText([]byte) error { panic("a bug") }
@@ -65,6 +85,12 @@ type Embedded struct{ Region string }
 type everything struct {
 	idle
 	*Embedded
+	*base
+	Limits limits
+	Later  later
+	Set    map[string]struct{}
+	Raw    json.RawMessage
+	Extra  map[string]any
 	Inline struct {
 		Zone string `yaml:"zone"`
 	} `yaml:",inline"`
@@ -98,10 +124,15 @@ type everything struct {
 
 func TestEveryOrdinaryFieldIsAKey(t *testing.T) {
 	shared := &retry{Times: 3, Pause: time.Second}
-	got := &everything{Retry: shared, private: "kept"}
+	got := &everything{base: &base{}, Weights: map[int]float64{1: 1, 7: 7}, Retry: shared, private: "kept"}
 	h := handlertest.New(t, got, `
 REGION: west
 zone: b
+owner: me
+limits: {retries: 3, per: {host: 0}}
+set: {a: , b: }
+raw: '{}'
+extra: {a: }
 size: "5_000_000_000"
 small: -128
 port: 0x50
@@ -125,10 +156,11 @@ any: {a: [1, x]}
 file: a/../b
 `)
 	want := &everything{
+		base: &base{"me"}, Limits: limits{Retries: 3}, Set: map[string]struct{}{"a": {}, "b": {}}, Raw: json.RawMessage("{}"), Extra: map[string]any{"a": nil},
 		Embedded: &Embedded{"west"}, Size: 5e9, Small: -128, Port: 80, Ratio: 0.5, Mode: 0o640, Flag: new(false), Level: "High",
 		At: time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC), IP: net.IPv4(127, 0, 0, 1), Prefix: netip.MustParsePrefix("10.0.0.0/8"),
 		URL: &url.URL{Scheme: "http", Host: "127.0.0.1:1", Path: "/a"}, Bytes: []byte("text"), Tags: []string{"one"}, Corner: [2]uint{10, 2},
-		Weights: map[int]float64{1: 2.5}, Retry: &retry{5, time.Second}, Retries: []retry{{Pause: 90 * time.Second}}, Pair: pair{"a", "b"},
+		Weights: map[int]float64{1: 2.5, 7: 7}, Retry: &retry{5, time.Second}, Retries: []retry{{Pause: 90 * time.Second}}, Pair: pair{"a", "b"},
 		Target: target{"db"}, Any: map[string]any{"a": []any{1, "x"}}, File: handlers.Path(h.Dir + "/b"), private: "kept",
 	}
 	if want.Inline.Zone = "b"; !reflect.DeepEqual(got, want) || shared.Times != 3 {
@@ -138,35 +170,44 @@ file: a/../b
 
 func TestAMistakeInAKeyHasItsLineAndCause(t *testing.T) {
 	for keys, want := range map[string]string{
-		"sise: 1":                `unknown key "sise": did you mean "size"?`,
-		"size,omitempty: 1":      `unknown key "size,omitempty"`,
-		"hidden: a":              `unknown key "hidden"`,
-		"private: a":             `unknown key "private"`,
-		"callback: a":            `unknown key "callback"`,
-		"command: a":             `unknown key "command"`,
-		"retry: {time: 1}":       `unknown key "time": did you mean "times"?`,
-		"target: {hots: db}":     `unknown key "hots": did you mean "host"?`,
-		"size: 1.5":              `size: "1.5" is not a whole number`,
-		"size:":                  "size has no value",
-		"small: 128":             `small: "128" is out of the range of int8`,
-		"port: -1":               `port: "-1" is out of the range of uint16`,
-		"ratio: .nan":            `ratio: ".nan" is not a number`,
-		"mode: 0999":             `mode: "0999" is not a file mode`,
-		"level: hihg":            `level: unknown value "hihg": did you mean "High"?`,
-		"at: soon":               `at: "soon" is not a time`,
-		"ip: [1]":                "ip takes a single value, not a list",
-		"url: 'http://u:pw@a b'": "url: the value is not a URL",
-		"corner: [1]":            "corner: expected a list of 2 values, not 1",
-		"weights: {one: 1}":      `one: "one" is not a whole number`,
-		"weights: {1: 1, 01: 2}": `key "01" is repeated`,
-		"pair: ab":               "pair: it needs a colon",
-		"fragile: 1":             "fragile: panic: a bug",
-		"complex: 1":             "complex: a config cannot give a Go complex128",
+		"sise: 1":                  `unknown key "sise": did you mean "size"?`,
+		"size,omitempty: 1":        `unknown key "size,omitempty"`,
+		"hidden: a":                `unknown key "hidden"`,
+		"private: a":               `unknown key "private"`,
+		"callback: a":              `unknown key "callback"`,
+		"command: a":               `unknown key "command"`,
+		"retry: {time: 1}":         `unknown key "time": did you mean "times"?`,
+		"target: {hots: db}":       `unknown key "hots": did you mean "host"?`,
+		"limits: {retrys: 9}":      `unknown key "retrys": did you mean "retries"?`,
+		"limits: {per: {hots: 9}}": `unknown key "hots"`,
+		"size: 1.5":                `size: "1.5" is not a whole number`,
+		"size:":                    "size has no value",
+		"small: 128":               `small: "128" is out of the range of int8`,
+		"port: -1":                 `port: "-1" is out of the range of uint16`,
+		"ratio: .nan":              `ratio: ".nan" is not a number`,
+		"mode: 0999":               `mode: "0999" is not a file mode`,
+		"level: hihg":              `level: unknown value "hihg": did you mean "High"?`,
+		"at: soon":                 `at: "soon" is not a time`,
+		"ip: [1]":                  "ip takes a single value, not a list",
+		"url: 'http://u:pw@a b'":   "url: the value is not a URL",
+		"corner: [1]":              "corner: expected a list of 2 values, not 1",
+		"weights: {one: 1}":        `one: "one" is not a whole number`,
+		"weights: {1: 1, 01: 2}":   `key "01" is repeated`,
+		"pair: ab":                 "pair: it needs a colon",
+		"fragile: 1":               "fragile: panic: a bug",
+		"complex: 1":               "complex: a config cannot give a Go complex128",
 	} {
 		err := handlertest.Check(t, &everything{}, "zone: b\n"+keys)
 		if err == nil || !strings.HasPrefix(err.Error(), `keys:2: handler "test": `+want) || strings.Contains(err.Error(), "\n") {
 			t.Errorf("%s: got %v, want %s", keys, err, want)
 		}
+	}
+}
+
+func TestATypeThatKeepsItsNodeMayHaveAnyKey(t *testing.T) {
+	got := &everything{}
+	if handlertest.New(t, got, "later: {a: 1}"); got.Later.node.Content[1].Value != "1" {
+		t.Errorf("got %+v", got.Later.node.Content[1])
 	}
 }
 
@@ -179,6 +220,9 @@ func TestAnInlineMapTakesTheOtherKeys(t *testing.T) {
 	handlertest.New(t, got, "{size: 1, timeout: 2, Other: 3}")
 	if got.Size != 1 || !maps.Equal(got.Rest, map[string]int{"Other": 3}) {
 		t.Errorf("got %+v", got)
+	}
+	if err := handlertest.Check(t, got, "{timout: 5, size: x}"); err == nil || !strings.Contains(err.Error(), `warning: handler "test": key "timout" is taken as one of your own: did you mean "timeout"?`) {
+		t.Errorf("got %v", err)
 	}
 }
 
@@ -208,15 +252,28 @@ type readsItself struct {
 	pair
 }
 
+type misspelt struct{ idle }
+
+func (*misspelt) Resume(context.Context) error { return nil }
+
 func TestRegisterRefusesWhatAConfigCouldNotReach(t *testing.T) {
 	for want, c := range map[string]struct {
 		name   string
 		runner handlers.Runner
 	}{
-		"the name is taken":   {"hook", &idle{}},
-		"a type's name is":    {"My Type", &idle{}},
-		"returns nil":         {"a", (*idle)(nil)},
-		"return a pointer":    {"a", byValue{}},
+		"the name is taken":                     {"hook", &idle{}},
+		"a type's name is":                      {"My Type", &idle{}},
+		"returns nil":                           {"a", (*idle)(nil)},
+		"return a pointer":                      {"a", byValue{}},
+		"of handlers.Resumer, but with another": {"a", &misspelt{}},
+		"embed handlers.Action": {"a", &struct {
+			idle
+			Before handlers.Action
+		}{}},
+		"UnmarshalYAML of handlers_test.limits": {"a", &struct {
+			idle
+			Limits limits `yaml:",inline"`
+		}{}},
 		"would not be called": {"a", &readsItself{}},
 		`has the key "timeout"`: {"a", &struct {
 			idle

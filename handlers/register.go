@@ -2,11 +2,7 @@ package handlers
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"reflect"
-
-	"gopkg.in/yaml.v3"
 
 	"spot-agent/event"
 	"spot-agent/handlers/finding"
@@ -20,44 +16,28 @@ import (
 // with its defaults, into which the keys are then read.
 //
 // It panics if the name is taken or is not a lower-case word, or if one of the type's
-// keys is one that every handler has, such as `name`, `timeout`, `user` or `dir`.
+// keys is one that every handler has, such as `name`, `timeout`, `user` or `dir`. So it
+// does for a key or a method that the agent could not use, and says why.
 func Register(name string, create func() Runner) {
-	err := checkShape(create())
-	if err == nil {
-		err = plugin.Register(name, func() *plugin.Handler { return adapt(create()) })
-	}
-	if err != nil {
+	if err := plugin.Register(name, func() *plugin.Handler { return adapt(create()) }); err != nil {
 		panic(fmt.Sprintf("handlers.Register(%q): %v", name, err))
 	}
 }
 
-// checkShape refuses a type whose keys would go unread.
-func checkShape(runner Runner) error {
-	value := reflect.ValueOf(runner)
-	_, readsItself := runner.(yaml.Unmarshaler)
-	_, callsBack := runner.(interface{ UnmarshalYAML(func(any) error) error })
-	switch {
-	case runner == nil || value.Kind() == reflect.Pointer && value.IsNil():
-		return errors.New("the function returns nil")
-	case readsItself || callsBack:
-		return errors.New("UnmarshalYAML would not be called: set defaults in the function, and check keys in Check")
-	case value.Kind() == reflect.Struct && len(strictyaml.Fields(reflect.New(value.Type()).Interface())) > 0:
-		return fmt.Errorf("return a pointer, or the keys of %T cannot be set", runner)
-	}
-	return nil
-}
-
 // adapt is the one place that asks which of the optional interfaces a type has.
 func adapt(runner Runner) *plugin.Handler {
-	h := &plugin.Handler{Keys: runner}
+	h := &plugin.Handler{Keys: runner, Unfit: checkShape(runner)}
+	if h.Unfit != nil {
+		return h
+	}
 	h.Run = func(ctx context.Context, turn *turns.Turn) error { return runner.Run(ctx, newTurn(turn)) }
 	strictyaml.Fields(runner) // fills in embedded pointers, such as an *Action
 	if r, ok := runner.(interface{ embedded() *action.Action }); ok {
 		h.Action = r.embedded()
 	}
 	if r, ok := runner.(Checker); ok {
-		h.Check = func(d *strictyaml.Decoder, spec *plugin.Spec, l *plugin.Loader) {
-			r.Check(&Config{Name: spec.Name, Optional: spec.Optional, StateDir: l.StateDir, decoder: d, loader: l})
+		h.Check = func(c *plugin.Checking) {
+			r.Check(&Config{Name: c.Name, Optional: c.Optional, StateDir: c.StateDir, checking: c})
 		}
 	}
 	if r, ok := runner.(Declarer); ok {

@@ -15,7 +15,8 @@ type Traits struct {
 	// after a long warning, and it matters how the targets of its Action end.
 	Saves bool
 	// Every has the daemon call Run on a timer too, with the reason event.Periodic.
-	// An event cuts such a run, and may call Run before it has returned.
+	// An event cuts such a run, and may call Run before it has returned. The timer
+	// itself starts none until it has.
 	Every time.Duration
 	// Delay is how long after the start of its turn Run is called.
 	Delay time.Duration
@@ -29,6 +30,8 @@ type Traits struct {
 	// OnlyAsks says that nothing but its Action's ask needs undoing, so no resume is
 	// owed unless that went out.
 	OnlyAsks bool
+	// CleanSkip says the same of a Run that ends skipped.
+	CleanSkip bool
 	// NoHold lets a shutdown go on beside it. See also Turn.ReleaseOS.
 	NoHold bool
 	// Near the power cut, the agent stops the services that no unfinished handler uses.

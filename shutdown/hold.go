@@ -208,8 +208,8 @@ func (e *Engine) stoppedUnits() (units []string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if ev := e.current; ev != nil {
-		for i, s := range ev.plan.steps {
-			if h := ev.runs[i].result; s.StopsUnit() != "" && slices.Contains(s.When, ev.report.Reason) && (h.Result == "" || h.Started) {
+		for _, s := range ev.plan.steps {
+			if h := ev.report.Handler(s.Name); h != nil && s.StopsUnit() != "" && slices.Contains(s.When, ev.report.Reason) && (h.Result == "" || h.Started) {
 				units = append(units, s.StopsUnit())
 			}
 		}

@@ -73,6 +73,10 @@ func (e *Engine) advancePeriodic(now time.Time) {
 		}
 		if due := cmp.Or(e.periodic.beats[strings.ToLower(s.Name)], e.periodic.began).Add(s.Traits.Every); now.Before(due) {
 			e.wakeAt(due)
+		} else if e.periodic.busy[s.Spec] {
+			e.options.Log.WithField("handler", s.Name).Error("no periodic checkpoint: the last one was cut, and has not returned")
+			e.periodic.beats[strings.ToLower(s.Name)] = now
+			e.wakeAt(now.Add(s.Traits.Every))
 		} else {
 			e.startPeriodic(s.Spec, now)
 		}
@@ -90,7 +94,7 @@ func (e *Engine) mayRunPeriodically(spec *plugin.Spec) bool {
 	resumeFirst := slices.ContainsFunc(e.pendingResumes, func(p *pendingResume) bool {
 		return strings.EqualFold(p.spec.Name, spec.Name) || !e.plan.has(p.spec.Name) // it may have been renamed
 	})
-	return e.periodic.pauses == 0 && !e.periodic.busy[spec] && !resumeFirst && !e.draining() && !e.keepsPaused(spec.Name) && e.overlapping(e.plan, spec) == nil
+	return e.periodic.pauses == 0 && !resumeFirst && !e.draining() && !e.keepsPaused(spec.Name) && e.overlapping(e.plan, spec) == nil
 }
 
 // keepsPaused reports whether the current event needs the handler's workload left

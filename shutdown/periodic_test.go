@@ -2,9 +2,13 @@ package shutdown_test
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/sirupsen/logrus"
 )
 
 func TestTheBeatOfPeriodicRuns(t *testing.T) {
@@ -41,6 +45,17 @@ func TestTheBeatOfPeriodicRuns(t *testing.T) {
 			expect(t, name, fmt.Sprint(offsets), c.want)
 		})
 	}
+}
+
+func TestATimerThatAStuckRunHoldsUpSaysSoAtEachBeat(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, "handlers: {name: job, type: checkpoint, x, every: 10m, timeout: 1m}", map[string]work{"job": stuck})
+		defer r.close()
+		r.StartPeriodic()
+		pass(45 * time.Minute)
+		said := slices.DeleteFunc(r.logged.AllEntries(), func(e *logrus.Entry) bool { return !strings.Contains(e.Message, "has not returned") })
+		expect(t, "lines", len(said), 3)
+	})
 }
 
 func TestARunThatGaveWayIsMadeUpForOnceTheVMIsSpared(t *testing.T) {

@@ -1,6 +1,7 @@
 package shutdown_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -50,8 +51,8 @@ func TestAPanicInAnyMethodOfATypeStopsNothingElse(t *testing.T) {
 	const all = "Anticipate Check Describe Diagnose ObservePeriodic Resume Run Serve Traits"
 	for method, want := range map[string]struct{ spy, resume, doctor, called string }{
 		"none":            {"ok", "ok", "", all},
-		"Check":           {"failed", "failed", "panic in Check: a bug", "Check"},
-		"Traits":          {"failed", "failed", "panic in Traits: a bug", "Check Traits"},
+		"Check":           {"failed", "", "panic in Check: a bug", "Check"},
+		"Traits":          {"failed", "", "panic in Traits: a bug", "Check Traits"},
 		"Describe":        {"ok", "ok", "panic in Describe: a bug", all},
 		"Diagnose":        {"ok", "ok", "panic in Diagnose: a bug", all},
 		"Anticipate":      {"ok", "ok", "", all},
@@ -94,16 +95,85 @@ func TestAPanicInAnyMethodOfATypeStopsNothingElse(t *testing.T) {
 
 				state, _ := engine.State()
 				expect(t, "results", state.Report.Summary(), "a=ok spy="+want.spy+" b=ok")
-				expect(t, "resume", string(state.Report.Handler("spy").Resume.Result), want.resume)
+				expect(t, "resume", string(cmp.Or(state.Report.Handler("spy").Resume, &event.Resumed{}).Result), want.resume)
 				doctor := ""
 				for _, f := range spec.Diagnose(t.Context(), host) {
-					doctor += f.Message
+					doctor, _, _ = strings.Cut(f.Message, " (plugin_test.go:")
 				}
 				expect(t, "doctor", doctor, want.doctor)
 				expect(t, "called", strings.Join(slices.Sorted(maps.Keys(called)), " "), want.called)
-				inLog := slices.ContainsFunc(logged.AllEntries(), func(e *logrus.Entry) bool { return fmt.Sprint(e.Data["error"]) == "panic in "+method+": a bug" })
+				inLog := slices.ContainsFunc(logged.AllEntries(), func(e *logrus.Entry) bool {
+					return strings.HasPrefix(fmt.Sprint(e.Data["error"]), "panic in "+method+": a bug")
+				})
 				expect(t, "logged", inLog, slices.Contains([]string{"Anticipate", "Serve", "ObservePeriodic"}, method))
 			})
 		})
 	}
+}
+
+func TestATypeThatHangsOrCannotBeMadeLeavesTheRestArmed(t *testing.T) {
+	for method, want := range map[string]string{"constructor": "failed", "Check": "failed", "Traits": "failed", "Describe": "ok"} {
+		synctest.Test(t, func(t *testing.T) {
+			handlers.Register("spy", func() handlers.Runner {
+				if method == "constructor" {
+					panic("a bug")
+				}
+				return &spy{func(name string) {
+					if name == method {
+						time.Sleep(stuckFor)
+					}
+				}}
+			})
+			defer plugin.Unregister("spy")
+			cfg := parse(t, "handlers: [{name: spy, type: spy}, {name: b, type: drain, delay: 1s, after: spy, reserve: 2s}]")
+			r := rigFor(t, cfg, nil)
+			defer r.close()
+			r.preempt()
+			expect(t, method, r.state().Report.Summary(), "spy="+want+" b=ok")
+			expect(t, "the warning names it", strings.Contains(cfg.Warnings.Error(), method), true)
+		})
+	}
+}
+
+// scaler sets a number to zero, and back.
+type scaler struct{ workers *string }
+
+func (s *scaler) Run(_ context.Context, turn *handlers.Turn) error {
+	defer func() { *s.workers = "0" }()
+	return turn.Remember("workers", *s.workers)
+}
+
+func (s *scaler) Resume(_ context.Context, turn *handlers.Turn) error {
+	*s.workers = turn.Recall("workers")
+	return nil
+}
+
+func TestEachRunThatRememberedSomethingElseIsResumed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		workers := "8"
+		handlers.Register("scaler", func() handlers.Runner { return &scaler{&workers} })
+		defer plugin.Unregister("scaler")
+		plan := parse(t, "handlers: {name: pool, type: scaler, when: [migration, preemption]}").Plan
+		log, _ := test.NewNullLogger()
+		engine := shutdown.NewEngine(plan, shutdown.Options{Log: log, Observe: func(event.Entry) {}, FlushJournal: func() {}})
+		defer engine.StopUnlessRunning()
+		for _, reason := range []event.Reason{event.Migration, event.Preemption, ""} {
+			engine.Notify(event.Notice{Source: "test", Reason: reason})
+			pass(s)
+		}
+		expect(t, "workers", workers, "8")
+	})
+}
+
+func TestAResumeThatThisAgentCannotRunIsAFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		config, _ := withResumes(t, "handlers: [{name: a, x, undo}]")
+		first, second := newRig(t, config, nil), newRig(t, "handlers: []", nil)
+		defer first.close()
+		defer second.close()
+		first.preempt()
+		second.Inherit(event.Replay(first.journal()))
+		report := second.state().Report
+		expect(t, "fell short, and settled", report.FellShort() && report.Settled, true)
+	})
 }

@@ -8,6 +8,10 @@ import (
 	"spot-agent/internal/plugin"
 )
 
+// untimedMaintenance is the warning that release 0.1.0, whose entries have no Times,
+// took all maintenance to give. The source's next notice can bring it forward.
+const untimedMaintenance = time.Hour
+
 // CarryOn takes up an event that an earlier agent began in this boot, under its
 // original deadline. noticed is the event's first notice on today's monotonic
 // clock. Call it before any Notify.
@@ -53,12 +57,13 @@ func (ev *activeEvent) replay(entry event.Entry) {
 		delete(ev.notices, signal.Source)
 	} else if signal != nil {
 		notice := event.Notice{Source: signal.Source, Reason: signal.Reason, Seen: ev.timeOf(signal.AtMS)}
-		// An earlier release noted only the event's times.
-		notice.Due, notice.Cut = ev.due, ev.deadline.Add(ev.plan.Timing.OSReserve)
 		if times := entry.Times; times != nil {
 			notice.Due, notice.Cut = ev.timeOf(times.DueMS), ev.timeOf(times.CutMS)
+		} else if notice.Reason == event.Maintenance {
+			notice.Cut = notice.Seen.Add(untimedMaintenance)
+			notice = ev.plan.Timing.reschedule(notice)
 		}
-		ev.addNotice(notice)
+		ev.addNotice(ev.plan.Timing.complete(notice))
 	}
 	ev.isDue = ev.isDue || entry.Kind == event.Due
 }

@@ -3,6 +3,7 @@ package shutdown
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -33,7 +34,17 @@ type pendingResume struct {
 	event *eventLog
 }
 
-func (p *pendingResume) key() string { return p.spec.ResumeKey(p.memosOf(p.spec.Name)) }
+// key is equal for the turns that one resume undoes together: those of one config that
+// have noted the same things to undo.
+func (p *pendingResume) key() string {
+	noted := map[string]string{}
+	for k, value := range p.memos {
+		if k == keyOf(p.spec.Name, k.key) && (strings.HasPrefix(k.key, turns.OwnPrefix) || k.key == turns.StoppedMemo && p.spec.Undo == nil) {
+			noted[k.key] = value
+		}
+	}
+	return fmt.Sprintf("%s %q", p.spec.Definition().ID, noted)
+}
 
 // rank puts periodic runs before events, even those that a warning opened earlier.
 // A resume that undoes both is then told of the event.
@@ -66,6 +77,10 @@ func (e *Engine) specOf(s *eventLog, h event.Handler) *plugin.Spec {
 	}
 	if h.Result != event.Skipped {
 		e.options.Log.WithField("handler", h.Name).Warn("a handler that had started is no longer in the config, so nothing resumes it")
+		if h.Definition != "" && s.memosOf(h.Name).Recall(turns.DisturbedMemo) != turns.No {
+			lost := event.Outcome{Result: event.Failed, Error: "this agent cannot read the config that it had, or lacks its type"}
+			s.emit(event.Entry{Kind: event.Undone, Handler: h.Name, Resumed: &event.Resumed{Outcome: lost}})
+		}
 	}
 	return nil
 }
@@ -132,7 +147,7 @@ func (e *Engine) runResume(ctx context.Context, run *resumeRun, next *pendingRes
 	pauses := async.NewBackoff(firstPause, longestPause)
 	for pauses.Multiplier = 3; ; {
 		resumed.Attempts++
-		if resumed.Outcome = e.attempt(ctx, run, next); !resumed.Result.FellShort() || resumed.Attempts == next.attempts {
+		if resumed.Outcome = e.attempt(ctx, run, next, resumed.Attempts == next.attempts); !resumed.Result.FellShort() || resumed.Attempts == next.attempts {
 			break
 		}
 		if pauses.Sleep(ctx) != nil {
@@ -168,7 +183,7 @@ func (e *Engine) showInEvent(done *pendingResume, resumed *event.Resumed) {
 	}
 }
 
-func (e *Engine) attempt(ctx context.Context, run *resumeRun, next *pendingResume) event.Outcome {
+func (e *Engine) attempt(ctx context.Context, run *resumeRun, next *pendingResume, last bool) event.Outcome {
 	limit := max(resumeTimeout, next.spec.Timeout)
 	deadline := time.Now().Add(limit)
 	e.mu.Lock()
@@ -183,7 +198,7 @@ func (e *Engine) attempt(ctx context.Context, run *resumeRun, next *pendingResum
 	e.mu.Unlock()
 	e.options.FlushJournal()
 	done := make(chan event.Outcome, 1)
-	go func() { done <- next.spec.Resume(ctx, turn) }()
+	go func() { done <- next.spec.Resume(ctx, turn, last) }()
 	if outcome, ended := async.Await(ctx, done, time.Now().Add(limit)); ended {
 		return outcome
 	}

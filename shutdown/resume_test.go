@@ -128,3 +128,29 @@ func TestARestartedAgentCarriesOnUnderTheOriginalDeadline(t *testing.T) {
 		})
 	}
 }
+
+// Release 0.1.0 noted no times beside a signal.
+func TestAnUpgradeInAnEventKeepsTheMaintenanceThatIsStillToCome(t *testing.T) {
+	for _, released := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			config, resumed := withResumes(t, "handlers: [{name: a, x, undo}]")
+			first, second, noticed := newRig(t, config, nil), newRig(t, config, nil), time.Now()
+			defer first.close()
+			defer second.close()
+			maintenance := watcher.Announcement{Source: watcher.FromMaintenance, Reason: event.Maintenance, Announced: noticed.Add(20 * time.Minute)}
+			first.preempt()
+			first.announce(maintenance)
+			journal := first.journal()
+			for i := 0; released && i < len(journal); i++ {
+				journal[i].Times = nil
+			}
+			second.CarryOn(journal, noticed)
+			second.announce(maintenance)
+			second.spare()
+			pass(14 * time.Minute)
+			expect(t, "resumed, and run since", resumed()+"/"+second.ran(), "a/")
+			pass(2 * time.Minute)
+			expect(t, "run for the maintenance", second.ran(), "a")
+		})
+	}
+}

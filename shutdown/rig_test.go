@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"sync"
 	"testing/synctest"
 	"time"
 
-	"github.com/sirupsen/logrus"
+	"github.com/sirupsen/logrus/hooks/test"
 
 	"spot-agent/event"
 	"spot-agent/internal/config"
@@ -58,9 +57,10 @@ func panics(context.Context) error { panic("a bug") }
 // rig is an engine inside a synctest bubble.
 type rig struct {
 	*shutdown.Engine
-	t    tester
-	cfg  *config.Config
-	plan *shutdown.Plan
+	t      tester
+	cfg    *config.Config
+	plan   *shutdown.Plan
+	logged *test.Hook
 
 	mu        sync.Mutex
 	entries   []event.Entry
@@ -87,8 +87,8 @@ func rigFor(t tester, cfg *config.Config, works map[string]work) *rig {
 	plan := cfg.Plan
 	r := &rig{t: t, cfg: cfg, plan: plan}
 	r.script(plan, works)
-	log := logrus.New()
-	log.SetOutput(io.Discard)
+	log, logged := test.NewNullLogger()
+	r.logged = logged
 	r.Engine = shutdown.NewEngine(plan, shutdown.Options{
 		Log: log, Instance: func() event.Instance { return event.Instance{} }, FlushJournal: func() {},
 		Observe: func(entry event.Entry) {
@@ -113,6 +113,7 @@ func (r *rig) script(plan *shutdown.Plan, works map[string]work) *shutdown.Plan 
 			r.mu.Lock()
 			r.turns = append(r.turns, turn)
 			r.mu.Unlock()
+			turn.RanAction.Store(true)
 			turn.Remember(turns.DisturbedMemo, turns.Yes)
 			if works[spec.Name] == nil {
 				return nil

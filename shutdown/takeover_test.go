@@ -29,7 +29,7 @@ func TestAnEventCutsAPeriodicCommandOnlyIfAWholeSaveStillFits(t *testing.T) {
 			defer r.close()
 			fate := make(chan string, 1)
 			r.plan.Specs()[0].Handler.Run = func(ctx context.Context, turn *turns.Turn) error {
-				if turn.Reason != event.Periodic {
+				if turn.RanAction.Store(true); turn.Reason != event.Periodic {
 					return nil
 				}
 				turn.Command(func(times *turns.CommandTimes) { times.Began, times.Usual = time.Now(), c.usual })

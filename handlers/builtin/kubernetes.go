@@ -59,7 +59,7 @@ var nodeUnits = []string{"kubelet.service", "containerd.service", "crio.service"
 
 func (h *kubernetes) Traits() handlers.Traits {
 	return handlers.Traits{
-		Once: true, Units: nodeUnits,
+		Once: true, CleanSkip: true, Units: nodeUnits,
 		Caution: "it really evicts the pods of node " + h.node.Name + ", and deletes those that a disruption budget holds; " +
 			"the node is put back in service afterwards, but its pods are not",
 	}

@@ -4,10 +4,15 @@ package handlertest
 
 import (
 	"context"
+	"fmt"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/sirupsen/logrus/hooks/test"
 
 	"spot-agent/event"
 	"spot-agent/handlers"
@@ -15,7 +20,6 @@ import (
 	"spot-agent/internal/config"
 	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/plugin"
-	"spot-agent/internal/ui/logging"
 	"spot-agent/shutdown"
 )
 
@@ -39,7 +43,7 @@ func New(t testing.TB, runner handlers.Runner, keys string) *Handler {
 	if err != nil {
 		t.Fatal(err)
 	}
-	log := logging.Discard()
+	log, logged := test.NewNullLogger()
 	h := &Handler{Dir: dir, t: t, spec: plan.Specs()[0], host: plugin.Host{
 		Log: log, StateDir: filepath.Join(dir, "state"), Allowance: plan.Schedule(event.Preemption)[0].Most,
 		Instance: func() event.Instance { return event.Instance{Name: "test-vm", Zone: "test-zone"} },
@@ -47,7 +51,15 @@ func New(t testing.TB, runner handlers.Runner, keys string) *Handler {
 	h.engine = shutdown.NewEngine(plan, shutdown.Options{
 		Log: log, Instance: h.host.Instance, StateDir: h.host.StateDir, Observe: func(event.Entry) {}, FlushJournal: func() {},
 	})
-	t.Cleanup(func() { h.engine.StopUnlessRunning() })
+	t.Cleanup(func() {
+		h.engine.StopUnlessRunning()
+		// The agent only logs a panic outside Run and Resume, or on the timer.
+		for _, entry := range logged.AllEntries() {
+			if text := fmt.Sprint(entry.Data["error"]); strings.HasPrefix(text, "panic") {
+				t.Error(text)
+			}
+		}
+	})
 	return h
 }
 
@@ -90,6 +102,8 @@ func (h *Handler) RunFor(reason event.Reason) event.Outcome {
 	h.t.Helper()
 	if state, _ := h.engine.State(); state.Phase != shutdown.Armed {
 		h.t.Fatal("call Resume between two runs")
+	} else if !slices.Contains(h.spec.When, reason) {
+		h.t.Fatalf("the handler's `when` leaves out %s; Serve runs its timer", reason)
 	}
 	lead := config.Defaults().Leads()[reason]
 	return h.notify(event.Notice{Reason: reason, Cut: time.Now().Add(lead)}, shutdown.Ended).Outcome

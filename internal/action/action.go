@@ -14,6 +14,7 @@ import (
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/turns"
+	"spot-agent/internal/ui/humanize"
 )
 
 // Action is the keys of an ask and its evidence. The zero value does nothing.
@@ -95,6 +96,23 @@ func (a *Action) Asks() bool {
 	return a.Command != nil || a.HTTP != nil || a.Stop != nil || a.Signal != 0
 }
 
+// Idle reports whether the action neither asks nor waits.
+func (a *Action) Idle() bool { return !a.Asks() && a.Until == nil }
+
+// CheckEvery reports, at field, what makes the action unfit for a timer.
+func (a *Action) CheckEvery(d *strictyaml.Decoder, field any, every time.Duration) {
+	switch {
+	case a.Stop != nil:
+		d.Errorf(field, "`every` would end the workload each time, because of `stop`: use an ask that leaves it running")
+	case a.Until != nil && a.Until.Exit:
+		d.Errorf(field, "`every` would end the workload each time, because of `until: {exit: true}`: use `until: {file: PATH}`")
+	case a.Signal != 0 && a.Until == nil:
+		d.Errorf(field, "`every` needs evidence that a checkpoint is complete: add `until: {file: PATH}`")
+	case a.Signal.ends():
+		d.Warnf(field, "%s ends most programs, and `every` sends it every %s", a.Signal, humanize.Duration(every))
+	}
+}
+
 // Describe lists the steps, with no secret in them.
 func (a *Action) Describe() string {
 	var steps []string
@@ -112,6 +130,7 @@ func (a *Action) Describe() string {
 
 // Run asks and waits.
 func (a *Action) Run(ctx context.Context, turn *turns.Turn) (found Evidence, err error) {
+	turn.RanAction.Store(true)
 	found.AskedTwice = a.unanswered.Swap(true)
 	if found.Files, err = a.askAndWait(ctx, turn); ctx.Err() == nil {
 		a.unanswered.Store(false)

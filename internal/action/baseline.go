@@ -156,7 +156,7 @@ func (a *Action) wouldOnlyKill(found []proc.Process) bool {
 		return false
 	}
 	// Where the end is what was asked for, a wrapper may be waiting to save after it.
-	if a.Signal.Ends() && (a.Until == nil || a.Until.Exit) {
+	if a.Signal.ends() && (a.Until == nil || a.Until.Exit) {
 		return false
 	}
 	giveUp := time.Now().Add(lookLimit)

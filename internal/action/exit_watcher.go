@@ -13,7 +13,7 @@ import (
 const (
 	// statusTimeout is how long after an exit its status may still turn up.
 	statusTimeout = 50 * time.Millisecond
-	// fileTimeout is how long the file of a process that died may take to settle.
+	// fileTimeout is how long the file of a process that died may take to come to rest.
 	fileTimeout = 1500 * time.Millisecond
 	// forkTimeout is how long a fork may keep signals blocked on a busy machine.
 	forkTimeout = time.Second

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"spot-agent/event"
 	"spot-agent/internal/action/template"
 	"spot-agent/internal/async"
 	"spot-agent/internal/proc"
@@ -42,18 +43,10 @@ func endLeftovers(ctx context.Context, turn *turns.Turn, leader proc.Process, ma
 	return nil
 }
 
-// awaitOrphan gives the command of a periodic run whose agent has died half of the
-// turn to end. A resume that overtook it would leave its pause in place.
-func awaitOrphan(ctx context.Context, turn *turns.Turn) {
+// HasOrphan reports whether the command of a periodic run has outlived its agent.
+func HasOrphan(turn *turns.Turn) bool {
 	var leader proc.Process
-	if json.Unmarshal([]byte(turn.Recall(turns.LeaderMemo)), &leader) != nil {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, time.Until(turn.Deadline())/2)
-	defer cancel()
-	for !leader.Exited() && async.Sleep(ctx, costlyPoll) == nil {
-		turn.Progress("still waiting for the command from before the restart")
-	}
+	return turn.Reason == event.Periodic && json.Unmarshal([]byte(turn.Recall(turns.LeaderMemo)), &leader) == nil && !leader.Exited()
 }
 
 // Abandon ends the commands that an earlier agent left running in a turn that will not

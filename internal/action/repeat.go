@@ -15,7 +15,7 @@ import (
 
 // ends is true of an action that tells its job to exit.
 func (a *Action) ends() bool {
-	return a.Stop != nil || a.Until != nil && a.Until.Exit || a.Signal.Ends() && a.Until == nil
+	return a.Stop != nil || a.Until != nil && a.Until.Exit || a.Signal.ends() && a.Until == nil
 }
 
 // Repeatable reports whether a second turn in one event could do any good.

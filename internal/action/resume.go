@@ -3,7 +3,6 @@ package action
 import (
 	"context"
 
-	"spot-agent/event"
 	"spot-agent/internal/turns"
 )
 
@@ -16,9 +15,6 @@ func (a *Action) Resumes(memos turns.Memory) bool {
 
 // Resume runs the handler's `resume` command or, if it has none, undoes its stop.
 func (a *Action) Resume(ctx context.Context, turn *turns.Turn, shell *Shell) error {
-	if turn.Reason == event.Periodic {
-		awaitOrphan(ctx, turn)
-	}
 	if shell.Undo != nil {
 		if err := endEarlierStep(ctx, turn, "resume"); err != nil {
 			return err

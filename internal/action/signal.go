@@ -68,8 +68,8 @@ func (s signal) sendTo(targets []target) error {
 	return errors.Join(failures...)
 }
 
-// Ends is true of the signals that tell most programs to exit.
-func (s signal) Ends() bool {
+// ends is true of the signals that tell most programs to exit.
+func (s signal) ends() bool {
 	return slices.Contains([]syscall.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGQUIT, unix.SIGKILL}, syscall.Signal(s))
 }
 

@@ -23,7 +23,7 @@ const (
 	// deathWatch is how long a signalled process is watched where its evidence
 	// could hold although it dies.
 	deathWatch = 250 * time.Millisecond
-	// lastCall is how long before its cut a wait settles for a file that may be old.
+	// lastCall is how long before its cut a wait makes do with a file that may be old.
 	lastCall = time.Second
 )
 
@@ -126,7 +126,7 @@ func (w *wait) awaitEvidence(ctx context.Context, turn *turns.Turn) (files []str
 // missing names the first condition that does not hold.
 func (w *wait) missing(ctx context.Context, turn *turns.Turn, writerDied bool) string {
 	u := w.Until
-	pathMissing := w.missingPath(turn, writerDied) // first, so that a file settles meanwhile
+	pathMissing := w.missingPath(turn, writerDied) // first, so that a file comes to rest meanwhile
 	for _, t := range w.before.Targets {
 		if u.Exit && !t.Exited() {
 			return t.String() + " has not exited"

@@ -8,7 +8,6 @@ import (
 	"spot-agent/internal/checkpoint/archive"
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/store"
-	"spot-agent/internal/ui/humanize"
 )
 
 // Check reports mistakes in the keys, and adds the Saver to the config's Savers.
@@ -19,29 +18,15 @@ func (s *Saver) Check(c *handlers.Config, ask *handlers.Action) {
 	}
 	if !c.Faulty() {
 		s.checkUpload(c)
-		s.checkEvery(c)
+		if c.Has(&s.Every) && s.Every == 0 {
+			c.Errorf(&s.Every, "every 0s is no interval: leave `every` out to save only in events")
+		}
 	}
 	all := handlers.Shared[Savers](c)
 	if s.Upload != "" && s.Path != "" {
 		s.checkOverlaps(c, *all)
 	}
 	*all = append(*all, s)
-}
-
-func (s *Saver) checkEvery(c *handlers.Config) {
-	switch ask := s.ask.Keys(); {
-	case !c.Has(&s.Every):
-	case s.Every == 0:
-		c.Errorf(&s.Every, "every 0s is no interval: leave `every` out to save only in events")
-	case ask.Stop:
-		c.Errorf(&s.Every, "`every` would end the workload each time, because of `stop`: use an ask that leaves it running")
-	case ask.UntilExit:
-		c.Errorf(&s.Every, "`every` would end the workload each time, because of `until: {exit: true}`: use `until: {file: PATH}`")
-	case ask.Signal != "" && !ask.Until:
-		c.Errorf(&s.Every, "`every` needs evidence that a checkpoint is complete: add `until: {file: PATH}`")
-	case ask.SignalEnds:
-		c.Warnf(&s.Every, "%s ends most programs, and `every` sends it every %s", ask.Signal, humanize.Duration(s.Every))
-	}
 }
 
 func (s *Saver) checkUpload(c *handlers.Config) {
@@ -57,7 +42,7 @@ func (s *Saver) checkUpload(c *handlers.Config) {
 	if s.Path == "" {
 		c.Errorf(&s.Upload, "`upload` needs a `path` to send")
 	}
-	if ask := s.ask.Keys(); ask.Signal != "" && !ask.Until {
+	if ask := s.ask.Keys(); ask.Signal && !ask.Until {
 		c.Errorf(&s.Upload, "`upload` after a signal needs evidence, or it would send a half-written checkpoint: add `until: {file: PATH}`")
 	}
 	if c.Has(&s.Keep) && (s.Keep < 1 || s.Keep > archive.MaxKeep) {

@@ -23,7 +23,7 @@ func (s *Saver) Diagnose(ctx context.Context, host handlers.Host) (findings []fi
 	if s.Path != "" {
 		findings = append(findings, action.DiagnoseFolder(string(s.Path)))
 	}
-	if ask := s.ask.Keys(); ask.Signal != "" && !ask.Until {
+	if ask := s.ask.Keys(); ask.Signal && !ask.Until {
 		findings = append(findings, finding.Warned("evidence", "nothing shows when this checkpoint is complete, so nothing waits for it",
 			"add `until: {file: PATH}` or `until: {exit: true}`"))
 	}

@@ -97,6 +97,11 @@ func writePrivate(path string, stored lastGood) error {
 	if err := confine.OwnedBy(dir, 0); err != nil {
 		return err
 	}
+	// A power cut may have left a draft, with the secrets of an earlier config.
+	drafts, _ := fs.Glob(os.DirFS(dir), "."+filepath.Base(path)+"*")
+	for _, draft := range drafts {
+		_ = os.Remove(filepath.Join(dir, draft))
+	}
 	if err := confine.WriteJSON(path, stored, true); err != nil {
 		return err
 	}

@@ -27,10 +27,8 @@ func (d *Daemon) serveControl(ctx context.Context) {
 	})
 	control.Route(mux, control.RehearseRoute, d.serveRehearsal)
 	control.Route(mux, control.TriggerRoute, d.serveTrigger)
-	control.Route(mux, control.AbortRoute, func(_ context.Context, token string, _ func(any)) error {
-		if abort, known := d.rehearsals.Load(token); known {
-			abort.(context.CancelFunc)()
-		}
+	control.Route(mux, control.AbortRoute, func(_ context.Context, name string, _ func(any)) error {
+		d.abortRehearsal(name)
 		return nil
 	})
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second}

@@ -67,7 +67,7 @@ type Daemon struct {
 
 	// dueID is the latest event whose handlers became due under this agent.
 	dueID atomic.Value
-	// rehearsals has, by its token, the context.CancelFunc that aborts each.
+	// rehearsals has, by its token, the context.CancelFunc that calls each off.
 	rehearsals sync.Map
 	// tasks are the goroutines that end with the agent.
 	tasks sync.WaitGroup

@@ -67,7 +67,7 @@ func (r *recovery) learnDefinitions(report *event.Report) {
 		definition, err := record.ReadDefinition(string(cfg.StateDir), h.Definition)
 		var spec *plugin.Spec
 		if err == nil {
-			spec, err = plugin.Redefine(definition)
+			spec, err = plugin.Redefine(definition, string(cfg.StateDir))
 		}
 		if err != nil {
 			r.log.WithError(err).WithField("handler", h.Name).Warn("cannot read the handler's config from the time of the event; today's resume stands in")

@@ -26,10 +26,11 @@ func (d *Daemon) Rehearse(ctx context.Context, reason event.Reason, show func(*e
 		}
 	})
 	d.watcher.AwaitFirstLook(ctx)
-	id, err := d.startRehearsal(ctx, ctx, d.config.current(), reason)
+	id, err := d.startRehearsal(ctx, d.config.current(), reason)
 	if err != nil {
 		return err
 	}
+	defer context.AfterFunc(ctx, func() { d.abortRehearsal(id) })()
 	d.follow(calm, id, show)
 	// With no daemon, these handlers are all that saves the work.
 	if _, err := control.AskStatus(life, dir); err == nil {
@@ -50,23 +51,19 @@ func (d *Daemon) serveRehearsal(ctx context.Context, request control.RehearsalRe
 	if own := d.config.current(); cfg.Path == own.Path && cfg.Digest == own.Digest {
 		cfg = own
 	}
-	aborted, abort := context.WithCancel(context.Background())
-	d.rehearsals.Store(request.Token, abort)
+	waiting, callOff := context.WithCancel(ctx)
+	defer callOff()
+	d.rehearsals.Store(request.Token, callOff)
 	defer d.rehearsals.Delete(request.Token)
 	d.recovery.await(ctx)
-	id, err := d.startRehearsal(ctx, aborted, cfg, request.Reason)
+	id, err := d.startRehearsal(waiting, cfg, request.Reason)
 	if err == nil {
 		d.follow(ctx, id, func(report *event.Report) { send(report) })
 	}
 	return err
 }
 
-// startRehearsal gives up if either context ends first. From then on, only the end of
-// aborted cuts the handlers.
-func (d *Daemon) startRehearsal(ctx, aborted context.Context, cfg *config.Config, reason event.Reason) (id string, err error) {
-	ctx, giveUp := context.WithCancel(ctx)
-	defer giveUp()
-	defer context.AfterFunc(aborted, giveUp)()
+func (d *Daemon) startRehearsal(ctx context.Context, cfg *config.Config, reason event.Reason) (id string, err error) {
 	// A rehearsal is in no hurry, and must not cut a save that is real.
 	defer d.engine.PausePeriodic()()
 	if state, _ := d.engine.State(); state.Periodic {
@@ -75,9 +72,15 @@ func (d *Daemon) startRehearsal(ctx, aborted context.Context, cfg *config.Config
 	if d.engine.Await(ctx, func(state shutdown.State) bool { return !state.Periodic }); ctx.Err() != nil {
 		return "", errors.New("interrupted before the rehearsal began")
 	}
-	id, err = d.engine.Rehearse(cfg.Plan, cfg.Schedule(d.watcher.Rehearsal(reason)))
-	context.AfterFunc(aborted, func() { d.engine.Abort(id, "the rehearsal was interrupted") })
-	return id, err
+	return d.engine.Rehearse(cfg.Plan, cfg.Schedule(d.watcher.Rehearsal(reason)))
+}
+
+// abortRehearsal takes a request's token, or an event's ID.
+func (d *Daemon) abortRehearsal(name string) {
+	if callOff, waiting := d.rehearsals.Load(name); waiting {
+		callOff.(context.CancelFunc)()
+	}
+	d.engine.Abort(name, "the rehearsal was interrupted")
 }
 
 // follow shows an event until nothing more will come of it soon.

@@ -4,29 +4,23 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"io"
+	"reflect"
+	"slices"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"spot-agent/event"
 	"spot-agent/handlers/finding"
+	"spot-agent/internal/action"
 	"spot-agent/internal/async"
 	"spot-agent/internal/proc"
 	"spot-agent/internal/turns"
 	"spot-agent/internal/ui/humanize"
 )
 
-// guard turns a panic into an error.
-func guard(method string, call func()) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("panic in %s: %v", method, cause)
-		}
-	}()
-	call()
-	return nil
-}
+const runPoll = 100 * time.Millisecond
 
 // TakeOver ends the periodic runs that a turn overtakes. If one stands in for the turn
 // instead, err is its verdict.
@@ -39,6 +33,7 @@ func (s *Spec) Run(ctx context.Context, turn *turns.Turn, takeOver TakeOver) eve
 
 func (s *Spec) run(ctx context.Context, turn *turns.Turn, takeOver TakeOver) error {
 	if s.broken != nil {
+		turn.Remember(turns.DisturbedMemo, turns.No)
 		return s.broken
 	}
 	if takeOver != nil {
@@ -54,7 +49,13 @@ func (s *Spec) run(ctx context.Context, turn *turns.Turn, takeOver TakeOver) err
 		}
 		turn.Progress("")
 	}
-	return s.Handler.Run(ctx, turn)
+	s.running.Add(1)
+	defer s.running.Add(-1)
+	err := s.Handler.Run(ctx, turn)
+	if err == nil && !s.action.Idle() && !turn.RanAction.Load() {
+		return turns.Unconfirmed("its type did not run the ask and the `until` that the config gives it")
+	}
+	return err
 }
 
 // Past is what a later turn in the same event follows.
@@ -93,37 +94,58 @@ func (s *Spec) harmToCheckpoint(ctx context.Context, followers []*Spec) string {
 	return ""
 }
 
-// Resume undoes Run: first the type's own work, and then the ask.
-func (s *Spec) Resume(ctx context.Context, turn *turns.Turn) event.Outcome {
-	return s.judge(turn, func() error {
-		if s.Handler.Resume != nil && s.broken == nil {
-			if err := s.Handler.Resume(ctx, turn); err != nil {
+// Resume undoes Run: first the type's own work, and then the ask. If the first fails,
+// the second waits for the last attempt.
+func (s *Spec) Resume(ctx context.Context, turn *turns.Turn, lastAttempt bool) event.Outcome {
+	return s.judge(turn, func() (err error) {
+		// A resume that overtook the work would leave that in place. It waits for half of its time.
+		overtakes := func() bool { return action.HasOrphan(turn) || s.Handler.Resume != nil && s.running.Load() > 0 }
+		for half := time.Now().Add(time.Until(turn.Deadline()) / 2); overtakes() && time.Now().Before(half) && async.Sleep(ctx, runPoll) == nil; {
+			turn.Progress("still waiting for the work that it undoes to end")
+		}
+		turn.Progress("")
+		if s.Handler.Resume != nil {
+			if err = s.broken; err == nil {
+				err = guard("", func() error { return s.Handler.Resume(ctx, turn) })
+			}
+			if err != nil && !lastAttempt {
 				return err
 			}
 		}
-		if err := s.action.Resume(ctx, turn, &s.Shell); err != nil || s.Handler.Resume == nil {
-			return err
-		}
-		return s.broken
+		return errors.Join(err, s.action.Resume(ctx, turn, &s.Shell))
 	})
 }
 
 func (s *Spec) judge(turn *turns.Turn, work func() error) (outcome event.Outcome) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			outcome = turn.Outcome(event.Failed, fmt.Sprintf("panic: %v", cause))
+	// The error's own methods are the type's code too.
+	if fault := guard("", func() error {
+		switch err := work(); {
+		case err == nil:
+			outcome = turn.Outcome(event.OK, turn.LastProgress())
+		case isOnly(err, turns.ErrUnconfirmed):
+			outcome = turn.Outcome(event.Unconfirmed, err.Error())
+		case s.Optional && isOnly(err, proc.ErrNotRunning), errors.Is(err, turns.ErrInside):
+			outcome = turn.Outcome(event.Skipped, err.Error())
+		default:
+			outcome = turn.Outcome(event.Failed, err.Error())
 		}
-	}()
-	switch err := work(); {
-	case err == nil:
-		return turn.Outcome(event.OK, turn.LastProgress())
-	case errors.Is(err, turns.ErrUnconfirmed):
-		return turn.Outcome(event.Unconfirmed, err.Error())
-	case s.Optional && errors.Is(err, proc.ErrNotRunning), errors.Is(err, turns.ErrInside):
-		return turn.Outcome(event.Skipped, err.Error())
-	default:
-		return turn.Outcome(event.Failed, err.Error())
+		return nil
+	}); fault != nil {
+		return turn.Outcome(event.Failed, fault.Error())
 	}
+	return outcome
+}
+
+var joined = reflect.TypeOf(errors.Join(io.EOF))
+
+// isOnly is errors.Is, but false if errors.Join has put a graver error beside the target.
+func isOnly(err, target error) bool {
+	for inner := err; inner != nil; inner = errors.Unwrap(inner) {
+		if all, ok := inner.(interface{ Unwrap() []error }); ok && reflect.TypeOf(inner) == joined {
+			return !slices.ContainsFunc(all.Unwrap(), func(part error) bool { return !isOnly(part, target) })
+		}
+	}
+	return errors.Is(err, target)
 }
 
 // call makes a call that has no result of its own, if the type has that method.
@@ -131,7 +153,7 @@ func (s *Spec) call(log logrus.FieldLogger, method string, has bool, call func()
 	if !has || s.broken != nil {
 		return
 	}
-	if err := guard(method, call); err != nil {
+	if err := guard(method, func() error { call(); return nil }); err != nil {
 		log.WithField("handler", s.Name).WithField("result", event.Failed).WithError(err).Error("a handler's work outside its turn has stopped")
 	}
 }
@@ -155,7 +177,10 @@ func (s *Spec) ObservePeriodic(host Host, run event.PeriodicRun) {
 func (s *Spec) Diagnose(ctx context.Context, host Host) []finding.Finding {
 	findings, fault := s.action.Diagnose(ctx), s.Fault
 	if s.Handler.Diagnose != nil && s.broken == nil {
-		fault = errors.Join(fault, guard("Diagnose", func() { findings = append(findings, s.Handler.Diagnose(ctx, host)...) }))
+		fault = errors.Join(fault, guard("Diagnose", func() error {
+			findings = append(findings, s.Handler.Diagnose(ctx, host)...)
+			return nil
+		}))
 	}
 	if fault != nil {
 		findings = append(findings, finding.Failed("type", humanize.Line(fault.Error()), "mend the code of the type "+string(s.Type)))

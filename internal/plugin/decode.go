@@ -63,8 +63,11 @@ func (l *Loader) Decode(d *strictyaml.Decoder, node *yaml.Node) *Spec {
 		d.Fill(slices.DeleteFunc(pairs, func(p strictyaml.Pair) bool { return typeWithKey(strings.ToLower(p.Key.Value)) != "" }), s)
 		return s
 	}
-	if s.broken = guard("its constructor", func() { s.Handler = kind.New() }); s.broken != nil {
-		pairs = slices.DeleteFunc(pairs, func(p strictyaml.Pair) bool { return kind.Takes(strings.ToLower(p.Key.Value)) })
+	if created, err := kind.create(); err == nil {
+		s.Handler = created
+	} else {
+		s.broken = err
+		pairs = slices.DeleteFunc(pairs, func(p strictyaml.Pair) bool { return !strictyaml.HasKey(s, p.Key.Value) })
 	}
 	s.action = cmp.Or(s.Handler.Action, s.action)
 	d.Fill(pairs, append([]any{s}, s.Handler.Targets()...)...)
@@ -124,12 +127,17 @@ func (s *Spec) checkCommonKeys(d *strictyaml.Decoder) {
 func (s *Spec) prepare(d *strictyaml.Decoder, l *Loader) {
 	h := s.Handler
 	if h.Check != nil {
-		s.broken = guard("Check", func() { h.Check(d, s, l) })
+		checking := &Checking{Name: s.Name, StateDir: l.StateDir, Optional: s.Optional, decoder: d, loader: l}
+		_, s.broken = guardLoad("Check", func() bool { h.Check(checking); return true })
+		checking.end()
 	}
 	if h.Traits != nil && s.broken == nil {
-		s.broken = guard("Traits", func() { s.Traits = h.Traits() })
+		s.Traits, s.broken = guardLoad("Traits", h.Traits)
 	}
 	s.action.Check(d, &s.Shell, s.Optional, s.Traits.Saves)
+	if s.Traits.Every > 0 && !d.Faulty() {
+		s.action.CheckEvery(d, strictyaml.FieldOf(h.Keys, "every"), s.Traits.Every)
+	}
 	s.Shell.Check(d)
 	if !d.Has(&s.Reserve) {
 		s.Reserve = min(s.Traits.DefaultReserve, cmp.Or(s.Timeout, s.Traits.DefaultReserve))
@@ -137,7 +145,8 @@ func (s *Spec) prepare(d *strictyaml.Decoder, l *Loader) {
 	s.Description, s.Fault = "run the type "+string(s.Type), s.broken
 	if h.Describe != nil && s.broken == nil && d.Errors() == 0 {
 		// A handler that cannot describe its work may still do it.
-		s.Fault = guard("Describe", func() { s.Description = humanize.Shorten(cmp.Or(h.Describe(), s.Description), maxDescription) })
+		line, err := guardLoad("Describe", h.Describe)
+		s.Description, s.Fault = humanize.Shorten(cmp.Or(line, s.Description), maxDescription), err
 	}
 	if s.Fault != nil {
 		s.Description = "failed: " + s.Fault.Error()

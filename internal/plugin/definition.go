@@ -8,7 +8,6 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/internal/config/strictyaml"
-	"spot-agent/internal/turns"
 )
 
 const definitionFormat, definitionVersion = "spot-agent-handler", 1
@@ -73,24 +72,16 @@ func (s *Spec) Definition() event.Definition {
 }
 
 // Redefine returns a handler of an earlier config, for its resume.
-func Redefine(definition event.Definition) (*Spec, error) {
+func Redefine(definition event.Definition, stateDir string) (*Spec, error) {
 	var stored storedDefinition
 	if json.Unmarshal(definition.Text, &stored) != nil || stored.Format != definitionFormat || stored.Version != definitionVersion {
 		return nil, fmt.Errorf("it is not of the format %s, version %d", definitionFormat, definitionVersion)
 	}
 	d := &strictyaml.Decoder{Dir: stored.Dir}
-	spec := new(Loader).Decode(d, stored.Handler.node())
+	spec := (&Loader{StateDir: stateDir}).Decode(d, stored.Handler.node())
 	if d.Errors() > 0 {
 		return nil, d.Problems()
 	}
 	spec.defining.Do(func() { spec.definition, spec.source = definition, nil })
 	return spec, nil
-}
-
-// ResumeKey is equal for the turns that one call of Resume undoes together.
-func (s *Spec) ResumeKey(memos turns.Memory) string {
-	if s.Undo != nil {
-		return s.Definition().ID
-	}
-	return s.Definition().ID + memos.Recall(turns.StoppedMemo)
 }

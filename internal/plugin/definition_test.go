@@ -31,14 +31,14 @@ func TestADefinitionOfVersion1GivesTheSameResume(t *testing.T) {
 	if got := spec.Definition().Text; err != nil || !bytes.Equal(got, golden) {
 		t.Errorf("got %s, %v", got, err)
 	}
-	again, err := plugin.Redefine(event.NewDefinition(golden))
+	again, err := plugin.Redefine(event.NewDefinition(golden), "")
 	if err != nil {
 		t.Fatal(err)
 	}
 	if !reflect.DeepEqual(again.Undo, spec.Undo) || again.Timeout != spec.Timeout || again.Dir != "/etc/spot-agent/queue" {
 		t.Errorf("got %+v", again)
 	}
-	if _, err := plugin.Redefine(event.NewDefinition(bytes.Replace(golden, []byte(`"version":1`), []byte(`"version":2`), 1))); err == nil {
+	if _, err := plugin.Redefine(event.NewDefinition(bytes.Replace(golden, []byte(`"version":1`), []byte(`"version":2`), 1)), ""); err == nil {
 		t.Error("a later version was taken for this one")
 	}
 }

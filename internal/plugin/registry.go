@@ -28,9 +28,11 @@ type Handler struct {
 	Keys any
 	// Action is nil unless the type embeds one.
 	Action *action.Action
+	// Unfit says why the type cannot be registered.
+	Unfit error
 
 	Run, Resume     func(context.Context, *turns.Turn) error
-	Check           func(*strictyaml.Decoder, *Spec, *Loader)
+	Check           func(*Checking)
 	Traits          func() Traits
 	Describe        func() string
 	Diagnose        func(context.Context, Host) []finding.Finding
@@ -44,12 +46,12 @@ func (h *Handler) Targets() []any { return []any{h.Action, h.Keys} }
 
 // Traits is handlers.Traits, which explains it.
 type Traits struct {
-	Saves                        bool
-	Every, Delay, DefaultReserve time.Duration
-	Last, Once, OnlyAsks, NoHold bool
-	Units, Files                 []string
-	Servers                      bool
-	Caution                      string
+	Saves                                   bool
+	Every, Delay, DefaultReserve            time.Duration
+	Last, Once, OnlyAsks, CleanSkip, NoHold bool
+	Units, Files                            []string
+	Servers                                 bool
+	Caution                                 string
 }
 
 // Host is handlers.Host, which explains it.
@@ -81,7 +83,13 @@ func Register(name string, create func() *Handler) error {
 		return errors.New("the name is taken")
 	}
 	r := registration{create: create}
-	for _, field := range strictyaml.Fields(create().Targets()...) {
+	sample, err := guardLoad("its constructor", create)
+	if err != nil {
+		sample = &Handler{} // only the handlers of this type fail for that
+	} else if sample.Unfit != nil {
+		return sample.Unfit
+	}
+	for _, field := range strictyaml.Fields(sample.Targets()...) {
 		key := strings.ToLower(field.Key)
 		if strictyaml.HasKey(&Spec{}, key) {
 			return fmt.Errorf("every handler has the key %q already: give the field another", key)
@@ -107,6 +115,8 @@ func (Type) Choices() (names []string) {
 
 // New returns a handler of the type with its defaults.
 func (t Type) New() *Handler { return types[t].create() }
+
+func (t Type) create() (*Handler, error) { return guardLoad("its constructor", t.New) }
 
 // Takes reports whether the type has a key, beside those of every handler.
 func (t Type) Takes(key string) bool { return slices.Contains(types[t].keys, key) }

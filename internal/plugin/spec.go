@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"gopkg.in/yaml.v3"
@@ -31,7 +32,7 @@ type Spec struct {
 	Handler     *Handler `yaml:"-"`
 	Traits      Traits   `yaml:"-"`
 	Description string   `yaml:"-"`
-	// Fault is a panic that the type raised while the config was read.
+	// Fault is a panic or a hang of the type while the config was read.
 	Fault error `yaml:"-"`
 	// Scope points at the handler in the config.
 	Scope strictyaml.Scope `yaml:"-"`
@@ -40,6 +41,8 @@ type Spec struct {
 	action *action.Action
 	// broken is a Fault that has left the handler unfit for any further call.
 	broken error
+	// running counts the calls of Run that have not returned, even after their cut.
+	running atomic.Int32
 
 	// source and sourceDir are kept until definition is made from them.
 	source     *yaml.Node
@@ -78,7 +81,10 @@ func (s *Spec) Repeats(memos turns.Memory) Repetition {
 // Disturbed reports whether a handler that started, and ended with result, may
 // have changed something.
 func (s *Spec) Disturbed(memos turns.Memory, result event.Result) bool {
-	return !s.Traits.OnlyAsks && result != event.Skipped || s.action.Disturbed(memos, result)
+	if s.broken != nil && memos.Recall(turns.DisturbedMemo) == turns.No {
+		return false
+	}
+	return !s.Traits.OnlyAsks && (result != event.Skipped || !s.Traits.CleanSkip) || s.action.Disturbed(memos, result)
 }
 
 // Conclude notes, when a turn has ended, that it never got as far as its ask.

@@ -41,6 +41,8 @@ type Turn struct {
 	Memory Memory
 	// OnRelease, if set, is told of ReleaseOS.
 	OnRelease func()
+	// RanAction is set once the handler has called on its action.
+	RanAction atomic.Bool
 
 	released atomic.Bool
 

@@ -190,6 +190,9 @@ func (d *Decoder) Fill(pairs []Pair, targets ...any) {
 			d.positions[fields[i].Value.Addr().Interface()] = d.PositionOf(pair.Key)
 		case rest >= 0:
 			d.decodeEntry(pair, fields[rest].Value)
+			if hint := Hint(pair.Key.Value, keysOf(fields)); strings.HasSuffix(hint, "?") {
+				d.add(Problem{d.PositionOf(pair.Key), fmt.Sprintf("key %q is taken as one of your own: %s", KeyName(pair.Key.Value), hint), true})
+			}
 		default:
 			d.rejectKey(pair.Key, fields)
 		}
@@ -200,11 +203,7 @@ func (d *Decoder) rejectKey(key *yaml.Node, fields []Field) {
 	if d.Overwhelmed() {
 		return
 	}
-	keys := make([]string, len(fields))
-	for i, field := range fields {
-		keys[i] = field.Key
-	}
-	hint := Hint(key.Value, keys)
+	hint := Hint(key.Value, keysOf(fields))
 	if d.scope.Elsewhere != nil {
 		hint = cmp.Or(d.scope.Elsewhere(strings.ToLower(key.Value)), hint)
 	}

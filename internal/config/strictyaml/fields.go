@@ -34,6 +34,8 @@ func appendFields(fields []Field, of reflect.Value) []Field {
 		case tag == "-":
 		case kind == reflect.Struct && (f.Anonymous && key == "" || f.IsExported() && inline):
 			fields = appendFields(fields, value)
+		case kind == reflect.Pointer && f.Anonymous && key == "" && value.Elem().Kind() == reflect.Struct:
+			fields = appendFields(fields, value.Elem())
 		case !f.IsExported():
 		case kind == reflect.Pointer && f.Type.Elem().Kind() == reflect.Struct && (f.Anonymous && key == "" || inline):
 			if value.IsNil() {
@@ -54,7 +56,24 @@ func holdsData(t reflect.Type) bool {
 	return t.Kind() != reflect.Func && t.Kind() != reflect.Chan && (t.Kind() != reflect.Interface || t.NumMethod() == 0)
 }
 
+// FieldOf returns the address of the field that has the key, or nil.
+func FieldOf(target any, key string) any {
+	for _, field := range Fields(target) {
+		if strings.EqualFold(field.Key, key) {
+			return field.Value.Addr().Interface()
+		}
+	}
+	return nil
+}
+
 // HasKey reports whether the struct that target points to has the key.
-func HasKey(target any, key string) bool {
-	return slices.ContainsFunc(Fields(target), func(f Field) bool { return strings.EqualFold(f.Key, key) })
+func HasKey(target any, key string) bool { return FieldOf(target, key) != nil }
+
+func keysOf(fields []Field) (keys []string) {
+	for _, field := range fields {
+		if field.Key != "" {
+			keys = append(keys, field.Key)
+		}
+	}
+	return keys
 }

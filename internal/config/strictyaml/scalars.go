@@ -2,7 +2,6 @@ package strictyaml
 
 import (
 	"encoding"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -36,7 +35,8 @@ func isScalar(value reflect.Value, node *yaml.Node) bool {
 	switch value.Addr().Interface().(type) {
 	case encoding.TextUnmarshaler, *url.URL:
 		return true
-	case *[]byte:
+	}
+	if value.Kind() == reflect.Slice && value.Type().Elem().Kind() == reflect.Uint8 {
 		return node.Kind == yaml.ScalarNode
 	}
 	return !slices.Contains([]reflect.Kind{reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map, reflect.Struct}, value.Kind())
@@ -66,10 +66,6 @@ func (d *Decoder) scalar(node *yaml.Node, value reflect.Value) (err error) {
 		if target.UnmarshalBinary([]byte(strings.TrimSpace(text))) != nil {
 			return errors.New("the value is not a URL") // it may hold a password
 		}
-	case *[]byte:
-		if *target = []byte(text); node.Tag == "!!binary" {
-			*target, err = base64.StdEncoding.DecodeString(text)
-		}
 	case *time.Duration:
 		// A bad value leaves the default, so that later checks do not repeat the mistake.
 		duration, err := humanize.ParseDuration(text)
@@ -93,13 +89,17 @@ func (d *Decoder) scalar(node *yaml.Node, value reflect.Value) (err error) {
 		}
 		value.SetString(target.Choices()[i])
 	default:
-		return setBasic(text, word, value)
+		return setBasic(node, word, value)
 	}
 	return err
 }
 
-func setBasic(text, word string, value reflect.Value) error {
-	switch {
+func setBasic(node *yaml.Node, word string, value reflect.Value) error {
+	switch text := node.Value; {
+	case value.Kind() == reflect.Slice:
+		err := node.Decode(&text) // for !!binary
+		value.SetBytes([]byte(text))
+		return err
 	case value.Kind() == reflect.String:
 		value.SetString(text)
 	case value.Kind() == reflect.Bool:

@@ -68,7 +68,9 @@ func (d *Decoder) decodeValue(key string, node *yaml.Node, value reflect.Value) 
 				d.Report(problem.Position, problem.Message)
 			}
 		}
-	case yaml.Unmarshaler, *yaml.Node, *any:
+	case yaml.Unmarshaler:
+		err = d.unmarshal(node, value)
+	case *yaml.Node, *any:
 		err = node.Decode(target)
 	default:
 		err = d.decodeKind(key, node, value)
@@ -102,9 +104,15 @@ func (d *Decoder) decodeKind(key string, node *yaml.Node, value reflect.Value) e
 			d.decode(key, item, value.Index(i))
 		}
 	case kind == reflect.Map:
+		defaults := reflect.ValueOf(value.Interface())
 		value.Set(reflect.MakeMap(value.Type()))
 		for _, pair := range d.Pairs(node, false) {
 			d.decodeEntry(pair, value)
+		}
+		for key, item := range defaults.Seq2() {
+			if !value.MapIndex(key).IsValid() {
+				value.SetMapIndex(key, item)
+			}
 		}
 	case node.Kind == yaml.MappingNode:
 		d.Fill(d.Pairs(node, true), target)
@@ -126,6 +134,9 @@ func (d *Decoder) decodeEntry(pair Pair, into reflect.Value) {
 	} else if d.decodeValue(name, pair.Key, key); d.Errors() == before && into.MapIndex(key).IsValid() {
 		d.Reject(pair.Key, "key %q is repeated", name)
 	}
-	d.decode(name, pair.Value, item)
+	// A set has no values, and `any` can hold none.
+	if !isNull(pair.Value) || item.Type().Size() > 0 && item.Kind() != reflect.Interface {
+		d.decode(name, pair.Value, item)
+	}
 	into.SetMapIndex(key, item)
 }

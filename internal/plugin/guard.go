@@ -1,0 +1,75 @@
+package plugin
+
+import (
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/ui/humanize"
+)
+
+// A call while the config is read has loadTicks of loadTick. They are counted one by
+// one, so that a VM which was paused meanwhile does not pass for a hang.
+const loadTicks, loadTick = 50, 100 * time.Millisecond
+
+// guard turns a panic into an error that says where it was raised. method may be "".
+func guard(method string, call func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%s: %v (%s)", humanize.Join(" in ", "panic", method), cause, panicSite())
+		}
+	}()
+	return call()
+}
+
+func panicSite() string {
+	// The first frames are this function and guard's.
+	for skip := 2; ; skip++ {
+		pc, file, line, found := runtime.Caller(skip)
+		if name := runtime.FuncForPC(pc).Name(); !found || !strings.HasPrefix(name, "runtime.") && !strings.HasPrefix(name, "internal/runtime/") {
+			return fmt.Sprintf("%s:%d", filepath.Base(file), line)
+		}
+	}
+}
+
+// guardLoad is guard while the config is read, when a call that hangs would leave the
+// VM with no plan at all.
+func guardLoad[T any](method string, call func() T) (none T, _ error) {
+	var value T
+	done := make(chan error, 1)
+	go func() { done <- guard(method, func() error { value = call(); return nil }) }()
+	for range loadTicks {
+		select {
+		case err := <-done:
+			return value, err
+		case <-time.After(loadTick):
+		}
+	}
+	return none, fmt.Errorf("%s did not return within %s", method, loadTicks*loadTick)
+}
+
+// Checking lends a type's Check the config's reader, until that call has ended or was
+// given up.
+type Checking struct {
+	Name, StateDir string
+	Optional       bool
+
+	mu      sync.Mutex
+	decoder *strictyaml.Decoder
+	loader  *Loader
+}
+
+// Do calls use, unless it is too late.
+func (c *Checking) Do(use func(*strictyaml.Decoder, *Loader)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.decoder != nil {
+		use(c.decoder, c.loader)
+	}
+}
+
+func (c *Checking) end() { c.Do(func(*strictyaml.Decoder, *Loader) { c.decoder = nil }) }
