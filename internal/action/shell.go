@@ -25,8 +25,8 @@ type Shell struct {
 	account *spawn.User
 }
 
-// Check comes after that of the handler's Action.
-func (s *Shell) Check(d *strictyaml.Decoder) {
+// CheckShell comes after the check of the handler's Action.
+func (s *Shell) CheckShell(d *strictyaml.Decoder) {
 	s.Undo.prepareAs("resume", s)
 	for key, field := range map[string]any{"user": &s.User, "dir": &s.Dir, "env": &s.Env} {
 		if d.Has(field) && !s.used && !d.Faulty() {

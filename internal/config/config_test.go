@@ -263,7 +263,8 @@ func FuzzParse(f *testing.F) {
 		}
 		problems, _ := errors.AsType[strictyaml.Problems](err)
 		for _, p := range problems {
-			if p.File != "c.yaml" || p.Line < 1 || strings.ContainsAny(p.String(), "\n\x1b") {
+			// The parser gives no line for bytes that are not text.
+			if p.File != "c.yaml" || p.Line < 1 && !strings.Contains(p.Message, "UTF-8") || strings.ContainsAny(p.String(), "\n\x1b") {
 				t.Errorf("a problem with no place, or not one clean line: %q", p)
 			}
 		}

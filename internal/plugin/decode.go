@@ -138,7 +138,7 @@ func (s *Spec) prepare(d *strictyaml.Decoder, l *Loader) {
 	if s.Traits.Every > 0 && !d.Faulty() {
 		s.action.CheckEvery(d, strictyaml.FieldOf(h.Keys, "every"), s.Traits.Every)
 	}
-	s.Shell.Check(d)
+	s.CheckShell(d)
 	if !d.Has(&s.Reserve) {
 		s.Reserve = min(s.Traits.DefaultReserve, cmp.Or(s.Timeout, s.Traits.DefaultReserve))
 	}

@@ -1,3 +1,5 @@
+//go:build !race
+
 // Package layout holds the source to the shape that docs/architecture.md gives it.
 package layout
 

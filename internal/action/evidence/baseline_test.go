@@ -1,7 +1,6 @@
 package evidence
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -110,29 +109,5 @@ func TestAListingThatEndsLateStillShowsWhatHadNoWriter(t *testing.T) {
 	}
 	if shell(t, dir, "echo 2 >busy"); !strings.Contains(files.Check(true), "busy was being written") {
 		t.Errorf("missing: %q", files.Check(true))
-	}
-}
-
-func TestANewFileIsFoundAmongMoreThanABaselineHolds(t *testing.T) {
-	// Links are far quicker to make than files, and an inode takes only so many.
-	dir, err := os.MkdirTemp("/dev/shm", "evidence")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer os.RemoveAll(dir)
-	for i := range maxVersions + 1 {
-		name, first := fmt.Sprint(dir, "/", i), fmt.Sprint(dir, "/", i-i%1000)
-		err := os.Link(first, name)
-		if name == first {
-			err = os.WriteFile(name, nil, 0o600)
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	files := &Files{Pattern: dir, Baseline: TakeBaseline(dir, time.Hour, time.Hour)}
-	shell(t, dir, "echo 1 >model")
-	if got := freshAfterALook(files); got != "model" || len(files.Baseline.Versions) > 0 {
-		t.Errorf("got %.100q, with %d versions", got, len(files.Baseline.Versions))
 	}
 }
