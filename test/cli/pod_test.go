@@ -16,7 +16,7 @@ import (
 const waitingHandler = `
 notice: 120s
 handlers:
-  - {name: save, command: "touch $DIR/began; until [ -e $DIR/go ]; do sleep 0.02; done"}
+  - {name: save, command: "touch $DIR/began; until [ -e $DIR/go ] || [ ! -d $DIR ]; do sleep 0.02; done"}
 `
 
 func newPod(t *testing.T, env ...string) *harness.Machine {
