@@ -286,18 +286,20 @@ func (f *fakeAPI) stop(name, how string, options metav1.DeleteOptions) *http.Res
 	return status(201, "")
 }
 
+// remove adds a replacement first, so that no list falls between the two and finds the node empty.
 func (f *fakeAPI) remove(p *fakePod) {
-	var next func()
+	var replace func()
+	f.locked(func() { replace, p.whenGone = p.whenGone, nil })
+	if replace != nil {
+		replace()
+	}
 	f.locked(func() {
 		if !p.gone {
-			p.gone, p.goneAt, next = true, f.now(), p.whenGone
+			p.gone, p.goneAt = true, f.now()
 			delete(f.pods, p.Metadata.Name)
 			f.publish("DELETED", p)
 		}
 	})
-	if next != nil {
-		next()
-	}
 }
 
 func (f *fakeAPI) publish(change string, p *fakePod) {
