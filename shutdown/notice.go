@@ -100,7 +100,7 @@ func (ev *activeEvent) becomeDue(now time.Time) {
 	ev.advanceHandlers(now)
 	for i, s := range ev.plan.steps {
 		if ev.shares.runs[i] && ev.runs[i].waiting() {
-			go s.Anticipate(ev.engine.options.Log)
+			s.Anticipate(ev.engine.options.Log)
 		}
 	}
 }

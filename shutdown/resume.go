@@ -124,7 +124,8 @@ func (e *Engine) startResuming() {
 	for _, next := range slices.Backward(e.pendingResumes) {
 		if e.resuming == nil && e.mayResume(next) {
 			ctx, cancel := context.WithCancel(context.Background())
-			e.resuming = &resumeRun{cancel: cancel, pending: slices.DeleteFunc(slices.Clone(e.pendingResumes), func(p *pendingResume) bool { return p.key() != next.key() })}
+			key := next.key()
+			e.resuming = &resumeRun{cancel: cancel, pending: slices.DeleteFunc(slices.Clone(e.pendingResumes), func(p *pendingResume) bool { return p.key() != key })}
 			go e.runResume(ctx, e.resuming, next)
 		}
 	}

@@ -148,9 +148,9 @@ func isOnly(err, target error) bool {
 	return errors.Is(err, target)
 }
 
-// call makes a call that has no result of its own, if the type has that method.
-func (s *Spec) call(log logrus.FieldLogger, method string, has bool, call func()) {
-	if !has || s.broken != nil {
+// call makes a call that has no result of its own.
+func (s *Spec) call(log logrus.FieldLogger, method string, call func()) {
+	if s.broken != nil {
 		return
 	}
 	if err := guard(method, func() error { call(); return nil }); err != nil {
@@ -158,19 +158,25 @@ func (s *Spec) call(log logrus.FieldLogger, method string, has bool, call func()
 	}
 }
 
-// Anticipate does what the handler does ahead of its turn.
+// Anticipate starts, in the background, what the handler does ahead of its turn.
 func (s *Spec) Anticipate(log logrus.FieldLogger) {
-	s.call(log, "Anticipate", s.Handler.Anticipate != nil, s.Handler.Anticipate)
+	if s.Handler.Anticipate != nil {
+		go s.call(log, "Anticipate", s.Handler.Anticipate)
+	}
 }
 
 // Serve does the handler's work between events until ctx ends.
 func (s *Spec) Serve(ctx context.Context, host Host) {
-	s.call(host.Log, "Serve", s.Handler.Serve != nil, func() { s.Handler.Serve(ctx, host) })
+	if s.Handler.Serve != nil {
+		s.call(host.Log, "Serve", func() { s.Handler.Serve(ctx, host) })
+	}
 }
 
 // ObservePeriodic tells the handler how a run on its timer went.
 func (s *Spec) ObservePeriodic(host Host, run event.PeriodicRun) {
-	s.call(host.Log, "ObservePeriodic", s.Handler.ObservePeriodic != nil, func() { s.Handler.ObservePeriodic(host, run) })
+	if s.Handler.ObservePeriodic != nil {
+		s.call(host.Log, "ObservePeriodic", func() { s.Handler.ObservePeriodic(host, run) })
+	}
 }
 
 // Diagnose says whether the handler and its resume would work now.

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"context"
 	"fmt"
 	"path/filepath"
 	"runtime"
@@ -8,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"spot-agent/internal/async"
 	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/ui/humanize"
 )
@@ -43,10 +45,8 @@ func guardLoad[T any](method string, call func() T) (none T, _ error) {
 	done := make(chan error, 1)
 	go func() { done <- guard(method, func() error { value = call(); return nil }) }()
 	for range loadTicks {
-		select {
-		case err := <-done:
+		if err, returned := async.Await(context.Background(), done, time.Now().Add(loadTick)); returned {
 			return value, err
-		case <-time.After(loadTick):
 		}
 	}
 	return none, fmt.Errorf("%s did not return within %s", method, loadTicks*loadTick)

@@ -30,18 +30,19 @@ func appendFields(fields []Field, of reflect.Value) []Field {
 		tag := f.Tag.Get("yaml")
 		key, options, _ := strings.Cut(tag, ",")
 		inline := slices.Contains(strings.Split(options, ","), "inline")
+		flattened := f.Anonymous && key == "" || f.IsExported() && inline
 		switch kind := value.Kind(); {
 		case tag == "-":
-		case kind == reflect.Struct && (f.Anonymous && key == "" || f.IsExported() && inline):
+		case kind == reflect.Struct && flattened:
 			fields = appendFields(fields, value)
-		case kind == reflect.Pointer && f.Anonymous && key == "" && value.Elem().Kind() == reflect.Struct:
-			fields = appendFields(fields, value.Elem())
-		case !f.IsExported():
-		case kind == reflect.Pointer && f.Type.Elem().Kind() == reflect.Struct && (f.Anonymous && key == "" || inline):
-			if value.IsNil() {
+		case kind == reflect.Pointer && f.Type.Elem().Kind() == reflect.Struct && flattened:
+			if value.IsNil() && f.IsExported() {
 				value.Set(reflect.New(f.Type.Elem()))
 			}
-			fields = appendFields(fields, value.Elem())
+			if !value.IsNil() {
+				fields = appendFields(fields, value.Elem())
+			}
+		case !f.IsExported():
 		case kind == reflect.Map && inline:
 			fields = append(fields, Field{"", value})
 		case tag != "" || holdsData(f.Type):

@@ -1,7 +1,6 @@
 package strictyaml
 
 import (
-	"cmp"
 	"math"
 	"reflect"
 	"slices"
@@ -47,7 +46,7 @@ func (d *Decoder) unmarshal(node *yaml.Node, value reflect.Value) error {
 
 // clone copies a node, with its aliases expanded.
 func clone(node *yaml.Node) *yaml.Node {
-	copied := *cmp.Or(node.Alias, node)
+	copied := *Resolve(node)
 	copied.Content = slices.Clone(copied.Content)
 	for i, child := range copied.Content {
 		copied.Content[i] = clone(child)
