@@ -29,9 +29,10 @@ func (s *Saver) ClaimHistory(stateDir string, vm event.Instance, log logrus.Fiel
 	s.history.Claim(stateDir, vm, log)
 }
 
-// NoteGood dates the last checkpoint that a new start could use.
-func (s *Saver) NoteGood(stateDir string, vm event.Instance, log logrus.FieldLogger, at time.Time) {
-	s.history.Update(stateDir, vm, log, func(summary *history.Summary) { summary.LastGood = at })
+// NoteGood dates the last checkpoint that a new start could use. changed is when its
+// content last differed from the checkpoint before, or zero if that is not known.
+func (s *Saver) NoteGood(stateDir string, vm event.Instance, log logrus.FieldLogger, at, changed time.Time) {
+	s.history.Update(stateDir, vm, log, func(summary *history.Summary) { summary.LastGood, summary.LastChanged = at, changed })
 }
 
 // NotePeriodic keeps a run on the timer, or that its resume fell short.

@@ -25,6 +25,9 @@ type Saver struct {
 	Keep    int           `yaml:"keep"`
 	Every   time.Duration `yaml:"every"`
 
+	// RuntimeDir is the config's runtime_dir, and no key. It is set once every handler has been checked.
+	RuntimeDir string `yaml:"-"`
+
 	// ask has the workload save.
 	ask      *handlers.Action
 	optional bool
@@ -82,7 +85,7 @@ func (s *Saver) Save(ctx context.Context, turn *handlers.Turn) error {
 		return notUploaded(verdict)
 	}
 	if verdict == nil && s.Every > 0 {
-		s.NoteGood(turn.StateDir, turn.Instance(), turn.Log, time.Now())
+		s.NoteGood(turn.StateDir, turn.Instance(), turn.Log, time.Now(), time.Time{})
 	}
 	return verdict
 }

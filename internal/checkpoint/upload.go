@@ -119,7 +119,7 @@ func (s *Saver) upload(ctx context.Context, turn *handlers.Turn, saved []string)
 	if result.Aside {
 		log.Warn("the upload was set aside, because this VM has not restored; see `spot-agent restore --help`")
 	} else {
-		s.NoteGood(turn.StateDir, turn.Instance(), turn.Log, result.Created)
+		s.NoteGood(turn.StateDir, turn.Instance(), turn.Log, result.Created, result.Created)
 	}
 	return describeUpload(result, remote.Location), nil
 }

@@ -92,6 +92,7 @@ func build(settings Settings, dir, path string, sources []source) (*Config, erro
 		}
 	}
 	config.Savers = *plugin.Shared[checkpoint.Savers](&loader)
+	config.SetRuntimeDir(config.RuntimeDir)
 	config.Plan = shutdown.NewPlan(d, config.PlanTiming(), specs)
 	if d.Errors() > 0 {
 		return nil, d.Problems()
@@ -138,6 +139,14 @@ func (c *Config) readFile(d *strictyaml.Decoder, file source, isMain bool) []*ya
 		return nil
 	}
 	return strictyaml.Items(list.Handlers)
+}
+
+// SetRuntimeDir gives the config and its Savers their runtime_dir. Call it before any of them is in use.
+func (c *Config) SetRuntimeDir(dir strictyaml.Path) {
+	c.RuntimeDir = dir
+	for _, saver := range c.Savers {
+		saver.RuntimeDir = string(dir)
+	}
 }
 
 // WithNotice returns the config as it is on a VM whose attribute overrides `notice`.

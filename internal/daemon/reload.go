@@ -117,7 +117,8 @@ func (c *liveConfig) reload(ctx context.Context) {
 	unapplied := ""
 	if cfg.StateDir != old.StateDir || cfg.RuntimeDir != old.RuntimeDir {
 		c.log.Warn("a change of state_dir or runtime_dir takes effect at the next restart")
-		cfg.StateDir, cfg.RuntimeDir = old.StateDir, old.RuntimeDir
+		cfg.StateDir = old.StateDir
+		cfg.SetRuntimeDir(old.RuntimeDir)
 		// Nobody chose the folders of a daemon that could not read its settings.
 		if old.Fallback != nil && old.Fallback.Plan != config.LastGood || *c.reloadError.Load() == wrongFolders {
 			unapplied = wrongFolders

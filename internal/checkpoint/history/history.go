@@ -34,6 +34,9 @@ type Summary struct {
 	Updated time.Time `json:"updated"`
 	// LastGood dates the last checkpoint that was made or restored here.
 	LastGood time.Time `json:"last_good,omitzero"`
+	// LastChanged is when the content of that checkpoint last changed, or zero if that is
+	// not known. It adds to format 1, so a reader that lacks it still has the rest.
+	LastChanged time.Time `json:"last_changed,omitzero"`
 	// Instance is the VM that LastGood is about, if it was known.
 	Instance event.Instance `json:"instance,omitzero"`
 	// Periodic holds the latest runs, newest first.
@@ -67,7 +70,7 @@ type Log struct {
 // without drops the parts of the summary that are by a maker.
 func (s Summary) without(maker func(event.Instance) bool) Summary {
 	if maker(s.Instance) {
-		s.LastGood, s.Instance = time.Time{}, event.Instance{}
+		s.LastGood, s.LastChanged, s.Instance = time.Time{}, time.Time{}, event.Instance{}
 	}
 	s.Periodic = slices.DeleteFunc(slices.Clone(s.Periodic), func(run Run) bool { return maker(run.Instance) })
 	return s
@@ -96,8 +99,8 @@ func (l *Log) read(stateDir string) Summary {
 	return summary
 }
 
-// Update changes the summary, and puts the VM's name on it. change may set LastGood,
-// but does not see it. A failure to write is only logged.
+// Update changes the summary, and puts the VM's name on it. change may set LastGood with
+// LastChanged, but does not see them. A failure to write is only logged.
 func (l *Log) Update(stateDir string, vm event.Instance, log logrus.FieldLogger, change func(*Summary)) {
 	async.Within(writeTimeout, func() {
 		l.writing.Lock()
@@ -105,7 +108,7 @@ func (l *Log) Update(stateDir string, vm event.Instance, log logrus.FieldLogger,
 		old := l.read(stateDir).without(vm.Disowns)
 		summary := Summary{Periodic: old.Periodic}
 		if change(&summary); summary.LastGood.IsZero() {
-			summary.LastGood, summary.Instance = old.LastGood, old.Instance
+			summary.LastGood, summary.LastChanged, summary.Instance = old.LastGood, old.LastChanged, old.Instance
 		}
 		if vm.Known() {
 			summary.Instance = vm

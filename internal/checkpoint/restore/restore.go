@@ -114,7 +114,7 @@ func Run(ctx context.Context, log logrus.FieldLogger, host Host, saver *checkpoi
 		result.Outcome, result.Checkpoint, result.Missing = done.Outcome, done.Checkpoint, done.Missing
 	}
 	if made := result.Checkpoint.Created; !made.IsZero() {
-		saver.NoteGood(host.StateDir, event.Instance{}, log, made)
+		saver.NoteGood(host.StateDir, event.Instance{}, log, made, made)
 	}
 	return result
 }
