@@ -17,6 +17,12 @@ var castagnoli = sync.OnceValue(func() *crc32.Table { return crc32.MakeTable(crc
 // Update returns the checksum of the bytes so far followed by p.
 func (c CRC) Update(p []byte) CRC { return CRC(crc32.Update(uint32(c), castagnoli(), p)) }
 
+// Write adds p to the checksum.
+func (c *CRC) Write(p []byte) (int, error) {
+	*c = c.Update(p)
+	return len(p), nil
+}
+
 // Append returns the checksum of the bytes so far followed by size bytes whose
 // own checksum is next. It shifts c by x^(8·size) modulo the polynomial.
 func (c CRC) Append(next CRC, size int64) CRC {

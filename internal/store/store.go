@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"strings"
 	"time"
 	"unicode"
@@ -29,6 +30,9 @@ type Store interface {
 	// request that arrives late can damage nothing. If the name already holds those
 	// bytes, that is success; other bytes, there or in src, give ErrCorrupt.
 	Create(ctx context.Context, want Object, src io.ReaderAt) error
+	// Put is Create for a plain object that people read: it takes the place of
+	// whatever the name holds, in one step. Never Put a name that Replace writes.
+	Put(ctx context.Context, want Object, src io.ReaderAt, access Access) error
 	// Replace writes a JSON document if name is still at generation (0: absent).
 	// ErrConflict may also mean that an earlier try succeeded unseen.
 	Replace(ctx context.Context, name string, document []byte, generation int64) error
@@ -41,7 +45,7 @@ type Store interface {
 	// Verify reports ErrNotFound or ErrCorrupt unless the store holds want.
 	Verify(ctx context.Context, want Object) error
 	// List calls visit for each object whose name starts with prefix, in any order.
-	// The CRC is 0 if the store does not tell it.
+	// A store need not tell their checksums: see Object.NoCRC.
 	List(ctx context.Context, prefix string, visit func(Object)) error
 	// Delete removes an object. One that is already gone is success.
 	Delete(ctx context.Context, name string) error
@@ -54,6 +58,21 @@ const MaxSources = 32
 type Composer interface {
 	// Compose joins sources under a new name and deletes them. It is safe to repeat.
 	Compose(ctx context.Context, want Object, sources []Object) error
+}
+
+// Tidier is a Store in which a folder can outlast its last object.
+type Tidier interface {
+	// RemoveEmptyFolders removes the folders at and below prefix, which is empty or
+	// ends in a slash, that hold no object. It disturbs no write that is under way.
+	RemoveEmptyFolders(ctx context.Context, prefix string) error
+}
+
+// Access says who may use the file that Put copies. A bucket ignores it. A folder
+// gives the copy no more than this, and never a setuid, setgid or sticky bit.
+type Access struct {
+	UID, GID int
+	// Mode's group bits are those of the group GID, so not an ACL's mask.
+	Mode fs.FileMode
 }
 
 // IdleCloser is a Store that keeps connections open. It stays usable without them.
@@ -91,6 +110,8 @@ type Object struct {
 	Name string
 	Size int64
 	CRC  CRC
+	// NoCRC is set by List if the store does not tell the checksum. CRC is then 0.
+	NoCRC bool
 }
 
 // Describe returns the Object that holds data under name.

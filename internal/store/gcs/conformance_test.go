@@ -15,7 +15,12 @@ var _ interface {
 } = (*bucket)(nil)
 
 func TestConformance(t *testing.T) {
-	server := gcstest.Start(t, gcstest.Options{PageSize: 7})
+	t.Run("Plain", func(t *testing.T) { conforms(t, gcstest.Options{PageSize: 7}) })
+	t.Run("NoListedChecksums", func(t *testing.T) { conforms(t, gcstest.Options{NoListedChecksums: true}) })
+}
+
+func conforms(t *testing.T, service gcstest.Options) {
+	server := gcstest.Start(t, service)
 	t.Setenv("GCE_METADATA_HOST", server.Host)
 	open := func(t *testing.T, bucket, prefix string) store.Store {
 		s, err := Open(store.Location{Bucket: bucket, Prefix: prefix}, store.Options{Emulator: server.Host})

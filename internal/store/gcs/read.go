@@ -19,13 +19,28 @@ type buffer [64 << 10]byte
 var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
 func (b *bucket) Verify(ctx context.Context, want store.Object) error {
-	return b.retry(ctx, func(ctx context.Context, _ watchdog) error {
+	return b.retry(ctx, func(ctx context.Context, dog watchdog) error {
 		stored, err := b.objects.Get(b.name, b.prefix+want.Name).Fields("size", "crc32c").Context(ctx).Do()
+		if err == nil && stored.Crc32c == "" && int64(stored.Size) == want.Size {
+			stored.Crc32c, err = b.checksum(ctx, want, dog)
+		}
 		if err != nil {
 			return err
 		}
 		return check(want, stored)
 	})
+}
+
+// checksum reads an object whose checksum the service withholds.
+func (b *bucket) checksum(ctx context.Context, of store.Object, dog watchdog) (string, error) {
+	reply, err := b.objects.Get(b.name, b.prefix+of.Name).Context(ctx).Download()
+	if err != nil {
+		return "", err
+	}
+	defer reply.Body.Close()
+	var crc store.CRC
+	_, err = io.Copy(io.MultiWriter(&crc, dog), io.LimitReader(reply.Body, of.Size+1))
+	return crc.String(), err
 }
 
 func (b *bucket) Read(ctx context.Context, name string, limit int64) (data []byte, generation int64, err error) {
@@ -110,7 +125,7 @@ func (b *bucket) List(ctx context.Context, prefix string, visit func(store.Objec
 		}
 		for _, item := range page.Items {
 			object := store.Object{Name: strings.TrimPrefix(item.Name, b.prefix), Size: int64(item.Size)}
-			_ = object.CRC.UnmarshalText([]byte(item.Crc32c)) // absent under a customer-supplied key
+			object.NoCRC = object.CRC.UnmarshalText([]byte(item.Crc32c)) != nil // as under a customer-managed key
 			visit(object)
 		}
 		if token = page.NextPageToken; token == "" {

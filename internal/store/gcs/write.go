@@ -2,10 +2,13 @@ package gcs
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"mime"
+	"path"
 	"sync/atomic"
 
 	"google.golang.org/api/googleapi"
@@ -16,6 +19,8 @@ import (
 
 const (
 	binaryType = "application/octet-stream"
+	// anyGeneration makes an insert unconditional.
+	anyGeneration = -1
 	// Compose moves no bytes on the connection while the service works.
 	composeStalls = 4
 	// After the last byte, send buffers drain and the service stores the object.
@@ -23,8 +28,9 @@ const (
 	bytesPerStall = 16 << 20
 )
 
+// check goes by the size alone if the service withholds the checksum.
 func check(o store.Object, stored *storage.Object) error {
-	if int64(stored.Size) != o.Size || stored.Crc32c != o.CRC.String() {
+	if int64(stored.Size) != o.Size || stored.Crc32c != "" && stored.Crc32c != o.CRC.String() {
 		return lasting{fmt.Errorf("%w: stored %d bytes with %s, expected %d with %s", store.ErrCorrupt, stored.Size, stored.Crc32c, o.Size, o.CRC)}
 	}
 	return nil
@@ -38,6 +44,11 @@ func (b *bucket) Create(ctx context.Context, want store.Object, src io.ReaderAt)
 	return err
 }
 
+func (b *bucket) Put(ctx context.Context, want store.Object, src io.ReaderAt, _ store.Access) error {
+	kind := cmp.Or(mime.TypeByExtension(path.Ext(want.Name)), binaryType)
+	return b.insert(ctx, want, src, &storage.Object{ContentType: kind, CacheControl: "no-cache"}, anyGeneration)
+}
+
 func (b *bucket) Replace(ctx context.Context, name string, document []byte, generation int64) error {
 	attrs := &storage.Object{ContentType: "application/json", CacheControl: "no-store"}
 	return b.insert(ctx, store.Describe(name, document), bytes.NewReader(document), attrs, generation)
@@ -48,9 +59,12 @@ func (b *bucket) insert(ctx context.Context, want store.Object, src io.ReaderAt,
 	attrs.Name, attrs.Crc32c = b.prefix+want.Name, want.CRC.String()
 	return b.retry(ctx, func(ctx context.Context, dog watchdog) error {
 		body := &source{section: io.NewSectionReader(src, 0, want.Size), dog: dog}
-		stored, err := b.objects.Insert(b.name, attrs).Name(attrs.Name).
-			Media(body, googleapi.ChunkSize(0), googleapi.ContentType(attrs.ContentType)).
-			IfGenerationMatch(generation).Fields("size", "crc32c").Context(ctx).Do()
+		call := b.objects.Insert(b.name, attrs).Name(attrs.Name).
+			Media(body, googleapi.ChunkSize(0), googleapi.ContentType(attrs.ContentType))
+		if generation != anyGeneration {
+			call.IfGenerationMatch(generation)
+		}
+		stored, err := call.Fields("size", "crc32c").Context(ctx).Do()
 		if failure := body.failure.Load(); failure != nil {
 			return lasting{*failure}
 		}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -27,6 +28,7 @@ func Run(t *testing.T, open Opener, missing store.Store) {
 		"CreateStoresBytesUnderAnyName":    createStoresBytesUnderAnyName,
 		"CreateNeverOverwrites":            createNeverOverwrites,
 		"AFailedCreateLeavesNothing":       aFailedCreateLeavesNothing,
+		"PutOverwritesOrChangesNothing":    putOverwritesOrChangesNothing,
 		"ReplaceNeedsTheGeneration":        replaceNeedsTheGeneration,
 		"ConcurrentReplacesLoseNoUpdate":   concurrentReplacesLoseNoUpdate,
 		"ReadHasALimit":                    readHasALimit,
@@ -90,7 +92,7 @@ func (s suite) lists(prefix string, want ...store.Object) {
 	s.want("List", s.store.List(s.Context(), prefix, func(o store.Object) { got = append(got, o) }), nil)
 	byName := func(a, b store.Object) int { return strings.Compare(a.Name, b.Name) }
 	same := func(got, want store.Object) bool {
-		return got == want || got == store.Object{Name: want.Name, Size: want.Size}
+		return got == want || got == store.Object{Name: want.Name, Size: want.Size, NoCRC: true}
 	}
 	if !slices.EqualFunc(slices.SortedFunc(slices.Values(got), byName), slices.SortedFunc(slices.Values(want), byName), same) {
 		s.Fatalf("List %q: got %v, want %v", prefix, got, want)
@@ -144,6 +146,23 @@ func aFailedCreateLeavesNothing(s suite) {
 	cancel()
 	s.want("cancelled", s.store.Create(cancelled, object, strings.NewReader("right")), context.Canceled)
 	s.lists("")
+}
+
+func (s suite) overwrite(want store.Object, src io.ReaderAt) error {
+	return s.store.Put(s.Context(), want, src, store.Access{UID: os.Geteuid(), GID: os.Getegid(), Mode: 0o644})
+}
+
+func putOverwritesOrChangesNothing(s suite) {
+	for _, text := range []string{"first", "", "other", "other"} {
+		s.want("Put "+text, s.overwrite(store.Describe("out/a.json", []byte(text)), strings.NewReader(text)), nil)
+		s.holds("out/a.json", []byte(text))
+	}
+	object := store.Describe("out/a.json", []byte("right"))
+	s.want("changed bytes", s.overwrite(object, strings.NewReader("wrong")), store.ErrCorrupt)
+	s.want("too few bytes", s.overwrite(object, strings.NewReader("rig")), store.ErrCorrupt)
+	s.want("an unreadable source", s.overwrite(object, brokenDisk{}), errDisk)
+	s.holds("out/a.json", []byte("other"))
+	s.lists("", store.Describe("out/a.json", []byte("other")))
 }
 
 func replaceNeedsTheGeneration(s suite) {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -28,16 +29,40 @@ func (s *Server) enforce(w http.ResponseWriter, r *http.Request, request Request
 		Refuse(w, http.StatusNotFound, "The specified bucket does not exist.")
 	case request.Op == Ask:
 		Withhold()(exchange{w: w, r: r})
+	case s.writes != nil && isWrite(r, request) && !s.writes.Allow():
+		_, _ = io.Copy(io.Discard, r.Body)
+		Refuse(w, http.StatusTooManyRequests, "The rate of change requests to the bucket exceeds the rate limit. Please reduce the rate of create, update, and delete requests.")
+	case request.Op == Stat:
+		s.describe(w, r)
 	case request.Op == List:
 		query := r.URL.Query()
 		query.Set("maxResults", strconv.Itoa(s.opts.PageSize))
 		r.URL.RawQuery = query.Encode()
-		s.opts.Store.ServeHTTP(w, r)
+		s.describe(w, r)
 	case request.Op == Compose, request.Op == Insert && request.Object != "":
 		s.write(w, r, request)
 	default:
 		s.opts.Store.ServeHTTP(w, r)
 	}
+}
+
+// isWrite counts a resumable upload once, at its start.
+func isWrite(r *http.Request, request Request) bool {
+	return request.Op == Delete || r.Method == http.MethodPost && !r.URL.Query().Has("upload_id")
+}
+
+var checksumField = regexp.MustCompile(`"(crc32c|md5Hash)":\s*"[^"]*",|,\s*"(crc32c|md5Hash)":\s*"[^"]*"`)
+
+// describe serves a request for metadata.
+func (s *Server) describe(w http.ResponseWriter, r *http.Request) {
+	if !s.opts.NoListedChecksums {
+		s.opts.Store.ServeHTTP(w, r)
+		return
+	}
+	x := exchange{w: w, r: r, next: s.opts.Store.ServeHTTP}
+	reply := x.record()
+	reply.Header().Del("Content-Length")
+	x.send(reply, checksumField.ReplaceAll(reply.Body.Bytes(), nil))
 }
 
 func (s *Server) write(w http.ResponseWriter, r *http.Request, request Request) {

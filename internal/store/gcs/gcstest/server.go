@@ -17,6 +17,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 // Bucket is the one bucket that exists.
@@ -35,6 +37,12 @@ type Options struct {
 	// WriteInterval is the least time between two writes to one name. The real
 	// service's is a second.
 	WriteInterval time.Duration
+	// WritesPerSecond limits the whole bucket's writes and deletes, and lets one
+	// second's worth through at once. A new bucket takes about 1000.
+	WritesPerSecond int
+	// NoListedChecksums leaves CRC32C and MD5 out of listings, as a customer-managed
+	// key does, and out of an object's metadata too.
+	NoListedChecksums bool
 	// PageSize is the most objects in one page of a listing; 0 means the real 1000.
 	PageSize int
 }
@@ -44,11 +52,12 @@ type Server struct {
 	// Host is the value for STORAGE_EMULATOR_HOST.
 	Host string
 
-	t     testing.TB
-	opts  Options
-	hook  atomic.Pointer[Hook]
-	names sync.Map // object name to *nameState
-	over  chan struct{}
+	t      testing.TB
+	opts   Options
+	hook   atomic.Pointer[Hook]
+	names  sync.Map // object name to *nameState
+	over   chan struct{}
+	writes *rate.Limiter
 }
 
 // NewStore returns the store that the build tag selects. dir is as for Fake.
@@ -67,6 +76,9 @@ func Start(t testing.TB, opts Options) *Server {
 	}
 	opts.PageSize = cmp.Or(opts.PageSize, 1000)
 	s := &Server{t: t, opts: opts, over: make(chan struct{})}
+	if opts.WritesPerSecond > 0 {
+		s.writes = rate.NewLimiter(rate.Limit(opts.WritesPerSecond), opts.WritesPerSecond)
+	}
 	front := httptest.NewUnstartedServer(http.HandlerFunc(s.serve))
 	front.Config.ErrorLog = quiet
 	if opts.Rate > 0 {
