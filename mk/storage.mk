@@ -5,6 +5,11 @@ SETUP += setup-storage
 # How often test-storage kills the agent during an upload. The whole proof is 100.
 KILLS ?= 24
 SEED ?= 1
+# Which benchmarks bench-storage runs, as a pattern for `go test -run`.
+STORAGE_BENCH ?= ^Test(Speed|Stored|Memory)
+# The release that bench-storage compares this build with.
+RELEASED_COMMIT := e8414c280b3c9784068b1d405b42d9e9cd93e3e8
+RELEASED_BINARY := $(TOOLS)/released-$(RELEASED_COMMIT)/spot-agent
 
 .PHONY: setup-storage test-storage setup-bench-storage bench-storage measure-storage
 
@@ -18,12 +23,24 @@ test-storage: setup-storage
 	go test -tags tools -count=1 ./internal/checkpoint/...
 	go test -tags tools -count=1 ./test/storage -kills $(KILLS) -seed $(SEED)
 
-setup-bench-storage: setup-storage
-	scripts/conda-tools.sh '$(TOOLS)/storage' rclone=1.73.3 time=1.10
+# The build is the release's own `make build`, so it needs that commit: a shallow clone lacks it.
+$(RELEASED_BINARY):
+	rm -rf '$(@D)'
+	mkdir -p '$(@D)/source'
+	git archive --output '$(@D)/source/tar' $(RELEASED_COMMIT)
+	tar -x -C '$(@D)/source' -f '$(@D)/source/tar'
+	$(MAKE) -C '$(@D)/source' build VERSION=released
+	mv '$(@D)/source/bin/spot-agent' '$@'
+	rm -rf '$(@D)/source'
+
+# Python and PyTorch are those of the recipes' tests.
+setup-bench-storage: $(RELEASED_BINARY)
+	scripts/debian-tools.sh restic
+	scripts/conda-tools.sh '$(TOOLS)/storage' rclone=1.73.3 time=1.10 python=3.12 pytorch-cpu=2.13.0
 
 bench-storage:
 	@$(call MEASURE,storage)
 
 measure-storage: setup-bench-storage build
-	PATH='$(TOOLS)/storage/bin':"$$PATH" SPOT_AGENT_BINARY='$(abspath bin/spot-agent)' \
-		go test -tags bench -count=1 -timeout 30m -run '^Test(Speed|Memory)' -v ./test/storage
+	PATH='$(TOOLS)/storage/bin':"$$PATH" SPOT_AGENT_BINARY='$(abspath bin/spot-agent)' SPOT_AGENT_RELEASED='$(RELEASED_BINARY)' \
+		go test -tags bench -count=1 -timeout 30m -run '$(STORAGE_BENCH)' -v ./test/storage

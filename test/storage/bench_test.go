@@ -4,318 +4,269 @@ package storage
 
 import (
 	"bytes"
-	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"io"
+	"math/rand/v2"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/prometheus/procfs"
-
-	"spot-agent/internal/checkpoint/archive/archivetest"
-	"spot-agent/internal/store"
-	"spot-agent/internal/store/gcs"
 	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
 	"spot-agent/test/internal/target"
 )
 
 const (
-	largeSize   = 1024 * mib
-	smallCount  = 10_000
+	// rounds is how many runs make a median.
+	rounds      = 3
 	smallSize   = 4 << 10
 	memoryLimit = 256 * mib
-	streamRatio = 8
+	// current is the program of a job that runs the build under test.
+	current = ""
 )
 
-// The service as the benchmark models it.
-var model = gcstest.Options{Rate: 25 * mib, Latency: 20 * time.Millisecond, WriteInterval: time.Second}
-
-// rclone's best settings are among these; the agent gets as many tries.
-var (
-	rcloneAlways = []string{
-		"--gcs-anonymous", "--gcs-no-check-bucket", "--gcs-bucket-policy-only", "--config=/dev/null", "--retries=1",
-		"--no-check-dest", "--fast-list", "--ignore-checksum", "--inplace", "--buffer-size=0", "--no-update-dir-modtime",
-	}
-	rcloneSmall = []string{"--transfers=64", "--transfers=128", "--transfers=256"}
-	rcloneLarge = []string{
-		"--multi-thread-streams=16 --multi-thread-chunk-size=64M --multi-thread-write-buffer-size=1M",
-		"--multi-thread-streams=32 --multi-thread-chunk-size=32M --multi-thread-write-buffer-size=1M",
-		"--multi-thread-streams=64 --multi-thread-chunk-size=16M",
-	}
-)
+// The service as the benchmarks model it.
+var model = gcstest.Options{Rate: 25 * mib, Latency: 20 * time.Millisecond, WriteInterval: time.Second, WritesPerSecond: 1000}
 
 // cost is what one run of a program took.
 type cost struct {
 	wall, cpu time.Duration
-	peak      int64
-	settings  string
+	// peak is the most memory that the program held.
+	peak int64
+	// stored is all that the store took in, with the framing of each upload
+	// and whatever was deleted again. So it is never less than what stays.
+	stored int64
 }
 
-func fastest(costs []cost) cost {
-	best := slices.MinFunc(costs, func(a, b cost) int { return cmp.Compare(a.wall, b.wall) })
-	for _, c := range costs {
-		best.peak = max(best.peak, c.peak)
+// costs are those of several runs of one thing.
+type costs []cost
+
+// median takes each figure's own median.
+func (runs costs) median() cost {
+	return cost{
+		wall:   median(runs, func(c cost) time.Duration { return c.wall }),
+		cpu:    median(runs, func(c cost) time.Duration { return c.cpu }),
+		peak:   median(runs, func(c cost) int64 { return c.peak }),
+		stored: median(runs, func(c cost) int64 { return c.stored }),
 	}
-	return best
 }
 
+// worst is the highest of a figure that every run must keep within its limit.
+func (runs costs) worst(figure func(cost) int64) float64 {
+	return float64(slices.Max(collect(runs, figure)))
+}
+
+func peak(c cost) int64   { return c.peak }
+func stored(c cost) int64 { return c.stored }
+
+func median[N ~int64](runs costs, figure func(cost) N) N {
+	return slices.Sorted(slices.Values(collect(runs, figure)))[len(runs)/2]
+}
+
+func collect[N any](runs costs, figure func(cost) N) (figures []N) {
+	for _, c := range runs {
+		figures = append(figures, figure(c))
+	}
+	return figures
+}
+
+// print shows the medians, and each run's time so that the noise can be seen.
+func (runs costs) print(what string) {
+	c := runs.median()
+	fmt.Printf("%-36s %6.2f s %5.2f  CPU %5.2f s  peak %4d MiB  stored %7.1f MiB\n", what, c.wall.Seconds(),
+		collect(runs, func(c cost) float64 { return c.wall.Seconds() }), c.cpu.Seconds(), c.peak/mib, float64(c.stored)/mib)
+}
+
+func timeRatio(a, b costs) float64 { return a.median().wall.Seconds() / b.median().wall.Seconds() }
+
+// bench is one modelled server, which all contenders in a test share.
 type bench struct {
 	*testing.T
-	store  *gcstest.Lean
-	server *gcstest.Server
-	runs   int
-	// repeat is the last source's second upload, with nothing changed.
-	repeat cost
+	server   *gcstest.Server
+	objects  *gcstest.Lean
+	restic   *resticStore
+	received atomic.Int64
+	jobs     int
 }
 
 func newBench(t *testing.T) *bench {
-	b, opts := &bench{T: t, store: gcstest.NewLean()}, model
-	opts.Store = b.store
+	b, opts := &bench{T: t, objects: gcstest.NewLean(), restic: &resticStore{}}, model
+	opts.Store = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.Body = countedBody{r.Body, &b.received}
+		if strings.HasPrefix(r.URL.Path, resticRoot) {
+			b.restic.ServeHTTP(w, r)
+		} else {
+			b.objects.ServeHTTP(w, r)
+		}
+	})
 	b.server = gcstest.Start(t, opts)
 	return b
 }
 
+type countedBody struct {
+	io.ReadCloser
+	total *atomic.Int64
+}
+
+func (c countedBody) Read(p []byte) (int, error) {
+	n, err := c.ReadCloser.Read(p)
+	c.total.Add(int64(n))
+	return n, err
+}
+
 // measure runs a program under GNU time. A child of this process would inherit its peak memory.
 func (b *bench) measure(cmd *exec.Cmd) cost {
+	b.Helper()
 	report := filepath.Join(b.TempDir(), "peak")
 	timed := exec.Command("time", append([]string{"-f", "%M", "-o", report}, cmd.Args...)...)
-	timed.Env = cmd.Env
-	began := time.Now()
+	timed.Dir, timed.Env = cmd.Dir, cmd.Env
+	// No run pays for the dirty pages or the garbage of the one before.
+	syscall.Sync()
+	runtime.GC()
+	before, began := b.received.Load(), time.Now()
 	output, err := timed.CombinedOutput()
 	wall := time.Since(began)
 	if err != nil {
-		b.Errorf("%v: %v\n%s", cmd.Args, err, output)
-		return cost{}
+		b.Fatalf("%v: %v\n%.3000s", cmd.Args, err, output)
 	}
-	text, _ := os.ReadFile(report)
+	text, err := os.ReadFile(report)
+	harness.Must(b, err)
 	kib, err := strconv.ParseInt(string(bytes.TrimSpace(text)), 10, 64)
-	if err != nil {
-		b.Error(err)
-	}
-	return cost{wall: wall, cpu: timed.ProcessState.UserTime() + timed.ProcessState.SystemTime(), peak: kib << 10}
+	harness.Must(b, err)
+	cpu := timed.ProcessState.UserTime() + timed.ProcessState.SystemTime()
+	return cost{wall: wall, cpu: cpu, peak: kib << 10, stored: b.received.Load() - before}
 }
 
-func (b *bench) rclone(settings, from, to string) cost {
-	args := slices.Concat([]string{"copy", from, to, "--gcs-endpoint=http://" + b.server.Host + "/storage/v1/"}, rcloneAlways, strings.Fields(settings))
-	cmd := exec.Command("rclone", args...)
-	cmd.Env = append(b.server.Env(), "PATH="+os.Getenv("PATH"))
-	c := b.measure(cmd)
-	c.settings = settings
-	return c
+// baseline prepares another tool. It inherits no credentials, proxy or settings, and
+// its Google clients are pointed at the server.
+func (b *bench) baseline(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(program, args...)
+	cmd.Env = append(b.server.Env(), "PATH="+os.Getenv("PATH"), "HOME="+b.TempDir())
+	return cmd
 }
 
-// thenSync adds the time to reach the disk, which restore includes and rclone does not.
-func thenSync(c cost) cost {
-	began := time.Now()
-	syscall.Sync()
-	c.wall += time.Since(began)
-	return c
-}
-
-// agent uploads source to a new prefix, restores it on another VM, and compares the two.
-func (b *bench) agent(source string, compare func(*testing.T, string, string)) (up, down cost) {
-	b.runs++
-	prefix := fmt.Sprint("agent-", b.runs, "/")
-	keys := "restore: true, upload: gs://" + gcstest.Bucket + "/" + prefix
-	sender, receiver := newVM(b.T, b.server, keys), newVM(b.T, b.server, keys)
-	if err := os.Rename(source, sender.data); err != nil {
-		b.Fatal(err)
-	}
-	syscall.Sync()
-	up = b.measure(sender.Agent("rehearse", "--yes"))
-	b.repeat = b.measure(sender.Agent("rehearse", "--yes"))
-	if err := os.Rename(sender.data, source); err != nil {
-		b.Fatal(err)
-	}
-	down = b.measure(receiver.Agent("restore"))
-	compare(b.T, source, receiver.data)
-	b.store.Drop(prefix)
-	if !keepsRestored(source) {
-		_ = os.RemoveAll(receiver.data)
-	}
-	return up, down
-}
-
-// keepsRestored leaves small files until the end: for half a minute after many
-// are deleted, ext4 is slow to create more, which would count against the next run.
-func keepsRestored(source string) bool { return filepath.Base(source) == "small" }
-
-func sameFiles(t *testing.T, a, b string) {
-	if output, err := exec.Command("diff", "-rq", a, b).CombinedOutput(); err != nil {
-		t.Errorf("%s and %s differ: %v\n%.500s", a, b, err, output)
-	}
-}
-
-// sameCount is for data that takes long to compare, and that restore has verified.
-func sameCount(t *testing.T, a, b string) {
-	count := func(root string) (n, size int64) {
-		_ = filepath.Walk(root, func(_ string, info os.FileInfo, err error) error {
-			if err == nil && !info.IsDir() {
-				n, size = n+1, size+info.Size()
-			}
-			return err
-		})
-		return n, size
-	}
-	if want, got := fmt.Sprint(count(a)), fmt.Sprint(count(b)); got != want {
-		t.Errorf("restored files and bytes: %s, want %s", got, want)
-	}
-}
-
-func largeFile(t *testing.T) string {
-	dir := filepath.Join(t.TempDir(), "large")
-	archivetest.Write(t, dir, map[string]string{"model.pt": archivetest.Random(1, largeSize)})
-	return dir
-}
-
-func smallFiles(t *testing.T, count int) string {
-	dir := filepath.Join(t.TempDir(), "small")
-	for i := range count {
-		archivetest.Write(t, dir, map[string]string{fmt.Sprintf("%03d/%06d.bin", i/100, i): archivetest.Random(i, smallSize)})
-	}
-	return dir
-}
-
-func (b *bench) judgeSpeed(what string, agent, other cost, name string, least float64) {
-	fmt.Printf("%-24s agent %6.2f s  %-10s %6.2f s  %s\n", what, agent.wall.Seconds(), name, other.wall.Seconds(), other.settings)
-	target.AtLeast(b, what+", speed over "+name+"'s", other.wall.Seconds()/agent.wall.Seconds(), least, "x")
-}
-
-func (b *bench) judgeMemory(what string, c cost) {
-	fmt.Printf("%-24s %.1f s, CPU %.1f s\n", what, c.wall.Seconds(), c.cpu.Seconds())
-	target.Below(b, what+", peak memory", float64(c.peak)/mib, memoryLimit/mib, "MiB")
-}
-
-// oneStream times a whole file over one connection, each way at once.
-func (b *bench) oneStream(path string) (up, down cost) {
-	bucket, err := gcs.Open(store.Location{Bucket: gcstest.Bucket}, store.Options{Emulator: b.server.Host, StallTimeout: time.Minute})
-	data, readErr := os.ReadFile(path)
-	if err := cmp.Or(err, readErr); err != nil {
-		b.Error(err)
-		return up, down
-	}
-	object := store.Describe("stream/up", data)
-	b.server.Put("stream/down", data)
-	timed := func(c *cost, transfer func() error) func() {
-		return func() {
-			began := time.Now()
-			if err := transfer(); err != nil {
-				b.Error(err)
-			}
-			c.wall = time.Since(began)
+// inTurn runs each contender once a round. Each round starts with another one.
+func inTurn(rounds int, contenders ...func()) {
+	for round := range rounds {
+		for i := range contenders {
+			contenders[(round+i)%len(contenders)]()
 		}
 	}
-	var both sync.WaitGroup
-	both.Go(timed(&up, func() error { return bucket.Create(b.Context(), object, bytes.NewReader(data)) }))
-	both.Go(timed(&down, func() error {
-		_, err := bucket.ReadRange(b.Context(), store.Object{Name: "stream/down", Size: object.Size}, 0, object.Size, io.Discard)
-		return err
-	}))
-	both.Wait()
-	b.store.Drop("stream/")
-	return up, down
 }
 
-func TestSpeedOfOneLargeFile(t *testing.T) {
-	b, source := newBench(t), largeFile(t)
-	remote := ":gcs:" + gcstest.Bucket + "/rclone"
-
-	// rclone can send a file to Cloud Storage over only one connection. These
-	// three mostly wait for the rate cap, so they run together.
-	var rcloneUp cost
-	var slow sync.WaitGroup
-	slow.Go(func() { rcloneUp = b.rclone("", source, remote) })
-	streamUp, streamDown := b.oneStream(filepath.Join(source, "model.pt"))
-	slow.Wait()
-
-	var ups, downs, rcloneDowns, rcloneSynced []cost
-	for _, settings := range rcloneLarge {
-		up, down := b.agent(source, sameFiles)
-		ups, downs = append(ups, up), append(downs, down)
-		copied := t.TempDir()
-		syscall.Sync()
-		cached := b.rclone(settings, remote, copied)
-		rcloneDowns, rcloneSynced = append(rcloneDowns, cached), append(rcloneSynced, thenSync(cached))
-		sameFiles(t, source, copied)
-		_ = os.RemoveAll(copied)
-	}
-	up, down := fastest(ups), fastest(downs)
-	b.judgeSpeed("1 GiB up", up, streamUp, "one stream", streamRatio)
-	b.judgeSpeed("1 GiB down", down, streamDown, "one stream", streamRatio)
-	b.judgeSpeed("1 GiB up", up, rcloneUp, "rclone", 1)
-	b.judgeSpeed("1 GiB down", down, fastest(rcloneDowns), "rclone", 1)
-	b.judgeSpeed("1 GiB down, synced", down, fastest(rcloneSynced), "rclone", 1)
-	b.judgeMemory("1 GiB up", up)
-	b.judgeMemory("1 GiB down", down)
-
-	b.store.Drop("")
-	opts := model
-	opts.Store = gcstest.Fake(t, "")
-	b.server = gcstest.Start(t, opts)
-	up, down = b.agent(source, sameFiles)
-	b.judgeSpeed("1 GiB up, on the fake", up, streamUp, "one stream", streamRatio)
-	b.judgeSpeed("1 GiB down, on the fake", down, streamDown, "one stream", streamRatio)
+// job is a VM that uploads the folder source to a prefix of its own.
+type job struct {
+	b                       *bench
+	sender                  vm
+	program, source, prefix string
+	uploaded                time.Time
 }
 
-func TestSpeedOfSmallFiles(t *testing.T) {
-	b, source := newBench(t), smallFiles(t, smallCount)
-	var ups, downs, rcloneUps, rcloneDowns []cost
-	for i, settings := range rcloneSmall {
-		up, down := b.agent(source, sameFiles)
-		ups, downs = append(ups, up), append(downs, down)
-		remote, copied := fmt.Sprint(":gcs:", gcstest.Bucket, "/rclone-", i), t.TempDir()
-		syscall.Sync()
-		rcloneUps = append(rcloneUps, b.rclone(settings, source, remote))
-		rcloneDowns = append(rcloneDowns, b.rclone(settings, remote, copied))
-		sameFiles(t, source, copied)
-		b.store.Drop("")
-	}
-	b.judgeSpeed("10,000 files up", fastest(ups), fastest(rcloneUps), "rclone", 1)
-	b.judgeSpeed("10,000 files down", fastest(downs), fastest(rcloneDowns), "rclone", 1)
-	b.judgeMemory("10,000 files up", fastest(ups))
-	b.judgeMemory("10,000 files down", fastest(downs))
+func (b *bench) newJob(program, source string) *job {
+	b.jobs++
+	j := &job{b: b, program: program, source: source, prefix: fmt.Sprint("job-", b.jobs, "/")}
+	j.sender = j.newVM(source)
+	return j
 }
 
-func TestMemoryAtTenTimesTheSize(t *testing.T) {
-	b, source := newBench(t), filepath.Join(t.TempDir(), "large")
-	archivetest.Write(t, source, map[string]string{"model.pt": ""})
-	if err := os.Truncate(filepath.Join(source, "model.pt"), 10*largeSize); err != nil {
-		t.Fatal(err)
-	}
-	up, down := b.agent(source, sameCount)
-	b.judgeMemory("10 GiB up", up)
-	b.judgeMemory("10 GiB down", down)
-	up, down = b.agent(smallFiles(t, 10*smallCount), sameCount)
-	b.judgeMemory("100,000 files up", up)
-	b.judgeMemory("100,000 files down", down)
-	b.judgeMemory("100,000 files up again", b.repeat)
+// newVM writes a config that the released build reads too.
+func (j *job) newVM(path string) vm {
+	v := newVM(j.b.T, j.b.server, upload)
+	v.Program = j.program
+	v.Configure(fmt.Sprintf("budget: 10m\nhandlers:\n- {name: job, type: checkpoint, path: %q, restore: true, upload: gs://%s/%s}",
+		path, gcstest.Bucket, j.prefix))
+	return v
 }
 
-// TestMemoryAtRest judges what a daemon keeps of an upload once it is over.
-func TestMemoryAtRest(t *testing.T) {
-	b := newBench(t)
-	v := newVM(t, b.server, upload)
-	harness.Must(t, os.Rename(smallFiles(t, smallCount), v.data))
-	v.write(files{"model.pt": random(1, 256*mib)})
-	daemon := v.Daemon()
-	judge := func(when string) {
-		time.Sleep(5 * time.Second)
-		process, err := procfs.NewProc(daemon.PID())
-		harness.Must(t, err)
-		status, err := process.NewStatus()
-		harness.Must(t, err)
-		target.IdleMemory(t, when, status.VmRSS, status.RssAnon)
+func (j *job) upload() cost {
+	// Sooner than this, the server would refuse the manifest. No real job saves so often.
+	time.Sleep(time.Until(j.uploaded.Add(model.WriteInterval)))
+	defer func() { j.uploaded = time.Now() }()
+	return j.b.measure(j.sender.Agent("rehearse", "--yes"))
+}
+
+// restore brings the latest checkpoint to a new VM, and compares it with the source.
+func (j *job) restore() cost {
+	copied := filepath.Join(j.b.TempDir(), "data")
+	c := j.b.measure(j.newVM(copied).Agent("restore"))
+	j.b.checkCopy(j.source, copied)
+	return c
+}
+
+// drop frees the server's memory.
+func (j *job) drop() { j.b.objects.Drop(j.prefix) }
+
+// trips are the costs of first uploads and of their restores.
+type trips struct{ up, down costs }
+
+// add uploads source to a new prefix, and restores it.
+func (t *trips) add(b *bench, program, source string) {
+	j := b.newJob(program, source)
+	defer j.drop()
+	t.up = append(t.up, j.upload())
+	t.down = append(t.down, j.restore())
+}
+
+func (t *trips) print(what string) {
+	t.up.print(what + ", up")
+	t.down.print(what + ", down")
+}
+
+// checkCopy compares two trees byte for byte, and then deletes the large files of the
+// copy. Small ones stay until the test ends: for half a minute after many are
+// deleted, ext4 is slow to create more, which would count against the next run.
+func (b *bench) checkCopy(source, copied string) {
+	if output, err := exec.Command("diff", "-rq", source, copied).CombinedOutput(); err != nil {
+		b.Fatalf("%s and %s differ: %v\n%.500s", source, copied, err, output)
 	}
-	judge("idle with upload set")
-	v.Run(0, "rehearse", "--yes")
-	judge("idle after an upload")
+	harness.Must(b, os.RemoveAll(filepath.Join(copied, largeName)))
+}
+
+func (b *bench) judgePeak(what string, runs costs) {
+	target.Below(b, what+", peak memory", runs.worst(peak)/mib, memoryLimit/mib, "MiB")
+}
+
+const largeName = "model.pt"
+
+// noise is an endless stream that neither compresses nor repeats.
+func noise(seed any) *rand.ChaCha8 { return rand.NewChaCha8(sha256.Sum256(fmt.Append(nil, seed))) }
+
+// writeLarge replaces the one large file in dir by a new one, as a job's save does.
+func writeLarge(t testing.TB, dir string, content io.Reader) {
+	file, err := os.Create(filepath.Join(dir, "saving"))
+	harness.Must(t, err)
+	_, err = io.Copy(file, content)
+	harness.Must(t, err)
+	harness.Must(t, file.Close())
+	harness.Must(t, os.Rename(file.Name(), filepath.Join(dir, largeName)))
+}
+
+// largeFile returns a folder with one file.
+func largeFile(t testing.TB, size int64) string {
+	dir := t.TempDir()
+	writeLarge(t, dir, io.LimitReader(noise("large"), size))
+	return dir
+}
+
+func smallName(i int) string { return fmt.Sprintf("%03d/%06d.bin", i/100, i) }
+
+// smallFiles returns a folder of count files that all differ, a hundred to a subfolder.
+func smallFiles(t testing.TB, count int) string {
+	dir := t.TempDir()
+	for i := range count {
+		path := filepath.Join(dir, smallName(i))
+		harness.Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+		harness.Must(t, os.WriteFile(path, []byte(random(i, smallSize)), 0o644))
+	}
+	return dir
 }
