@@ -25,7 +25,8 @@ var (
 		"--gcs-anonymous", "--gcs-no-check-bucket", "--gcs-bucket-policy-only", "--config=/dev/null", "--retries=1",
 		"--no-check-dest", "--fast-list", "--ignore-checksum", "--inplace", "--buffer-size=0", "--no-update-dir-modtime",
 	}
-	rcloneTransfers = []int{64, 128, 256}
+	// It makes a large buffer for each upload, so more of those at once are slower.
+	rcloneTransfers = []struct{ up, down int }{{16, 64}, {32, 128}, {64, 256}}
 )
 
 func (b *bench) rclone(transfers int, from, to string) cost {
@@ -51,10 +52,10 @@ func TestSpeedOfSmallFiles(t *testing.T) {
 	var synced costs
 	for _, transfers := range rcloneTransfers {
 		agent.add(b, current, source)
-		prefix, copied := fmt.Sprint("rclone-", transfers), t.TempDir()
+		prefix, copied := fmt.Sprint("rclone-", transfers.up), t.TempDir()
 		remote := ":gcs:" + gcstest.Bucket + "/" + prefix
-		up := b.rclone(transfers, source, remote)
-		down := b.rclone(transfers, remote, copied)
+		up := b.rclone(transfers.up, source, remote)
+		down := b.rclone(transfers.down, remote, copied)
 		rclone.up, rclone.down, synced = append(rclone.up, up), append(rclone.down, down), append(synced, thenSync(down))
 		b.checkCopy(source, copied)
 		b.objects.Drop(prefix)
