@@ -17,7 +17,7 @@ func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show what the daemon is doing now",
-		Long:  "Shows whether the daemon is watching and holds the shutdown lock, its plan and its last event.\nThe exit status is 1 if the daemon is absent or blind. One that runs a plan in place of a broken config\nis still armed: it says BROKEN, and gives 0.",
+		Long:  "Shows whether the daemon is watching and holds the shutdown lock, its plan, when each\ncheckpoint was last saved and last changed, and its last event.\nThe exit status is 1 if the daemon is absent or blind. One that runs a plan in place of a broken config\nis still armed: it says BROKEN, and gives 0.",
 		Example: `  sudo spot-agent status
   sudo spot-agent status --json | jq .watching`,
 		Args: cobra.NoArgs,
@@ -83,10 +83,28 @@ func printStatus(out io.Writer, s control.Status) {
 	for _, h := range s.Plan {
 		line("", "%s (%s): %s", h.Name, h.Type, h.Does)
 	}
+	label := "Saved"
+	for _, checkpoint := range s.Checkpoints {
+		line(label, "%s: %s", checkpoint.Handler, describeCheckpoint(checkpoint))
+		label = ""
+	}
 	if s.LastEvent == nil {
 		line("Event", "none yet")
 		return
 	}
 	fmt.Fprintln(out)
 	timeline.Print(out, s.LastEvent)
+}
+
+func describeCheckpoint(c control.Checkpoint) string {
+	at := func(t time.Time) string {
+		return fmt.Sprintf("%s (%s ago)", t.Local().Format(time.DateTime), max(0, time.Since(t).Round(time.Second)))
+	}
+	switch {
+	case c.LastGood.IsZero():
+		return "not yet on this VM"
+	case c.LastChanged.IsZero():
+		return at(c.LastGood) + "; its content was not compared"
+	}
+	return at(c.LastGood) + "; its content last changed " + at(c.LastChanged)
 }

@@ -62,7 +62,7 @@ type Entry struct {
 	Cause      string      `json:"cause,omitempty"`
 }
 
-// PeriodicID names a periodic run, as an event's ID does an event.
+// PeriodicID names a periodic run or a save, as an event's ID does an event.
 func PeriodicID(began time.Time) string {
 	return began.UTC().Format("20060102T150405.000000Z-") + string(Periodic)
 }

@@ -20,8 +20,14 @@ const (
 	Migration   Reason = "migration"
 )
 
-// Periodic is the reason of a checkpoint on a timer, which is no event.
-const Periodic Reason = "periodic"
+// The reasons of a checkpoint that is no event: its timer, and `spot-agent save`.
+const (
+	Periodic Reason = "periodic"
+	Save     Reason = "save"
+)
+
+// BetweenEvents reports whether the VM is staying, so that the job has to live on.
+func (r Reason) BetweenEvents() bool { return r == Periodic || r == Save }
 
 // Reasons lists every reason, and DefaultReasons those for which the VM stops.
 var (

@@ -184,10 +184,12 @@ func (r *Report) Interrupt() {
 	}
 }
 
-// PeriodicRun is a turn that a handler has had on its timer.
+// PeriodicRun is a turn that a handler has had on its timer, or in a save.
 type PeriodicRun struct {
-	Began time.Time
-	Took  time.Duration
+	// Reason is Periodic or Save.
+	Reason Reason
+	Began  time.Time
+	Took   time.Duration
 	// CommandTook is the time of its ask, if that is a command and succeeded.
 	CommandTook time.Duration
 	Outcome

@@ -56,3 +56,13 @@ groups:
         for: 5m
         annotations:
           summary: "{{ $labels.handler }} on {{ $labels.instance }} has missed its periodic checkpoints"
+
+      # Saves still succeed, but have held the same content for three intervals. Raise
+      # the 3 for a job that writes less often than its `every`.
+      - alert: SpotAgentCheckpointUnchanged
+        expr: |
+          spot_agent_checkpoint_content_age_seconds - spot_agent_checkpoint_age_seconds
+            > 3 * spot_agent_checkpoint_interval_seconds
+        for: 5m
+        annotations:
+          summary: "{{ $labels.handler }} on {{ $labels.instance }} keeps saving the same content; its job may be dead or stuck"

@@ -95,7 +95,7 @@ type Anticipator interface {
 	Anticipate()
 }
 
-// PeriodicObserver learns how the runs went that Traits.Every asks for.
+// PeriodicObserver learns how the runs went that Traits.Every and `spot-agent save` ask for.
 type PeriodicObserver interface {
 	// ObservePeriodic is called after each, and once more if its resume falls short.
 	// A run that gave way to an event has the result interrupted.

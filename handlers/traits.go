@@ -13,6 +13,7 @@ type Declarer interface {
 type Traits struct {
 	// Saves marks a checkpoint. It runs again if the job has had time to work on
 	// after a long warning, and it matters how the targets of its Action end.
+	// `spot-agent save` calls its Run, with the reason event.Save.
 	Saves bool
 	// Every has the daemon call Run on a timer too, with the reason event.Periodic.
 	// An event cuts such a run, and may call Run before it has returned. The timer

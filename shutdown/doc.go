@@ -42,6 +42,6 @@
 //
 //   - repeat.go takes a checkpoint again when the job has worked on after a long warning.
 //   - periodic.go starts handlers on their timers, and takeover.go lets an event take
-//     over from such a run.
+//     over from such a run. save.go starts the same runs on request.
 //   - rehearse.go runs an event that no notice called for.
 package shutdown

@@ -62,7 +62,7 @@ func (l *eventLog) emitStart(spec *plugin.Spec) {
 	l.emit(event.Entry{Kind: event.Started, Handler: spec.Name, Definition: &definition})
 }
 
-func (l *eventLog) isPeriodic() bool { return l.report.Reason == event.Periodic }
+func (l *eventLog) isPeriodic() bool { return l.report.Reason.BetweenEvents() }
 
 func (l *eventLog) millis(t time.Time) event.Millis { return event.MillisOf(t.Sub(l.noticed)) }
 

@@ -37,6 +37,10 @@ type schedule struct {
 	resuming map[*eventLog]*periodicRun
 	// pauses starts at one, since only a daemon has timers.
 	pauses int
+	// noTimers leaves only the saves, and ending not even those.
+	noTimers, ending bool
+	// saves has those with a handler that has no result yet, oldest first.
+	saves []*Save
 	// lastID is the time in the latest run's ID, in Unix microseconds.
 	lastID int64
 }
@@ -45,7 +49,7 @@ func newSchedule() schedule {
 	return schedule{began: time.Now(), beats: map[string]time.Time{}, busy: map[*plugin.Spec]bool{}, resuming: map[*eventLog]*periodicRun{}, pauses: 1}
 }
 
-// periodicRun is a handler that is running on its timer.
+// periodicRun is a handler that is running on its timer, or for a save.
 type periodicRun struct {
 	event.PeriodicRun
 	spec  *plugin.Spec
@@ -57,18 +61,31 @@ type periodicRun struct {
 	ended chan struct{}
 }
 
+func (r *periodicRun) describe() string {
+	if r.Reason == event.Save {
+		return "a save"
+	}
+	return "a periodic save"
+}
+
 // StartPeriodic lets the handlers' timers run.
 func (e *Engine) StartPeriodic() { e.editAndAdvance(func() { e.periodic.pauses-- }) }
 
-// PausePeriodic lets no periodic run begin until unpause is called.
+// PausePeriodic lets no periodic run or save begin until unpause is called.
 func (e *Engine) PausePeriodic() (unpause func()) {
 	e.editAndAdvance(func() { e.periodic.pauses++ })
 	return e.StartPeriodic
 }
 
 func (e *Engine) advancePeriodic(now time.Time) {
+	for _, run := range e.periodic.runs {
+		if !now.Before(run.Began.Add(run.limit)) {
+			e.endPeriodic(run, run.turn.Cut(event.Timeout, "cut after "+humanize.Duration(run.limit)))
+		}
+	}
+	e.advanceSaves(now)
 	for _, s := range e.plan.steps {
-		if s.Traits.Every <= 0 || !e.mayRunPeriodically(s.Spec) {
+		if s.Traits.Every <= 0 || e.periodic.noTimers || !e.mayRunPeriodically(s.Spec) {
 			continue
 		}
 		if due := cmp.Or(e.periodic.beats[strings.ToLower(s.Name)], e.periodic.began).Add(s.Traits.Every); now.Before(due) {
@@ -78,23 +95,28 @@ func (e *Engine) advancePeriodic(now time.Time) {
 			e.periodic.beats[strings.ToLower(s.Name)] = now
 			e.wakeAt(now.Add(s.Traits.Every))
 		} else {
-			e.startPeriodic(s.Spec, now)
+			e.startPeriodic(s.Spec, event.Periodic, now, periodicLimit(s.Spec))
 		}
 	}
 	for _, run := range e.periodic.runs {
-		if cut := run.Began.Add(run.limit); now.Before(cut) {
-			e.wakeAt(cut)
-		} else {
-			e.endPeriodic(run, run.turn.Cut(event.Timeout, "cut after "+humanize.Duration(run.limit)))
+		if run.Result == "" {
+			e.wakeAt(run.Began.Add(run.limit))
 		}
 	}
 }
 
+func periodicLimit(spec *plugin.Spec) time.Duration {
+	return cmp.Or(spec.Timeout, max(spec.Traits.Every, leastPeriodicLimit))
+}
+
 func (e *Engine) mayRunPeriodically(spec *plugin.Spec) bool {
-	resumeFirst := slices.ContainsFunc(e.pendingResumes, func(p *pendingResume) bool {
+	return e.periodic.pauses == 0 && !e.resumesFirst(spec) && !e.draining() && !e.keepsPaused(spec.Name) && e.overlapping(e.plan, spec) == nil
+}
+
+func (e *Engine) resumesFirst(spec *plugin.Spec) bool {
+	return slices.ContainsFunc(e.pendingResumes, func(p *pendingResume) bool {
 		return strings.EqualFold(p.spec.Name, spec.Name) || !e.plan.has(p.spec.Name) // it may have been renamed
 	})
-	return e.periodic.pauses == 0 && !resumeFirst && !e.draining() && !e.keepsPaused(spec.Name) && e.overlapping(e.plan, spec) == nil
 }
 
 // keepsPaused reports whether the current event needs the handler's workload left
@@ -108,16 +130,16 @@ func (e *Engine) keepsPaused(name string) bool {
 	return ev.report.Reason != event.Migration || !ev.report.Ended || h != nil && h.Started
 }
 
-func (e *Engine) startPeriodic(spec *plugin.Spec, now time.Time) {
-	run := &periodicRun{spec: spec, limit: cmp.Or(spec.Timeout, max(spec.Traits.Every, leastPeriodicLimit)), ended: make(chan struct{})}
-	run.Began, run.turn = now, e.newTurn(spec.Name, func() time.Time { return now.Add(run.limit) })
+func (e *Engine) startPeriodic(spec *plugin.Spec, reason event.Reason, now time.Time, limit time.Duration) *periodicRun {
+	run := &periodicRun{spec: spec, limit: limit, ended: make(chan struct{})}
+	run.Reason, run.Began, run.turn = reason, now, e.newTurn(spec.Name, func() time.Time { return now.Add(run.limit) })
 	// Handlers with the same interval begin together, and each needs an ID of its own.
 	e.periodic.lastID = max(e.periodic.lastID+1, now.UnixMicro())
-	run.turn.EventID, run.turn.Reason, run.turn.Noticed = event.PeriodicID(time.UnixMicro(e.periodic.lastID)), event.Periodic, now
+	run.turn.EventID, run.turn.Reason, run.turn.Noticed = event.PeriodicID(time.UnixMicro(e.periodic.lastID)), reason, now
 	if spec.Definition().ID != event.NoResume {
 		run.log = newEventLog(e, now)
 		opening := &event.Opening{ID: run.turn.EventID, NoticedAt: now.UTC(), Handlers: []event.Member{{Name: spec.Name, Type: string(spec.Type)}}}
-		run.log.emit(event.Entry{Kind: event.Opened, Opening: opening, Terms: &event.Terms{Reason: event.Periodic}})
+		run.log.emit(event.Entry{Kind: event.Opened, Opening: opening, Terms: &event.Terms{Reason: reason}})
 		run.log.emitStart(spec)
 		run.turn.Memory = memory{run.log, spec.Name}
 	}
@@ -137,6 +159,7 @@ func (e *Engine) startPeriodic(spec *plugin.Spec, now time.Time) {
 			e.dropMissedBeats(run)
 		})
 	}()
+	return run
 }
 
 // endPeriodic gives a run its outcome, unless it has one. The run counts as under way
@@ -180,9 +203,10 @@ func (e *Engine) periodicResumed(log *eventLog, resumed *event.Resumed) {
 	}
 }
 
-// dropMissedBeats drops those that fell during a run. One that gave way is owed again.
+// dropMissedBeats drops those that fell during a run. One that gave way is owed again,
+// and a save leaves the timer as it is.
 func (e *Engine) dropMissedBeats(run *periodicRun) {
-	if run.Outcome != gaveWay {
+	if run.Reason == event.Periodic && run.Outcome != gaveWay {
 		e.periodic.beats[strings.ToLower(run.spec.Name)] = run.Began.Add(time.Since(run.Began).Truncate(run.spec.Traits.Every))
 	}
 }
@@ -192,7 +216,13 @@ func (e *Engine) observePeriodic(spec *plugin.Spec, run event.PeriodicRun) {
 }
 
 func logPeriodic(log logrus.FieldLogger, run event.PeriodicRun) {
-	switch ended := log.WithField("result", run.Result).WithField("took", humanize.Duration(run.Took)); run.Result {
+	ended := log.WithField("result", run.Result).WithField("took", humanize.Duration(run.Took))
+	if run.Reason == event.Save {
+		// It is no error of the agent's: whoever asked is told the result.
+		ended.WithField("detail", run.Detail+run.Error).Info("save ended")
+		return
+	}
+	switch run.Result {
 	case event.Interrupted:
 		log.Info("the periodic checkpoint gave way")
 	case event.OK:

@@ -70,7 +70,7 @@ func (e *Engine) takeOver(ctx context.Context, run *periodicRun, turn *turns.Tur
 	command := run.turn.Command(nil)
 	wasSaving := !command.Began.IsZero()
 	for ; !command.Began.IsZero(); command = run.turn.Command(nil) {
-		turn.Progress("still waiting for the command of a periodic run")
+		turn.Progress("still waiting for the command of %s", run.describe())
 		running := time.Since(command.Began)
 		if time.Now().After(graceEnds) && running > 2*command.Usual && hasTime(cmp.Or(command.Usual, running), time.Until(turn.Deadline())) {
 			break
@@ -86,11 +86,11 @@ func (e *Engine) takeOver(ctx context.Context, run *periodicRun, turn *turns.Tur
 		})
 		return false, nil
 	}
-	turn.Progress("still waiting for a periodic run, whose command has saved")
+	turn.Progress("still waiting for %s, whose command has saved", run.describe())
 	if _, ended := async.Receive(ctx, run.ended); !ended {
 		return true, ctx.Err()
 	}
-	cause := fmt.Sprintf("a periodic save was under way and took %s, so there was no time for another", humanize.Duration(command.Took))
+	cause := fmt.Sprintf("%s was under way and took %s, so there was no time for another", run.describe(), humanize.Duration(command.Took))
 	if run.Result != event.OK {
 		return true, fmt.Errorf("%s, and it ended %s: %s", cause, run.Result, run.Error)
 	}

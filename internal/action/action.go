@@ -113,6 +113,21 @@ func (a *Action) CheckEvery(d *strictyaml.Decoder, field any, every time.Duratio
 	}
 }
 
+// UnfitForSave is CheckEvery for a single run on request. It returns "" if there is no fault.
+func (a *Action) UnfitForSave() string {
+	switch {
+	case a.Stop != nil:
+		return "would end its job, because of `stop`"
+	case a.Until != nil && a.Until.Exit:
+		return "would end its job, because of `until: {exit: true}`"
+	case a.Signal.ends():
+		return "sends " + a.Signal.String() + ", which ends most programs"
+	case a.Signal != 0 && a.Until == nil:
+		return "has no `until` to show that its checkpoint is complete"
+	}
+	return ""
+}
+
 // Describe lists the steps, with no secret in them.
 func (a *Action) Describe() string {
 	var steps []string

@@ -9,7 +9,6 @@ import (
 	"syscall"
 	"time"
 
-	"spot-agent/event"
 	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/async"
 	"spot-agent/internal/fsutil/confine"
@@ -57,13 +56,13 @@ func (a *Action) takeBaseline(ctx context.Context, turn *turns.Turn) (before bas
 		turn.Log.WithField("handler", turn.Handler).WithField("processes", listProcesses(before.LookAlikes)).
 			Warn("left alone what only looks like the job, and would die of its signal")
 	}
-	if turn.Reason != event.Periodic && a.wouldOnlyKill(found) {
+	if !turn.Reason.BetweenEvents() && a.wouldOnlyKill(found) {
 		return before, fmt.Errorf("%s was not sent, because %s has no handler for it and would die instead of saving", a.Signal, listProcesses(found))
 	}
 	if a.Until != nil {
 		a.lookAtFiles(turn, &before)
 	}
-	if turn.Reason == event.Periodic && a.Signal != 0 {
+	if turn.Reason.BetweenEvents() && a.Signal != 0 {
 		if err := a.Signal.checkSafe(ctx, found); err != nil {
 			return before, err
 		}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"time"
 
-	"spot-agent/event"
 	"spot-agent/internal/action/template"
 	"spot-agent/internal/async"
 	"spot-agent/internal/proc"
@@ -46,7 +45,7 @@ func endLeftovers(ctx context.Context, turn *turns.Turn, leader proc.Process, ma
 // HasOrphan reports whether the command of a periodic run has outlived its agent.
 func HasOrphan(turn *turns.Turn) bool {
 	var leader proc.Process
-	return turn.Reason == event.Periodic && json.Unmarshal([]byte(turn.Recall(turns.LeaderMemo)), &leader) == nil && !leader.Exited()
+	return turn.Reason.BetweenEvents() && json.Unmarshal([]byte(turn.Recall(turns.LeaderMemo)), &leader) == nil && !leader.Exited()
 }
 
 // Abandon ends the commands that an earlier agent left running in a turn that will not

@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"spot-agent/event"
 	"spot-agent/internal/async"
 	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/proc"
@@ -108,7 +107,7 @@ func (s signal) noteSurvivors(targets []target) {
 // wake follows the signal with SIGCONT, as systemd does, for whatever of the job is
 // stopped. Between events, what its owner has stopped stays so.
 func (s signal) wake(turn *turns.Turn, targets []target) []proc.Process {
-	if s == 0 || s.stops() || turn.Reason == event.Periodic {
+	if s == 0 || s.stops() || turn.Reason.BetweenEvents() {
 		return nil
 	}
 	stopped := continueJob(targets)

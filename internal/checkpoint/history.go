@@ -21,6 +21,9 @@ func (s *Saver) History(stateDir string, vm *event.Instance) (summary history.Su
 	if s.Every == 0 {
 		summary.Periodic = nil
 	}
+	if s.Upload == "" {
+		summary.LastChanged = time.Time{} // only an upload compares the content
+	}
 	return summary
 }
 
@@ -35,9 +38,14 @@ func (s *Saver) NoteGood(stateDir string, vm event.Instance, log logrus.FieldLog
 	s.history.Update(stateDir, vm, log, func(summary *history.Summary) { summary.LastGood, summary.LastChanged = at, changed })
 }
 
-// NotePeriodic keeps a run on the timer, or that its resume fell short.
+// NotePeriodic keeps a run on the timer, or that its resume fell short. A save on
+// request is left out, since its caller has chosen its limit and seen its result.
 func (s *Saver) NotePeriodic(host handlers.Host, run event.PeriodicRun) {
 	if run.Result == event.Interrupted {
+		return
+	}
+	defer async.Nudge(s.pruneNow)
+	if run.Reason == event.Save {
 		return
 	}
 	s.history.Update(host.StateDir, host.Instance(), host.Log, func(summary *history.Summary) {
@@ -49,12 +57,11 @@ func (s *Saver) NotePeriodic(host handlers.Host, run event.PeriodicRun) {
 			runs[0].Result, runs[0].Error = event.Failed, "its resume: "+run.Resume.Error
 		}
 	})
-	async.Nudge(s.pruneNow)
 }
 
-// usualCommandTime matters only on the timer, and an event does not wait for the disk.
+// usualCommandTime matters only between events, and an event does not wait for the disk.
 func (s *Saver) usualCommandTime(turn *handlers.Turn) (usual time.Duration) {
-	if turn.Reason == event.Periodic {
+	if turn.Reason.BetweenEvents() {
 		for _, run := range s.history.Read(turn.StateDir, new(turn.Instance())).Periodic {
 			usual = cmp.Or(usual, run.CommandMS.Duration())
 		}

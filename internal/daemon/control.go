@@ -26,6 +26,8 @@ func (d *Daemon) serveControl(ctx context.Context) {
 		return nil
 	})
 	control.Route(mux, control.RehearseRoute, d.serveRehearsal)
+	control.Route(mux, control.SaveRoute, d.serveSave)
+	control.Route(mux, control.StopSaveRoute, d.serveStopSave)
 	control.Route(mux, control.TriggerRoute, d.serveTrigger)
 	control.Route(mux, control.AbortRoute, func(_ context.Context, name string, _ func(any)) error {
 		d.abortRehearsal(name)
@@ -59,5 +61,6 @@ func (d *Daemon) Status() control.Status {
 	for _, slot := range cfg.Plan.Schedule(event.Preemption) {
 		status.Plan = append(status.Plan, control.PlanEntry{Name: slot.Name, Type: string(slot.Type), Does: slot.Description, Seconds: slot.Most.Seconds()})
 	}
+	status.Checkpoints = d.checkpoints.read(cfg, status.Instance)
 	return status
 }

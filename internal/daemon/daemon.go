@@ -1,4 +1,4 @@
-// Package daemon wires the agent's parts, once, for run, rehearse, trigger and the demo.
+// Package daemon wires the agent's parts, once, for run, rehearse, save, trigger and the demo.
 package daemon
 
 import (
@@ -47,7 +47,7 @@ type Options struct {
 	Isolated bool
 }
 
-// Daemon is used once: for Run, RunOnce, Rehearse or Trigger.
+// Daemon is used once: for Run, RunOnce, Rehearse, Save or Trigger.
 type Daemon struct {
 	log     logrus.FieldLogger
 	version string
@@ -69,6 +69,9 @@ type Daemon struct {
 	dueID atomic.Value
 	// rehearsals has, by its token, the context.CancelFunc that calls each off.
 	rehearsals sync.Map
+	// saves has, by its token, each *shutdown.Save that a caller is following.
+	saves       sync.Map
+	checkpoints checkpointReader
 	// tasks are the goroutines that end with the agent.
 	tasks sync.WaitGroup
 }
@@ -103,7 +106,7 @@ func New(options Options) *Daemon {
 			state, _ := d.engine.State()
 			return !state.Draining
 		},
-		Metrics: func(w http.ResponseWriter, _ *http.Request) { metrics.Serve(w, d.Status(), counts, d.config.current()) },
+		Metrics: func(w http.ResponseWriter, _ *http.Request) { metrics.Serve(w, d.Status(), counts) },
 	}
 	d.supervisor = &supervisor{
 		present: !options.Isolated && notify.Supervised(), config: d.config, engine: d.engine, hold: d.hold, watcher: d.watcher, system: d.system,

@@ -155,8 +155,8 @@ func (r *recovery) logPast(report *event.Report) {
 	entry := r.log.WithFields(logrus.Fields{
 		"event": report.ID, "reason": report.Reason, "noticed_at": report.NoticedAt.Format(time.RFC3339), "results": report.Summary(),
 	})
-	if report.Reason == event.Periodic {
-		entry.Info("a periodic checkpoint had not been resumed when the last agent ended")
+	if report.Reason.BetweenEvents() {
+		entry.Info("a periodic checkpoint or a save had not been resumed when the last agent ended")
 	} else if report.FellShort() {
 		entry.Warn("the last boot ended in an event in which handlers fell short; see `spot-agent report`")
 	} else {

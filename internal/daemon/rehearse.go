@@ -10,10 +10,14 @@ import (
 	"spot-agent/shutdown"
 )
 
-// Rehearse is control.Rehearse with no daemon. It takes neither the lock nor the
+// Rehearse is control.Rehearse with no daemon. It takes neither the daemon's lock nor the
 // journal, so a daemon can start beside it, armed.
 func (d *Daemon) Rehearse(ctx context.Context, reason event.Reason, show func(*event.Report)) error {
 	close(d.recovery.done)
+	// A rehearsal needs no runtime_dir, and where there is none there is no save either.
+	if unlock, err := d.awaitSoloLock(ctx); err == nil {
+		defer unlock()
+	}
 	dir, noticed := string(d.config.current().RuntimeDir), newNoticeWait(event.Preemption, event.Shutdown)
 	life, end := d.start(ctx, noticed.notify)
 	defer d.stop(end)
@@ -56,6 +60,7 @@ func (d *Daemon) serveRehearsal(ctx context.Context, request control.RehearsalRe
 	d.rehearsals.Store(request.Token, callOff)
 	defer d.rehearsals.Delete(request.Token)
 	d.recovery.await(ctx)
+	d.awaitSoloRuns(waiting)
 	id, err := d.startRehearsal(waiting, cfg, request.Reason)
 	if err == nil {
 		d.follow(ctx, id, func(report *event.Report) { send(report) })

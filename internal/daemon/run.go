@@ -75,7 +75,7 @@ func (d *Daemon) run(ctx context.Context, stay func()) error {
 		d.system.KeepLock(life, d.hold, func() time.Duration { return d.config.current().Plan.Timing.Window(event.Shutdown) })
 	})
 	stay()
-	d.engine.PausePeriodic()
+	d.engine.EndPeriodic()
 	d.seeShutdownThrough(life)
 	if d.finishPeriodic(life) {
 		d.seeShutdownThrough(life) // a notice may have come meanwhile
@@ -96,6 +96,7 @@ func (d *Daemon) run(ctx context.Context, stay func()) error {
 func (d *Daemon) serveHandlers(ctx context.Context) {
 	d.watcher.AwaitFirstLook(ctx)
 	d.recovery.await(ctx)
+	d.awaitSoloRuns(ctx)
 	d.engine.StartPeriodic()
 	isBusy := func(state shutdown.State) bool { return state.Draining || state.Phase == shutdown.Running }
 	for d.engine.Await(ctx, func(state shutdown.State) bool { return !isBusy(state) }) && ctx.Err() == nil {

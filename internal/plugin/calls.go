@@ -99,7 +99,7 @@ func (s *Spec) harmToCheckpoint(ctx context.Context, followers []*Spec) string {
 func (s *Spec) Resume(ctx context.Context, turn *turns.Turn, lastAttempt bool) event.Outcome {
 	return s.judge(turn, func() (err error) {
 		// A resume that overtook the work would leave that in place. It waits for half of its time.
-		overtakes := func() bool { return action.HasOrphan(turn) || s.Handler.Resume != nil && s.running.Load() > 0 }
+		overtakes := func() bool { return action.HasOrphan(turn) || s.Handler.Resume != nil && s.Running() }
 		for half := time.Now().Add(time.Until(turn.Deadline()) / 2); overtakes() && time.Now().Before(half) && async.Sleep(ctx, runPoll) == nil; {
 			turn.Progress("still waiting for the work that it undoes to end")
 		}

@@ -104,5 +104,19 @@ func (s *Spec) Overlaps(other *Spec, renamed bool) bool {
 	return strings.EqualFold(s.Name, other.Name) || renamed && other.Traits.Saves && (sameFile || s.action.Command.Equal(other.action.Command))
 }
 
+// Running reports whether a call of Run has not returned, even after its cut.
+func (s *Spec) Running() bool { return s.running.Load() > 0 }
+
+// UnfitForSave says why the handler should not run outside an event, or returns "".
+// With `every`, its config has said that it may.
+func (s *Spec) UnfitForSave() string {
+	if s.Traits.Every > 0 {
+		return ""
+	} else if why := s.action.UnfitForSave(); why != "" || len(s.Needs) == 0 {
+		return why
+	}
+	return "needs " + strings.Join(s.Needs, " and ") + ", which only an event keeps in effect while it runs"
+}
+
 // Overtake says that the handler's next ask comes on top of other's.
 func (s *Spec) Overtake(other *Spec) { s.action.Overtake(other.action) }

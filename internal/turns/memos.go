@@ -55,9 +55,10 @@ func (t *Turn) Recall(key string) string {
 }
 
 // Lasts reports whether a resume needs the memo, so that it belongs in the record.
-// A periodic run has no journal, so its record also names its command.
+// A run between events has no journal, so its record also names its command, and what it stopped.
 func Lasts(key string, reason event.Reason) bool {
-	return key == DisturbedMemo || key == UnitsMemo || strings.HasPrefix(key, OwnPrefix) || key == LeaderMemo && reason == event.Periodic
+	return key == DisturbedMemo || key == UnitsMemo || strings.HasPrefix(key, OwnPrefix) ||
+		(key == LeaderMemo || key == StoppedMemo) && reason.BetweenEvents()
 }
 
 // KeptAs returns the key under which a later turn finds a memo, or "" if it does not.

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
 )
 
@@ -25,7 +27,9 @@ func TestAlertRulesFireOnMetricsThatExist(t *testing.T) {
 	promtool(t, "", "check", "rules", rules)
 	promtool(t, "", "test", "rules", "testdata/alerts_test.yml")
 
-	m := newMachine(t, patient+"handlers: {name: a, type: checkpoint, command: 'true', resume: 'true', every: 50ms}")
+	m := newMachine(t, patient+"handlers: {name: a, type: checkpoint, command: 'true', resume: 'true', every: 50ms, path: data, upload: gs://"+gcstest.Bucket+"/run}")
+	m.Env = append(m.Env, gcs.EmulatorEnv+"="+gcstest.Start(t, gcstest.Options{}).Host, "HOME="+m.Dir, "GOOGLE_APPLICATION_CREDENTIALS=")
+	m.Write("data/model", "step 1")
 	m.Daemon()
 	m.Run(0, "rehearse", "--yes")
 	harness.Eventually(t, "a periodic checkpoint", func() bool { return strings.Contains(m.Metrics(), "spot_agent_last_periodic_result") })

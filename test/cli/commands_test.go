@@ -51,7 +51,7 @@ func TestBadUsageAndBadConfigGiveStatus2(t *testing.T) {
 	m.Run(2, "run", "--log-format", "xml")
 	m.Run(2, "rehearse", "--reason", "boredom")
 	m.Configure("handlers: [{name: a, comand: x}, {name: a, command: x}]")
-	for _, command := range []string{"check", "run", "doctor", "rehearse"} {
+	for _, command := range []string{"check", "run", "doctor", "rehearse", "save"} {
 		harness.WantText(t, m.Run(2, command).Stderr.String(), `config.yaml:1: handler "a": unknown key "comand"`, "the name is repeated")
 	}
 }

@@ -44,9 +44,9 @@ func TestABadStateDiskCostsOnlyTheRecord(t *testing.T) {
 		"stuck":     deadMount,
 	} {
 		t.Run(name, func(t *testing.T) {
-			m := newMachine(t, patient+"handlers: [{name: a, command: 'true'}, {name: b, command: 'true', after: a}]")
+			m := newMachine(t, patient+"handlers: [{name: a, command: 'true'}, {name: b, command: 'true', after: a}, {name: c, type: checkpoint, command: 'true', every: 1h, when: migration}]")
 			daemonWithMount(t, m, m.StateDir, mount)
-			preemptAndWant(t, m, "a=ok b=ok")
+			preemptAndWant(t, m, "a=ok b=ok c=skipped")
 		})
 	}
 }

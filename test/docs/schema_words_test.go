@@ -24,7 +24,7 @@ var descriptions = map[string]string{
 	"handler.reserve":  "Time guaranteed to it: all that it waits for is cut early enough.",
 	"handler.when":     "The events in which it runs. The default is all but migration.",
 	"handler.optional": "A target that is not running gives skipped, not failed.",
-	"handler.resume":   "A command that undoes it, run when the VM is back or was spared, and after a periodic run.",
+	"handler.resume":   "A command that undoes it, run when the VM is back or was spared, and after a periodic run or a save.",
 	"handler.user":     "Who runs its commands: a name, a number or UID:GID.",
 	"handler.dir":      "Where its commands run.",
 	"handler.env":      "Variables for its commands. Values take ${SPOT_…} and ${file:PATH}.",

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/sirupsen/logrus"
 	"github.com/sirupsen/logrus/hooks/test"
 
 	"spot-agent/event"
@@ -41,6 +43,38 @@ func TestFormatOne(t *testing.T) {
 			if summary := (&Log{Handler: "train/7"}).Read(dir, nil); len(summary.Periodic) != runs {
 				t.Errorf("%s gave %+v", text, summary)
 			}
+		}
+	})
+}
+
+func TestFormatOneWithTheTimeOfTheLastChange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		at := time.Date(2026, 3, 1, 10, 15, 0, 0, time.UTC)
+		time.Sleep(time.Until(at.Add(42 * time.Second)))
+		dir, changed := t.TempDir(), at.Add(-3*time.Hour)
+		path, log := File(dir, "train/7", "ledger"), logrus.New()
+		job := func() *Log { return &Log{Handler: "Train/7"} }
+		released, _ := os.ReadFile("testdata/v1.json")
+		if err := errors.Join(os.Mkdir(filepath.Dir(path), 0o700), os.WriteFile(path, released, 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		if summary := job().Read(dir, nil); summary.LastGood.IsZero() || !summary.LastChanged.IsZero() {
+			t.Errorf("a file without it gave %+v", summary)
+		}
+		job().Update(dir, event.Instance{}, log, func(summary *Summary) { summary.LastGood, summary.LastChanged = at.Add(time.Second), changed })
+		written, _ := os.ReadFile(path)
+		if golden, err := os.ReadFile("testdata/v1-changed.json"); err != nil || string(written) != string(golden) {
+			t.Errorf("wrote %s, want %s (%v)", written, golden, err)
+		}
+
+		vm := event.Instance{Name: "this"}
+		job().Update(dir, vm, log, func(summary *Summary) { summary.Add(Run{Result: event.Failed}) })
+		if own, clone := job().Read(dir, &vm), job().Read(dir, &event.Instance{Name: "clone"}); !own.LastChanged.Equal(changed) || !clone.LastChanged.IsZero() {
+			t.Errorf("after a failed run the VM has %+v, and its clone %+v", own, clone)
+		}
+		job().Update(dir, vm, log, func(summary *Summary) { summary.LastGood = time.Now() })
+		if summary := job().Read(dir, &vm); !summary.LastChanged.IsZero() {
+			t.Errorf("a checkpoint that was not compared has its forerunner's time: %+v", summary)
 		}
 	})
 }

@@ -29,6 +29,9 @@ var ErrNoDaemon = errors.New("the daemon is not running")
 // ErrBrokeOff says that the daemon went away before its answer was complete.
 var ErrBrokeOff = errors.New("the daemon's answer broke off")
 
+// errNoRoute says that the daemon is older than its caller.
+var errNoRoute = errors.New("the daemon does not know this request")
+
 // Listen replaces any socket that a dead daemon left. The caller holds the lock
 // on runtime_dir.
 func Listen(runtimeDir string) (net.Listener, error) {
@@ -108,7 +111,9 @@ func Call[T any](ctx context.Context, runtimeDir, route string, request any, rec
 		return fmt.Errorf("%w: %w", ErrBrokeOff, err)
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
+	if resp.StatusCode == http.StatusNotFound {
+		return errNoRoute
+	} else if resp.StatusCode != http.StatusOK {
 		message, _ := io.ReadAll(resp.Body)
 		return errors.New(strings.TrimSpace(string(message)))
 	}

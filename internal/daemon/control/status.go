@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"spot-agent/event"
+	"spot-agent/internal/checkpoint/history"
 	"spot-agent/internal/config"
 	"spot-agent/internal/systemd/system"
 	"spot-agent/shutdown"
@@ -18,6 +19,8 @@ const (
 	RehearseRoute = "/rehearse"
 	AbortRoute    = "/abort"
 	TriggerRoute  = "/trigger"
+	SaveRoute     = "/save"
+	StopSaveRoute = "/stop-save"
 )
 
 // Status is the daemon now. It is what `status --json` prints.
@@ -44,6 +47,19 @@ type Status struct {
 	NoticeSeconds float64       `json:"notice_seconds"`
 	Plan          []PlanEntry   `json:"plan"`
 	LastEvent     *event.Report `json:"last_event"`
+	// Checkpoints has the handlers with `upload` or `every`.
+	Checkpoints []Checkpoint `json:"checkpoints"`
+}
+
+// Checkpoint is how one handler's saves have gone on this VM.
+type Checkpoint struct {
+	Handler      string  `json:"handler"`
+	EverySeconds float64 `json:"every_seconds,omitempty"`
+	// LastGood dates the last good checkpoint that was made or restored here.
+	LastGood time.Time `json:"last_good,omitzero"`
+	// LastChanged is when its content last changed. Only an upload compares that.
+	LastChanged  time.Time    `json:"last_changed,omitzero"`
+	LastPeriodic *history.Run `json:"last_periodic,omitempty"`
 }
 
 // PlanEntry is one handler of the daemon's plan.

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"spot-agent/event"
-	"spot-agent/internal/config"
 	"spot-agent/internal/daemon/control"
 )
 
@@ -51,7 +50,7 @@ func (c *Counts) Add(e event.Entry, r *event.Report) {
 }
 
 // Serve answers a scrape.
-func Serve(w http.ResponseWriter, s control.Status, totals *Counts, cfg *config.Config) {
+func Serve(w http.ResponseWriter, s control.Status, totals *Counts) {
 	m := Page{}
 	m.Gauge("spot_agent_build_info", "The agent's version.", 1, "version", s.Version)
 	m.Gauge("spot_agent_start_time_seconds", "When the agent started.", Time(s.StartedAt))
@@ -82,7 +81,9 @@ func Serve(w http.ResponseWriter, s control.Status, totals *Counts, cfg *config.
 	if s.LastEvent != nil {
 		addLastEvent(m, s.LastEvent)
 	}
-	addCheckpoints(m, cfg, s.Instance)
+	for _, checkpoint := range s.Checkpoints {
+		addCheckpoint(m, checkpoint)
+	}
 	m.Serve(w)
 }
 
@@ -103,21 +104,20 @@ func addLastEvent(m Page, r *event.Report) {
 	}
 }
 
-// addCheckpoints describes the checkpoints that have `upload` or `every`.
-func addCheckpoints(m Page, cfg *config.Config, vm event.Instance) {
-	for _, saver := range cfg.Savers {
-		history := saver.History(string(cfg.StateDir), &vm)
-		if !history.LastGood.IsZero() {
-			m.Gauge("spot_agent_checkpoint_age_seconds", "The age of the last good checkpoint that was made or restored here.",
-				max(0, time.Since(history.LastGood).Round(time.Millisecond).Seconds()), "handler", saver.Name())
-		}
-		if saver.Every > 0 {
-			m.Gauge("spot_agent_checkpoint_interval_seconds", "How often a periodic checkpoint runs.", saver.Every.Seconds(), "handler", saver.Name())
-		}
-		if len(history.Periodic) > 0 {
-			last := history.Periodic[0]
-			m.Gauge("spot_agent_last_periodic_result", "The result of the last periodic checkpoint.", 1, "handler", saver.Name(), "result", string(last.Result))
-			m.Gauge("spot_agent_last_periodic_duration_seconds", "How long the last periodic checkpoint ran.", last.TookMS.Duration().Seconds(), "handler", saver.Name())
-		}
+func addCheckpoint(m Page, c control.Checkpoint) {
+	now := time.Now()
+	age := func(t time.Time) float64 { return max(0, now.Sub(t).Round(time.Millisecond).Seconds()) }
+	if !c.LastGood.IsZero() {
+		m.Gauge("spot_agent_checkpoint_age_seconds", "The age of the last good checkpoint that was made or restored here.", age(c.LastGood), "handler", c.Handler)
+	}
+	if !c.LastChanged.IsZero() {
+		m.Gauge("spot_agent_checkpoint_content_age_seconds", "The time since the uploaded checkpoint's content last changed.", age(c.LastChanged), "handler", c.Handler)
+	}
+	if c.EverySeconds > 0 {
+		m.Gauge("spot_agent_checkpoint_interval_seconds", "How often a periodic checkpoint runs.", c.EverySeconds, "handler", c.Handler)
+	}
+	if last := c.LastPeriodic; last != nil {
+		m.Gauge("spot_agent_last_periodic_result", "The result of the last periodic checkpoint.", 1, "handler", c.Handler, "result", string(last.Result))
+		m.Gauge("spot_agent_last_periodic_duration_seconds", "How long the last periodic checkpoint ran.", last.TookMS.Duration().Seconds(), "handler", c.Handler)
 	}
 }

@@ -15,6 +15,7 @@ tests:
       - {series: 'spot_agent_handler_allowance_seconds{instance="well", handler="a"}', values: 23x10}
       - {series: 'spot_agent_last_resume_successful{instance="well", handler="a"}', values: 1x10}
       - {series: 'spot_agent_checkpoint_age_seconds{instance="well", handler="a"}', values: 900x10}
+      - {series: 'spot_agent_checkpoint_content_age_seconds{instance="well", handler="a"}', values: 2100x10}
       - {series: 'spot_agent_checkpoint_interval_seconds{instance="well", handler="a"}', values: 600x10}
 
       - {series: 'up{job="spot-agent", instance="ill"}', values: 0x10}
@@ -29,8 +30,30 @@ tests:
       - {series: 'spot_agent_handler_allowance_seconds{instance="ill", handler="a"}', values: 23x10}
       - {series: 'spot_agent_last_resume_successful{instance="ill", handler="a"}', values: 0x10}
       - {series: 'spot_agent_checkpoint_age_seconds{instance="ill", handler="a"}', values: 2000x10}
+      - {series: 'spot_agent_checkpoint_content_age_seconds{instance="ill", handler="a"}', values: 9000x10}
       - {series: 'spot_agent_checkpoint_interval_seconds{instance="ill", handler="a"}', values: 600x10}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 10m
-        exp_samples: [{labels: '{instance="ill"}', value: 9}]
+        exp_samples: [{labels: '{instance="ill"}', value: 10}]
+
+  # Each saves every minute. "dead" has the same content from minute 0 on, "failing" has
+  # no good save, and "restored" has just fetched yesterday's checkpoint.
+  - interval: 1m
+    input_series:
+      - {series: 'spot_agent_checkpoint_interval_seconds{instance="dead", handler="a"}', values: 60x10}
+      - {series: 'spot_agent_checkpoint_age_seconds{instance="dead", handler="a"}', values: 30x10}
+      - {series: 'spot_agent_checkpoint_content_age_seconds{instance="dead", handler="a"}', values: 30+60x10}
+      - {series: 'spot_agent_checkpoint_interval_seconds{instance="failing", handler="a"}', values: 60x10}
+      - {series: 'spot_agent_checkpoint_age_seconds{instance="failing", handler="a"}', values: 30+60x10}
+      - {series: 'spot_agent_checkpoint_content_age_seconds{instance="failing", handler="a"}', values: 30+60x10}
+      - {series: 'spot_agent_checkpoint_interval_seconds{instance="restored", handler="a"}', values: 60x10}
+      - {series: 'spot_agent_checkpoint_age_seconds{instance="restored", handler="a"}', values: 86400 30x9}
+      - {series: 'spot_agent_checkpoint_content_age_seconds{instance="restored", handler="a"}', values: 86400 86460 30x8}
+    alert_rule_test:
+      - {alertname: SpotAgentCheckpointUnchanged, eval_time: 8m, exp_alerts: []}
+      - alertname: SpotAgentCheckpointUnchanged
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: dead, handler: a}
+            exp_annotations: {summary: "a on dead keeps saving the same content; its job may be dead or stuck"}
