@@ -60,6 +60,9 @@ type Composer interface {
 	Compose(ctx context.Context, want Object, sources []Object) error
 }
 
+// MaxListed is the most objects that one List visits. It fails if there are more.
+const MaxListed = 5_000_000
+
 // Tidier is a Store in which a folder can outlast its last object.
 type Tidier interface {
 	// RemoveEmptyFolders removes the folders at and below prefix, which is empty or
@@ -90,7 +93,8 @@ type Options struct {
 	OnFault func(error)
 }
 
-// Location is a store's URL, taken apart.
+// Location is a store's URL, taken apart. That of a folder has no Bucket, and its
+// path is a slash followed by Prefix.
 type Location struct {
 	Scheme, Bucket string
 	Prefix         string // empty, or ending in a slash

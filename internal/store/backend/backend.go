@@ -13,6 +13,7 @@ import (
 
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/store"
+	"spot-agent/internal/store/folder"
 	"spot-agent/internal/store/gcs"
 )
 
@@ -24,24 +25,27 @@ var byScheme = map[string]struct {
 	open        func(store.Location, store.Options) (store.Store, error)
 	diagnose    func(context.Context, store.Location) []finding.Finding
 }{
-	"gs": {gcs.CheckBucket, gcs.Open, gcs.Diagnose},
+	"file": {folder.CheckHost, folder.Open, folder.Diagnose},
+	"gs":   {gcs.CheckBucket, gcs.Open, gcs.Diagnose},
 }
 
 // Schemes lists what a store's URL may start with, without the "://".
 func Schemes() []string { return slices.Sorted(maps.Keys(byScheme)) }
 
-// Parse reads SCHEME://BUCKET or SCHEME://BUCKET/PREFIX.
+// Parse reads gs://BUCKET, gs://BUCKET/PREFIX or file:///FOLDER. Nothing in it is unescaped.
 func Parse(url string) (store.Location, error) {
 	scheme, rest, found := strings.Cut(url, "://")
 	backend, known := byScheme[scheme]
 	if !found || !known {
-		return store.Location{}, errors.New("expected gs://BUCKET/PREFIX")
+		return store.Location{}, errors.New("expected gs://BUCKET/PREFIX or file:///FOLDER")
 	}
 	bucket, prefix, _ := strings.Cut(rest, "/")
 	if err := backend.checkBucket(bucket); err != nil {
 		return store.Location{}, err
 	}
 	switch prefix = strings.TrimRight(prefix, "/"); {
+	case prefix == "" && bucket == "":
+		return store.Location{}, errors.New("expected file:///FOLDER, with a folder other than /")
 	case prefix == "":
 		return store.Location{Scheme: scheme, Bucket: bucket}, nil
 	case len(prefix) > maxPrefix:

@@ -8,6 +8,7 @@ import (
 func TestParse(t *testing.T) {
 	for url, want := range map[string]string{
 		"gs://my-bucket": "gs://my-bucket", "gs://my-bucket/": "gs://my-bucket", "gs://a.b/run 7/#1?/": "gs://a.b/run 7/#1?",
+		"file:///mnt/a b/%20/": "file:///mnt/a b/%20", "file:///": "", "file://": "", "file://mnt/x": "", "file:///a/../b": "", "file:////a": "",
 		"my-bucket/x": "", "s3://bucket/x": "", "gs://": "", "gs:///x": "", "gs://Bucket/x": "",
 		"gs": "", "gs://bucket/.": "", "gs://bucket/\xff": "",
 		"gs://bucket//x": "", "gs://bucket/a/../b": "", "gs://bucket/a\nb": "", "gs://bucket/" + strings.Repeat("x", 513): "",
