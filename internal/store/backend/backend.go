@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/store"
@@ -24,9 +25,11 @@ var byScheme = map[string]struct {
 	checkBucket func(name string) error
 	open        func(store.Location, store.Options) (store.Store, error)
 	diagnose    func(context.Context, store.Location) []finding.Finding
+	// diagnoseCost is nil for a store that bills nothing for what was deleted.
+	diagnoseCost func(context.Context, store.Location, int64, time.Duration) []finding.Finding
 }{
-	"file": {folder.CheckHost, folder.Open, folder.Diagnose},
-	"gs":   {gcs.CheckBucket, gcs.Open, gcs.Diagnose},
+	"file": {folder.CheckHost, folder.Open, folder.Diagnose, nil},
+	"gs":   {gcs.CheckBucket, gcs.Open, gcs.Diagnose, gcs.DiagnoseCost},
 }
 
 // Schemes lists what a store's URL may start with, without the "://".
@@ -64,4 +67,14 @@ func Open(at store.Location, opts store.Options) (store.Store, error) {
 // Diagnose says whether this VM could use the store, and writes nothing.
 func Diagnose(ctx context.Context, at store.Location) []finding.Finding {
 	return byScheme[at.Scheme].diagnose(ctx, at)
+}
+
+// DiagnoseCost estimates what the store bills for pruned checkpoints, if each save adds
+// bytesPerSave. It has no finding without a timer (every is 0), and never one that fails.
+func DiagnoseCost(ctx context.Context, at store.Location, bytesPerSave int64, every time.Duration) []finding.Finding {
+	diagnose := byScheme[at.Scheme].diagnoseCost
+	if diagnose == nil || every <= 0 {
+		return nil
+	}
+	return diagnose(ctx, at, bytesPerSave, every)
 }

@@ -58,6 +58,26 @@ func Status(code int, message string) Fault {
 	}
 }
 
+// Reply answers with body, whatever was asked.
+func Reply(code int, body io.Reader) Fault {
+	return func(x exchange) {
+		_, _ = io.Copy(io.Discard, x.r.Body)
+		x.w.WriteHeader(code)
+		_, _ = io.Copy(x.w, body)
+	}
+}
+
+// RequireToken serves the request only if it carries this access token.
+func RequireToken(token string) Fault {
+	return func(x exchange) {
+		if x.r.Header.Get("Authorization") != "Bearer "+token {
+			Status(http.StatusUnauthorized, "Invalid Credentials")(x)
+			return
+		}
+		x.next(x.w, x.r)
+	}
+}
+
 // Withhold answers an Ask with all the permissions in it but these.
 func Withhold(permissions ...string) Fault {
 	return func(x exchange) {

@@ -32,6 +32,13 @@ func (s *Server) enforce(w http.ResponseWriter, r *http.Request, request Request
 	case s.writes != nil && isWrite(r, request) && !s.writes.Allow():
 		_, _ = io.Copy(io.Discard, r.Body)
 		Refuse(w, http.StatusTooManyRequests, "The rate of change requests to the bucket exceeds the rate limit. Please reduce the rate of create, update, and delete requests.")
+	case request.Op == GetBucket, request.Op == GetLayout:
+		s.describeBucket(w)
+	case request.Op == ListFolders, request.Op == DeleteFolder:
+		s.serveFolders(w, r, request)
+	case request.Op == Delete && s.opts.Hierarchical:
+		s.keepFolders(request.Object)
+		s.opts.Store.ServeHTTP(w, r)
 	case request.Op == Stat:
 		s.describe(w, r)
 	case request.Op == List:

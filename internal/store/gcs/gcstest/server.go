@@ -45,6 +45,10 @@ type Options struct {
 	NoListedChecksums bool
 	// PageSize is the most objects in one page of a listing; 0 means the real 1000.
 	PageSize int
+	// SoftDelete is the retention that the bucket's policy reports; 0 means none.
+	SoftDelete time.Duration
+	// Hierarchical gives the bucket folders, which outlast their objects.
+	Hierarchical bool
 }
 
 // Server is the proxy.
@@ -58,6 +62,8 @@ type Server struct {
 	names  sync.Map // object name to *nameState
 	over   chan struct{}
 	writes *rate.Limiter
+	// emptied has the folders from which an object was deleted, as keys.
+	emptied sync.Map
 }
 
 // NewStore returns the store that the build tag selects. dir is as for Fake.
@@ -113,9 +119,14 @@ const (
 	Delete   Op = "delete"
 	Ask      Op = "testIamPermissions"
 	Other    Op = "other"
+
+	GetBucket    Op = "getBucket"
+	GetLayout    Op = "getStorageLayout"
+	ListFolders  Op = "listFolders"
+	DeleteFolder Op = "deleteFolder"
 )
 
-// Request is what a Hook sees. For List, Object is the prefix.
+// Request is what a Hook sees. For List and ListFolders, Object is the prefix.
 type Request struct {
 	Op     Op
 	Bucket string
@@ -131,6 +142,14 @@ func Parse(r *http.Request) Request {
 		request.Object, _ = url.PathUnescape(parts[2])
 	}
 	switch {
+	case len(parts) == 1 && r.Method == http.MethodGet:
+		request.Op = GetBucket
+	case len(parts) == 2 && parts[1] == "storageLayout":
+		request.Op = GetLayout
+	case len(parts) == 2 && parts[1] == "folders":
+		request.Op, request.Object = ListFolders, query.Get("prefix")
+	case len(parts) == 3 && parts[1] == "folders" && r.Method == http.MethodDelete:
+		request.Op = DeleteFolder
 	case len(parts) == 3 && parts[1] == "iam":
 		request.Op, request.Object = Ask, ""
 	case len(parts) == 2 && r.Method == http.MethodGet:
