@@ -12,6 +12,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/api/option"
@@ -24,7 +25,10 @@ import (
 // authentication off, as it does for Google's own tools.
 const EmulatorEnv = "STORAGE_EMULATOR_HOST"
 
-const maxIdleConns = 512
+const (
+	maxIdleConns = 512
+	userAgent    = "spot-agent"
+)
 
 var bucketName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]+[a-z0-9]$`)
 
@@ -41,25 +45,43 @@ type bucket struct {
 	name, prefix string
 	objects      *storage.ObjectsService
 	buckets      *storage.BucketsService
+	folders      *storage.FoldersService
+	endpoint     string
+	client       *http.Client
 	transport    *http.Transport
+	// maxListed is store.MaxListed, except in tests.
+	maxListed int
+	// hierarchical is nil until the service has said.
+	hierarchical atomic.Pointer[bool]
 	retrier
 }
 
 // Open prepares a client with the default credentials.
 func Open(at store.Location, opts store.Options) (store.Store, error) {
+	b, err := open(at, opts)
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+func open(at store.Location, opts store.Options) (*bucket, error) {
 	// HTTP/2 would put every stream on one connection, and so under one
 	// connection's rate.
 	var http1 http.Protocols
 	http1.SetHTTP1(true)
 	transport := &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         new(net.Dialer).DialContext,
-		Protocols:           &http1,
-		MaxIdleConnsPerHost: maxIdleConns,
-		IdleConnTimeout:     30 * time.Second,
-		TLSHandshakeTimeout: 10 * time.Second,
+		Proxy:                  http.ProxyFromEnvironment,
+		DialContext:            new(net.Dialer).DialContext,
+		Protocols:              &http1,
+		MaxIdleConnsPerHost:    maxIdleConns,
+		IdleConnTimeout:        30 * time.Second,
+		TLSHandshakeTimeout:    10 * time.Second,
+		MaxResponseHeaderBytes: maxReply,
 	}
-	client := &http.Client{Transport: transport}
+	client := &http.Client{Transport: boundedReplies{transport}}
+	retrier := newRetrier(opts)
+	var err error
 	settings := []option.ClientOption{option.WithHTTPClient(client)}
 
 	if emulator := cmp.Or(opts.Emulator, os.Getenv(EmulatorEnv)); emulator != "" {
@@ -67,7 +89,7 @@ func Open(at store.Location, opts store.Options) (store.Store, error) {
 			emulator = "http://" + emulator
 		}
 		settings = append(settings, option.WithEndpoint(strings.TrimRight(emulator, "/")+"/storage/v1/"))
-	} else if err := authorize(client); err != nil {
+	} else if retrier.authorizer, err = authorize(client); err != nil {
 		return nil, err
 	}
 
@@ -75,8 +97,11 @@ func Open(at store.Location, opts store.Options) (store.Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("creating the Cloud Storage client: %w", err)
 	}
-	service.UserAgent = "spot-agent"
-	return &bucket{at.Bucket, at.Prefix, service.Objects, service.Buckets, transport, newRetrier(opts)}, nil
+	service.UserAgent = userAgent
+	return &bucket{
+		name: at.Bucket, prefix: at.Prefix, objects: service.Objects, buckets: service.Buckets, folders: service.Folders,
+		endpoint: service.BasePath, client: client, transport: transport, maxListed: store.MaxListed, retrier: retrier,
+	}, nil
 }
 
 func (b *bucket) CloseIdleConnections() { b.transport.CloseIdleConnections() }

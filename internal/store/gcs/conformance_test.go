@@ -12,10 +12,12 @@ import (
 var _ interface {
 	store.Composer
 	store.IdleCloser
+	store.Tidier
 } = (*bucket)(nil)
 
 func TestConformance(t *testing.T) {
 	t.Run("Plain", func(t *testing.T) { conforms(t, gcstest.Options{PageSize: 7}) })
+	t.Run("Hierarchical", func(t *testing.T) { conforms(t, gcstest.Options{Hierarchical: true, PageSize: 2}) })
 	t.Run("NoListedChecksums", func(t *testing.T) { conforms(t, gcstest.Options{NoListedChecksums: true}) })
 }
 

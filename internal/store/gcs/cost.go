@@ -55,18 +55,17 @@ func DiagnoseCost(ctx context.Context, at store.Location, bytesPerSave int64, ev
 }
 
 func softDeleteRetention(ctx context.Context, at store.Location) (time.Duration, error) {
-	opened, err := Open(at, store.Options{})
+	b, err := open(at, store.Options{})
 	if err != nil {
 		return 0, err
 	}
-	b := opened.(*bucket)
 	defer b.CloseIdleConnections()
 	var described *storage.Bucket
 	err = b.retry(ctx, func(ctx context.Context, _ watchdog) (err error) {
 		described, err = b.buckets.Get(b.name).Fields("softDeletePolicy").Context(ctx).Do()
 		return err
 	})
-	if err != nil || described == nil || described.SoftDeletePolicy == nil {
+	if err != nil || described.SoftDeletePolicy == nil {
 		return 0, err
 	}
 	return time.Duration(min(described.SoftDeletePolicy.RetentionDurationSeconds, int64(longestRetention/time.Second))) * time.Second, nil

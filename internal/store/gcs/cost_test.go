@@ -36,6 +36,7 @@ func TestTheCostOfSoftDelete(t *testing.T) {
 			}
 		}
 	}
+	serve(t, gcstest.Options{}, store.Options{})
 	if got := DiagnoseCost(t.Context(), store.Location{Bucket: "typo"}, 1, time.Minute); got != nil {
 		t.Errorf("for a missing bucket: %+v", got)
 	}

@@ -21,6 +21,9 @@ const (
 	mayGet    = "storage.objects.get"
 )
 
+// deepestName stands for the names that the agent adds to a prefix.
+const deepestName = "first-folder/second-folder/object"
+
 var errNoBucket = errors.New("the bucket does not exist")
 
 // Diagnose checks the VM's access scopes, then what the bucket grants.
@@ -29,7 +32,17 @@ func Diagnose(ctx context.Context, at store.Location) []finding.Finding {
 		return []finding.Finding{finding.Failed("scope", "this VM's access scopes do not allow writing to Cloud Storage, whatever its roles",
 			"create the VM with --scopes=cloud-platform, or stop it and use `gcloud compute instances set-service-account`")}
 	}
-	return []finding.Finding{judgeAccess(ctx, at)}
+	b, err := open(at, store.Options{})
+	if err != nil {
+		return []finding.Finding{judgeAccess(at, nil, err)}
+	}
+	defer b.CloseIdleConnections()
+	lacking, err := b.missingPermissions(ctx)
+	findings := []finding.Finding{judgeAccess(at, lacking, err)}
+	if err := b.checkName(ctx, b.prefix+deepestName); err != nil {
+		findings = append(findings, finding.Failed("prefix", fmt.Sprintf("%s leaves no room for the agent's two levels of folders: %v", at, err), "shorten the prefix"))
+	}
+	return findings
 }
 
 // hasReadOnlyScopes reports whether the agent uses this VM's service account and
@@ -45,9 +58,8 @@ func hasReadOnlyScopes(ctx context.Context) bool {
 	})
 }
 
-func judgeAccess(ctx context.Context, at store.Location) finding.Finding {
+func judgeAccess(at store.Location, lacking []string, err error) finding.Finding {
 	const grant = "give the VM's service account roles/storage.objectUser on the bucket"
-	lacking, err := missingPermissions(ctx, at)
 	problem := fmt.Sprintf("%s: %v", at, err)
 	if err == nil {
 		problem = fmt.Sprintf("%s: the bucket does not grant %s", at, strings.Join(lacking, ", "))
@@ -63,6 +75,12 @@ func judgeAccess(ctx context.Context, at store.Location) finding.Finding {
 		return finding.Warned("bucket", fmt.Sprintf("%s exists, but its server does not say who may write", at), "run `spot-agent rehearse`")
 	case errors.Is(err, errNoBucket):
 		return finding.Failed("bucket", problem, "create the bucket, or correct `upload`")
+	case errors.Is(err, errRequesterPays):
+		return finding.Failed("bucket", fmt.Sprintf("%s: %s", at, requesterPays), requesterPaysRemedy(at.Bucket))
+	case errors.Is(err, errPolicy):
+		return finding.Failed("bucket", problem, "meet the policy that the message names, or ask its administrator for an exception; no role overrides it")
+	case errors.Is(err, errBadToken):
+		return finding.Failed("bucket", problem, "check that the service account is enabled, and that its key, if a file gives one, is still valid")
 	case errors.Is(err, store.ErrDenied):
 		return finding.Failed("bucket", problem, grant)
 	}
@@ -70,13 +88,7 @@ func judgeAccess(ctx context.Context, at store.Location) finding.Finding {
 }
 
 // missingPermissions asks about the whole bucket, which needs no permission.
-func missingPermissions(ctx context.Context, at store.Location) ([]string, error) {
-	opened, err := Open(at, store.Options{})
-	if err != nil {
-		return nil, err
-	}
-	b := opened.(*bucket)
-	defer b.CloseIdleConnections()
+func (b *bucket) missingPermissions(ctx context.Context) ([]string, error) {
 	// Few names start like this, so the listing is short.
 	if err := b.List(ctx, "spot-agent-", func(store.Object) {}); errors.Is(err, store.ErrNotFound) {
 		return nil, errNoBucket
@@ -85,7 +97,7 @@ func missingPermissions(ctx context.Context, at store.Location) ([]string, error
 	}
 	needed := []string{mayCreate, mayDelete, mayGet}
 	var held *storage.TestIamPermissionsResponse
-	err = b.retry(ctx, func(ctx context.Context, _ watchdog) (err error) {
+	err := b.retry(ctx, func(ctx context.Context, _ watchdog) (err error) {
 		held, err = b.buckets.TestIamPermissions(b.name, needed).Context(ctx).Do()
 		return err
 	})

@@ -122,7 +122,7 @@ func TestRequestsCarryTheVMsToken(t *testing.T) {
 		sent = r.Header.Get("Authorization")
 		return httptest.NewRecorder().Result(), nil
 	})}
-	if err := authorize(client); err != nil {
+	if _, err := authorize(client); err != nil {
 		t.Fatal(err)
 	}
 	get := func() error {
@@ -164,13 +164,13 @@ func TestACredentialsFileIsNotReachedThroughAUsersSymlink(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", dir+"/link.json")
-	if err := authorize(&http.Client{}); err != nil {
+	if _, err := authorize(&http.Client{}); err != nil {
 		t.Fatal(err)
 	}
 	if os.Lchown(dir+"/link.json", 54321, 54321) != nil {
 		t.Skip("only root can make another user's files")
 	}
-	if err := authorize(&http.Client{}); !errors.Is(err, os.ErrPermission) {
+	if _, err := authorize(&http.Client{}); !errors.Is(err, os.ErrPermission) {
 		t.Errorf("got %v", err)
 	}
 }

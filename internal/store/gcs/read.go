@@ -9,8 +9,6 @@ import (
 	"strings"
 	"sync"
 
-	storage "google.golang.org/api/storage/v1"
-
 	"spot-agent/internal/store"
 )
 
@@ -107,29 +105,4 @@ func isRange(reply *http.Response, offset, end, total int64) bool {
 		return reply.Header.Get("Content-Range") == fmt.Sprintf("bytes %d-%d/%d", offset, end-1, total)
 	}
 	return offset == 0 && reply.ContentLength == total
-}
-
-func (b *bucket) List(ctx context.Context, prefix string, visit func(store.Object)) error {
-	for token := ""; ; {
-		var page *storage.Objects
-		err := b.retry(ctx, func(ctx context.Context, _ watchdog) (err error) {
-			call := b.objects.List(b.name).Prefix(b.prefix+prefix).Fields("nextPageToken", "items(name,size,crc32c)")
-			if token != "" {
-				call.PageToken(token)
-			}
-			page, err = call.Context(ctx).Do()
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		for _, item := range page.Items {
-			object := store.Object{Name: strings.TrimPrefix(item.Name, b.prefix), Size: int64(item.Size)}
-			object.NoCRC = object.CRC.UnmarshalText([]byte(item.Crc32c)) != nil // as under a customer-managed key
-			visit(object)
-		}
-		if token = page.NextPageToken; token == "" {
-			return nil
-		}
-	}
 }

@@ -5,14 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
-	"strings"
 	"time"
-
-	"cloud.google.com/go/auth"
-	"cloud.google.com/go/compute/metadata"
-	"google.golang.org/api/googleapi"
 
 	"spot-agent/internal/async"
 	"spot-agent/internal/store"
@@ -36,10 +29,12 @@ const (
 type retrier struct {
 	stall, timeout time.Duration
 	onFault        func(error)
+	// authorizer is nil for an emulator.
+	authorizer *authorizer
 }
 
 func newRetrier(opts store.Options) retrier {
-	return retrier{cmp.Or(opts.StallTimeout, defaultStallTimeout), cmp.Or(opts.RetryTimeout, defaultRetryTimeout), opts.OnFault}
+	return retrier{stall: cmp.Or(opts.StallTimeout, defaultStallTimeout), timeout: cmp.Or(opts.RetryTimeout, defaultRetryTimeout), onFault: opts.OnFault}
 }
 
 // attempt is one try at a request.
@@ -75,16 +70,23 @@ func (r retrier) retry(ctx context.Context, try attempt) error {
 		firstFault time.Time
 		lastFault  error
 		corrupt    int
+		renewed    bool
 	)
 	backoff := async.NewBackoff(firstPause, longestPause)
 	backoff.RandomizationFactor = pauseJitter
 	for {
+		renewals := r.authorizer.renewals()
 		err := classify(r.watch(ctx, try))
 		switch {
 		case err == nil:
 			return nil
 		case ctx.Err() != nil:
 			return outOfTime(ctx, lastFault)
+		case errors.Is(err, errBadToken) && r.authorizer != nil && !renewed:
+			if failure := r.authorizer.renew(renewals); failure != nil {
+				return fmt.Errorf("%w; %w", err, failure)
+			}
+			renewed = true
 		case errors.As(err, new(lasting)):
 			return err
 		case errors.Is(err, store.ErrCorrupt):
@@ -129,44 +131,4 @@ func outOfTime(ctx context.Context, fault error) error {
 		return ctx.Err()
 	}
 	return fmt.Errorf("%w (last fault: %s)", ctx.Err(), fault.Error())
-}
-
-// classify shortens the service's errors and marks the lasting ones.
-// See https://cloud.google.com/storage/docs/retry-strategy.
-func classify(err error) error {
-	var (
-		reply *googleapi.Error
-		token *auth.Error
-	)
-	switch {
-	case errors.As(err, new(metadata.NotDefinedError)):
-		return lasting{fmt.Errorf("%w: this VM has no service account", store.ErrDenied)}
-	case errors.As(err, &token) && token.Response != nil && !token.Temporary():
-		return lasting{fmt.Errorf("%w: %w", store.ErrDenied, token)}
-	case !errors.As(err, &reply):
-		if request, direct := err.(*url.Error); direct {
-			return request.Err
-		}
-		return err
-	}
-	text := fmt.Sprintf("HTTP %d", reply.Code)
-	if reply.Message != "" {
-		text += fmt.Sprintf(" %.300q", reply.Message)
-	}
-	switch code := reply.Code; {
-	case code == http.StatusRequestTimeout, code == http.StatusTooManyRequests, code >= 500:
-		return errors.New(text)
-	case code == http.StatusNotFound:
-		return lasting{fmt.Errorf("%w (%s)", store.ErrNotFound, text)}
-	case code == http.StatusPreconditionFailed:
-		return lasting{store.ErrConflict}
-	case code == http.StatusUnauthorized, code == http.StatusForbidden:
-		return lasting{fmt.Errorf("%w (%s)", store.ErrDenied, text)}
-	case code == http.StatusRequestedRangeNotSatisfiable:
-		return lasting{fmt.Errorf("%w (%s)", store.ErrCorrupt, text)}
-	case code == http.StatusBadRequest && strings.Contains(reply.Message, "CRC32C"):
-		return fmt.Errorf("%w (%s)", store.ErrCorrupt, text)
-	default:
-		return lasting{errors.New(text)}
-	}
 }

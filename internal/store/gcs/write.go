@@ -38,8 +38,13 @@ func check(o store.Object, stored *storage.Object) error {
 
 func (b *bucket) Create(ctx context.Context, want store.Object, src io.ReaderAt) error {
 	err := b.insert(ctx, want, src, &storage.Object{ContentType: binaryType}, 0)
-	if errors.Is(err, store.ErrConflict) {
-		return b.Verify(ctx, want)
+	if !errors.Is(err, store.ErrConflict) {
+		return err
+	}
+	taken := err
+	if err = b.Verify(ctx, want); errors.Is(err, store.ErrNotFound) {
+		// Unwrapped: the bucket exists, and nobody else's object is in the way.
+		return fmt.Errorf("the write was refused as %v, but no object has the name", taken)
 	}
 	return err
 }
@@ -55,6 +60,9 @@ func (b *bucket) Replace(ctx context.Context, name string, document []byte, gene
 }
 
 func (b *bucket) insert(ctx context.Context, want store.Object, src io.ReaderAt, attrs *storage.Object, generation int64) error {
+	if err := b.checkName(ctx, b.prefix+want.Name); err != nil {
+		return err
+	}
 	// Given the checksum, the service refuses bytes that do not match it.
 	attrs.Name, attrs.Crc32c = b.prefix+want.Name, want.CRC.String()
 	return b.retry(ctx, func(ctx context.Context, dog watchdog) error {

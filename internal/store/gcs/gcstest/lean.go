@@ -139,7 +139,7 @@ func (s *Lean) commit(w http.ResponseWriter, r *http.Request, o *leanObject) err
 	}
 	s.mu.Unlock()
 	if !holds {
-		Refuse(w, http.StatusPreconditionFailed, "")
+		Refuse(w, http.StatusPreconditionFailed, "At least one of the pre-conditions you specified did not hold.")
 		return nil
 	}
 	return json.NewEncoder(w).Encode(o)
