@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -18,24 +19,47 @@ import (
 // manyFiles is where one sync of the filesystem beats an fsync of each file.
 const manyFiles = 64
 
-// Trees makes files and folders durable, with everything in them and the folder
-// entries that lead to them.
+// Trees makes files and folders durable, with everything in them or mounted below
+// them, and the folder entries that lead to them.
 func Trees(paths ...string) error {
-	var members []member
-	var parents []string
+	var tops []*confine.Path
+	var resolved, folders, parents []string
 	for _, path := range paths {
 		top, err := confine.Resolve(path, confine.Read)
 		if err != nil {
 			return err
 		}
 		defer top.Close()
-		parents = append(parents, filepath.Dir(path), filepath.Dir(top.Real))
+		tops, parents = append(tops, top), append(parents, filepath.Dir(path), filepath.Dir(top.Real))
+		if top.IsDir() {
+			folders = append(folders, top.Real)
+		}
+		if top.IsDir() || top.IsRegular() {
+			resolved = append(resolved, top.Real)
+		}
+	}
+	below, err := mountedBelow(folders)
+	if err != nil {
+		return err
+	}
+	syncFilesystems := sync.OnceValue(func() error { return Sync(append(Holding(resolved), below...), nil) })
+	// The walk would wait for ever in a mount whose server is dead. This finds that out.
+	if slices.ContainsFunc(below, func(f Filesystem) bool { return f.served }) {
+		if err := syncFilesystems(); err != nil {
+			return err
+		}
+	}
+	var members []member
+	for i, top := range tops {
 		if members, err = appendMembers(members, top); err != nil {
-			return fmt.Errorf("sync %s: %w", path, err)
+			return fmt.Errorf("sync %s: %w", paths[i], err)
 		}
 	}
 	if len(members) > manyFiles {
-		return Sync(Holding(paths), nil)
+		if err := syncFilesystems(); err != nil {
+			return err
+		}
+		return syncFolders(parents)
 	}
 	for _, m := range members {
 		if err := m.sync(); err != nil {
@@ -81,6 +105,9 @@ func (m member) sync() error {
 		return confine.UnlessGone(err)
 	}
 	defer found.Close()
+	if !found.IsDir() && !found.IsRegular() {
+		return nil // such as a socket that is mounted on a file
+	}
 	return syncFound(found, unix.Fsync)
 }
 

@@ -2,14 +2,15 @@ package durable
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
 	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/fsutil/mounts"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
@@ -30,19 +31,21 @@ type Filesystem struct {
 	Path string
 	// found says that the path is a mount point which nobody asked for by name.
 	found bool
+	// inTree says that the path is a mount point below a folder that was asked for.
+	inTree bool
 	// served says that a server is behind it, as with NFS and FUSE, and may be dead.
 	served bool
 }
 
 // Holding returns the filesystems of paths. It does not touch the paths.
 func Holding(paths []string) []Filesystem {
-	mounts, _ := procfs.GetMounts() // without them, each counts as local
+	table, _ := mounts.Visible() // without it, each counts as local
 	filesystems := make([]Filesystem, len(paths))
 	for i, path := range paths {
 		filesystems[i].Path = path
 		longest := 0
-		for _, mount := range mounts {
-			if point := mountPoint(mount); len(point) >= longest && confine.IsWithin(path, point) {
+		for _, mount := range table {
+			if point := mount.MountPoint; len(point) >= longest && confine.IsWithin(path, point) {
 				longest, filesystems[i].served = len(point), isServed(mount)
 			}
 		}
@@ -50,31 +53,44 @@ func Holding(paths []string) []Filesystem {
 	return filesystems
 }
 
+// mountedBelow returns the mounts below folders, whose paths have no symlinks. It does not
+// touch them. A filesystem can come twice, since one of its mounts may be of a mere socket.
+func mountedBelow(folders []string) ([]Filesystem, error) {
+	if len(folders) == 0 {
+		return nil, nil
+	}
+	table, err := mounts.Visible()
+	if err != nil {
+		return nil, fmt.Errorf("finding the mounts below %s: %v", folders[0], err) // unwrapped: it says nothing of the folder
+	}
+	var filesystems []Filesystem
+	for _, mount := range table {
+		isAbove := func(folder string) bool {
+			return folder != mount.MountPoint && confine.IsWithin(mount.MountPoint, folder)
+		}
+		if slices.ContainsFunc(folders, isAbove) && !slices.Contains(storeNothing, mount.FSType) {
+			filesystems = append(filesystems, Filesystem{Path: mount.MountPoint, inTree: true, served: isServed(mount)})
+		}
+	}
+	return filesystems, nil
+}
+
 // Writable lists every writable filesystem once. It does not touch them.
 func Writable() ([]Filesystem, error) {
-	mounts, err := procfs.GetMounts()
+	table, err := mounts.Visible()
 	if err != nil {
 		return nil, err
 	}
 	var filesystems []Filesystem
 	seen := map[string]bool{}
-	for _, mount := range mounts {
+	for _, mount := range table {
 		if _, writable := mount.SuperOptions["rw"]; !writable || seen[mount.MajorMinorVer] || slices.Contains(storeNothing, mount.FSType) {
 			continue
 		}
 		seen[mount.MajorMinorVer] = true
-		filesystems = append(filesystems, Filesystem{Path: mountPoint(mount), found: true, served: isServed(mount)})
+		filesystems = append(filesystems, Filesystem{Path: mount.MountPoint, found: true, served: isServed(mount)})
 	}
 	return filesystems, nil
-}
-
-func mountPoint(mount *procfs.MountInfo) string {
-	// The kernel writes a space in a mount point as \040, as Go would.
-	path, err := strconv.Unquote(`"` + strings.ReplaceAll(mount.MountPoint, `"`, `\"`) + `"`)
-	if err != nil {
-		return mount.MountPoint
-	}
-	return path
 }
 
 func isServed(mount *procfs.MountInfo) bool {
@@ -83,10 +99,17 @@ func isServed(mount *procfs.MountInfo) bool {
 }
 
 func (f Filesystem) sync() error {
+	var err error
 	if f.served {
-		return syncApart(f.Path)
+		err = syncApart(f.Path)
+	} else {
+		err = syncPath(f.Path, unix.Syncfs)
 	}
-	return syncPath(f.Path, unix.Syncfs)
+	// It has gone since, or it is a socket, which cannot be opened and holds no data.
+	if f.inTree && (confine.IsAbsent(err) || errors.Is(err, unix.ENXIO)) {
+		return nil
+	}
+	return err
 }
 
 // Sync syncs each filesystem at the same time, so that a stuck one holds up no

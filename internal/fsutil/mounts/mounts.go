@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -18,6 +20,31 @@ func All() ([]*procfs.MountInfo, error) {
 		mount.MountPoint = Unescape(mount.MountPoint)
 	}
 	return mounts, err
+}
+
+// Visible is All without the mounts that another one covers, to which no path leads.
+func Visible() ([]*procfs.MountInfo, error) {
+	mounts, err := All()
+	type place struct {
+		parent int
+		point  string
+	}
+	byID, taken := map[int]*procfs.MountInfo{}, map[place]bool{}
+	for _, mount := range mounts {
+		if mount.MountPoint != "/" { // a path starts at the process's root, whatever is mounted on that
+			byID[mount.MountID], taken[place{mount.ParentID, mount.MountPoint}] = mount, true
+		}
+	}
+	return slices.DeleteFunc(mounts, func(mount *procfs.MountInfo) bool {
+		covered := taken[place{mount.MountID, mount.MountPoint}]
+		// A table that was read while it changed can have a loop of parents.
+		for left := len(byID); mount != nil && left > 0; mount, left = byID[mount.ParentID], left-1 {
+			for above := filepath.Dir(mount.MountPoint); len(above) > 1; above = filepath.Dir(above) {
+				covered = covered || taken[place{mount.ParentID, above}]
+			}
+		}
+		return covered
+	}), err
 }
 
 // Of returns the mount through which a descriptor was opened.
