@@ -1,6 +1,7 @@
 package folder
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,8 @@ type walk struct {
 	*call
 	prefix string
 	seen   int
+	// missed says that a file or folder went while it was being listed.
+	missed bool
 	// files, if set, gets each page's objects. left, if set, gets each folder after its content.
 	files func([]store.Object) error
 	left  func(entry) error
@@ -75,14 +78,34 @@ func (w *walk) start() error {
 		return err
 	}
 	defer folders.close()
-	if err = w.folder(folders.last(), above); len(parts) == 0 {
+	if err = w.folder(folders.last(), above); w.missed || isGone(err) {
+		// That is another machine's prune only if the store is still there. When NFS loses
+		// the whole export, each file seems gone, and the listing would be silently short.
+		err = cmp.Or(unlessGone(err), checkReadable(folders[0]))
+	}
+	if err != nil || w.left == nil || len(parts) == 0 {
 		return err
-	} else if err != nil && !isGone(err) {
-		return err
-	} else if w.left == nil {
-		return nil
 	}
 	return w.left(entry{folders[len(folders)-2], path.Base(above)})
+}
+
+func unlessGone(err error) error {
+	if isGone(err) {
+		return nil
+	}
+	return err
+}
+
+func checkReadable(root *confine.Path) error {
+	file, err := root.Open(os.O_RDONLY)
+	if err == nil {
+		defer file.Close()
+		_, err = file.Readdirnames(1)
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		return fmt.Errorf("%s went away while it was listed: %v", root.Real, err)
+	}
+	return nil
 }
 
 // folder walks a folder whose objects' names start with above.
@@ -127,7 +150,9 @@ func (w *walk) page(folder *confine.Path, above string, names []string) error {
 		case kind == unix.S_IFDIR:
 			err = w.subfolder(e, full+"/")
 		}
-		if err != nil && !isGone(err) { // another machine may be pruning
+		if isGone(err) {
+			w.missed = true
+		} else if err != nil {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +23,9 @@ func (c *call) checkMounted(folder *confine.Path, missing []string) error {
 	resolved := filepath.Join(folder.Real, filepath.Join(missing...))
 	if isAutomount(folder) {
 		return fmt.Errorf("%s %w: its automount failed", resolved, errNotMounted)
+	}
+	if err := checkMountPoint(folder); err != nil {
+		return err
 	}
 	table, err := os.ReadFile(c.fstab)
 	if err != nil {
@@ -47,6 +51,19 @@ func (c *call) checkMounted(folder *confine.Path, missing []string) error {
 		}
 	}
 	return nil
+}
+
+// checkMountPoint refuses what mkdir leaves for a script that mounts a disk later: an empty
+// folder of the boot disk, directly in one of mountParents.
+func checkMountPoint(folder *confine.Path) error {
+	parent := filepath.Dir(folder.Real)
+	if parent == "/" || !slices.Contains(mountParents, parent) || !isOnBootDisk(folder) || len(namesIn(folder, 1)) > 0 {
+		return nil
+	}
+	if mount, err := mounts.Of(folder.Fd()); err != nil || mount.MountPoint == folder.Real {
+		return err
+	}
+	return fmt.Errorf("%s %w: it is an empty folder of the boot disk (to use it as it is, put any file in it)", folder.Real, errNotMounted)
 }
 
 func isAutomount(folder *confine.Path) bool {

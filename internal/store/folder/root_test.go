@@ -172,3 +172,37 @@ func TestEveryCallReturnsThoughTheServerIsDead(t *testing.T) {
 		wantFinding(t, s.diagnose(ctx), finding.Fail, "does not answer")
 	})
 }
+
+func TestAnEmptyMountPointIsNoStoreThoughFstabLacksIt(t *testing.T) {
+	temporary, _, err := nearest(os.TempDir())
+	must(t, err)
+	defer temporary.Close()
+	if !isOnBootDisk(temporary) {
+		t.Skip("the temporary folder is not on the boot disk")
+	}
+	mountns.Run(t, func(dir string) {
+		mountns.Shell(t, dir, `mkdir bare used bound source mounted; touch used/note; mount --bind source bound; mount -t tmpfs none mounted`)
+		mountParents = []string{dir} // this process runs no other test
+		for _, path := range []string{"/bare", "/bare/run"} {
+			for method, err := range everyCall(t.Context(), open(dir+path)) {
+				if !errors.Is(err, errNotMounted) || tree(dir+"/bare") != "" {
+					t.Errorf("%s in %s: %v", method, path, err)
+				}
+			}
+		}
+		for _, path := range []string{"/used/run", "/bound/run", "/mounted/run"} {
+			must(t, create(t, open(dir+path), "a", ""))
+		}
+	})
+}
+
+func TestAListingOutlivesAPruneButNotItsStore(t *testing.T) {
+	for removed, fails := range map[string]bool{"/packs": false, "": true} {
+		s := unsynced(t.TempDir() + "/store")
+		must(t, create(t, s, "packs/a/x", ""), create(t, s, "packs/b/x", ""))
+		err := s.List(t.Context(), "packs/", func(store.Object) { must(t, os.RemoveAll(s.path+removed)) })
+		if (err != nil) != fails || errors.Is(err, store.ErrNotFound) {
+			t.Errorf("without %q: %v", removed, err)
+		}
+	}
+}
