@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -8,88 +9,147 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
-	"spot-agent/internal/checkpoint"
 	"spot-agent/internal/checkpoint/archive"
 	"spot-agent/internal/checkpoint/restore"
-	"spot-agent/internal/ui/humanize"
+	"spot-agent/internal/fsutil/ignore"
 	"spot-agent/internal/ui/logging"
 	"spot-agent/watcher/gce"
 )
 
+type restoreCommand struct {
+	*cobra.Command
+	config       *configFlag
+	opts         archive.RestoreOptions
+	from, to     string
+	only         []string
+	list, asJSON bool
+}
+
 func newRestoreCommand() *cobra.Command {
-	cmd := &cobra.Command{
+	c := &restoreCommand{Command: &cobra.Command{
 		Use:   "restore [HANDLER...]",
-		Short: "Bring back uploaded checkpoints from Cloud Storage",
+		Short: "Bring back uploaded checkpoints",
 		Long: `Brings the latest complete checkpoint of each handler with "restore: true", or of the named
 handlers, back to its path. The path changes only once every byte has been verified.
 
-An empty bucket is success. If the latest checkpoint is damaged, the one before it is used.
+An empty store is success. If the latest checkpoint is damaged, the one before it is used.
 A restore deletes only what a checkpoint holds. Anything else in its way is moved to a
 folder .spot-agent-aside.*, and named. Newer work and unrelated files are moved only with
 --force, and a file that a process is using never is.
 
-Until a VM has restored, its uploads are set aside and do not become the latest. To go on
-from this VM's files instead of the bucket's, use --keep-local.`,
+Of two VMs on one prefix, the one that restored last takes over, and the other's uploads
+are set aside. To go on from this VM's files instead of the store's, use --keep-local. To
+go back to an earlier checkpoint, use --checkpoint. Both hold across boots.
+
+With --from and --to it fetches a copy into any folder. That needs no config and no root.`,
 		Example: `  sudo spot-agent restore
   sudo spot-agent restore --list
-  sudo spot-agent restore train --checkpoint 20260301T101500Z-5f3a09c2e1b7 --force`,
-	}
-	configFile := addConfigFlag(cmd)
-	var opts archive.RestoreOptions
-	cmd.Flags().BoolVar(&opts.Force, "force", false, "move aside newer work and unrelated files too")
-	cmd.Flags().BoolVar(&opts.KeepLocal, "keep-local", false, "fetch nothing, and let this VM's next upload become the latest")
-	cmd.Flags().StringVar(&opts.Checkpoint, "checkpoint", "", "restore the one with this `ID` instead of the latest")
-	list := cmd.Flags().Bool("list", false, "only list the checkpoints that the bucket keeps")
-	asJSON := cmd.Flags().Bool("json", false, "print one JSON object per handler")
-	runWithLog(cmd, logrus.WarnLevel, func(names []string, log *logging.Logger) error {
-		if fetches := opts.Force || opts.Checkpoint != ""; opts.KeepLocal && fetches || *list && (fetches || opts.KeepLocal) {
-			return usageError{errors.New("--list and --keep-local go with neither each other, --force nor --checkpoint")}
-		}
-		cfg, err := configFile.loadForRestore()
-		if err != nil {
-			return err
-		}
-		host := restore.Host{StateDir: string(cfg.StateDir), Identify: gce.Identify}
-		savers, err := restore.Select(cfg.Savers, names)
-		switch {
-		case err != nil:
-			return usageError{err}
-		case opts.Checkpoint != "" && len(savers) != 1:
-			return usageError{errors.New("--checkpoint needs the name of one handler")}
-		case len(savers) == 0:
-			fmt.Fprintln(cmd.ErrOrStderr(), "nothing to restore: no handler has `restore: true`")
-		case *list:
-			return listCheckpoints(cmd, host, savers, *asJSON)
-		}
-		failed := false
-		for _, saver := range savers {
-			bar := restore.NewBar(cmd.ErrOrStderr(), saver.Name())
-			opts.Progress = bar.Update
-			result := restore.Run(cmd.Context(), log, host, saver, opts)
-			bar.Close()
-			if failed = failed || result.Outcome == restore.Failed; *asJSON {
-				_ = printJSON(cmd.OutOrStdout(), result)
-			} else {
-				fmt.Fprintln(cmd.OutOrStdout(), strings.Join(result.Lines(), "\n"))
-			}
-		}
-		return fellShortIf(failed)
-	})
-	return cmd
+  sudo spot-agent restore train --checkpoint 20260301T101500Z-5f3a09c2e1b7
+  spot-agent restore --from gs://my-bucket/run-7 --to run-7 --only '*.csv'`,
+	}}
+	c.config = addConfigFlag(c.Command)
+	flags := c.Flags()
+	flags.BoolVar(&c.opts.Force, "force", false, "move aside newer work and unrelated files too")
+	flags.BoolVar(&c.opts.KeepLocal, "keep-local", false, "fetch nothing, and let this VM's next upload become the latest")
+	flags.StringVar(&c.opts.Checkpoint, "checkpoint", "", "restore the one with this `ID` instead of the latest")
+	flags.StringVar(&c.from, "from", "", "use the store at this `URL` instead of a config")
+	flags.StringVar(&c.to, "to", "", "with --from, restore into this `FOLDER`")
+	flags.StringArrayVar(&c.only, "only", nil, "with --to, restore only the files that match this `GLOB`, as in .gitignore; repeatable")
+	flags.BoolVar(&c.list, "list", false, "only list the checkpoints that the store keeps")
+	flags.BoolVar(&c.asJSON, "json", false, "print one JSON object per handler")
+	_ = c.MarkFlagDirname("to")
+	runWithLog(c.Command, logrus.WarnLevel, c.run)
+	return c.Command
 }
 
-func listCheckpoints(cmd *cobra.Command, host restore.Host, savers checkpoint.Savers, asJSON bool) error {
+func (c *restoreCommand) checkFlags(names []string) error {
+	has := c.Flags().Changed
+	switch fetches := c.opts.Force || c.opts.Checkpoint != ""; {
+	case c.opts.KeepLocal && fetches || c.list && (fetches || c.opts.KeepLocal):
+		return errors.New("--list and --keep-local go with neither each other, --force nor --checkpoint")
+	case !has("from") && (has("to") || has("only")):
+		return errors.New("--to and --only need --from URL")
+	case has("from") && (len(names) > 0 || has("config") || c.opts.KeepLocal):
+		return errors.New("--from goes with no handler's name, --config or --keep-local")
+	case c.list && (has("to") || has("only")):
+		return errors.New("--list goes with neither --to nor --only")
+	case has("from") && !c.list && c.to == "":
+		return errors.New("--from needs --to FOLDER, or --list")
+	}
+	for _, glob := range c.only {
+		pattern, err := ignore.Parse(glob)
+		if err != nil {
+			return fmt.Errorf("--only: %w", err)
+		}
+		c.opts.Only = append(c.opts.Only, pattern)
+	}
+	return nil
+}
+
+func (c *restoreCommand) sources(names []string) ([]restore.Source, error) {
+	if err := c.checkFlags(names); err != nil {
+		return nil, usageError{err}
+	}
+	if c.opts.IntoFolder = c.Flags().Changed("from"); c.opts.IntoFolder {
+		source, err := restore.FromURL(c.from, c.to)
+		if err != nil {
+			return nil, usageError{err}
+		}
+		return []restore.Source{source}, nil
+	}
+	cfg, err := c.config.loadForRestore()
+	if err != nil {
+		return nil, err
+	}
+	sources, err := restore.Host{StateDir: string(cfg.StateDir), Identify: gce.Identify}.Select(cfg.Savers, names)
+	switch {
+	case err != nil:
+		return nil, usageError{err}
+	case c.opts.Checkpoint != "" && len(sources) != 1:
+		return nil, usageError{errors.New("--checkpoint needs the name of one handler")}
+	case len(sources) == 0:
+		fmt.Fprintln(c.ErrOrStderr(), "nothing to restore: no handler has `restore: true`")
+	}
+	return sources, nil
+}
+
+func (c *restoreCommand) run(names []string, log *logging.Logger) error {
+	sources, err := c.sources(names)
+	if err != nil {
+		return err
+	}
 	failed := false
-	for _, saver := range savers {
-		switch listing, err := restore.List(cmd.Context(), host, saver); {
-		case err != nil:
-			failed = true
-			fmt.Fprintf(cmd.ErrOrStderr(), "%s: %s\n", saver.Name(), humanize.Line(err.Error()))
-		case asJSON:
-			_ = printJSON(cmd.OutOrStdout(), listing)
-		default:
-			listing.Print(cmd.OutOrStdout())
+	for _, source := range sources {
+		if c.list {
+			failed = !c.printList(source) || failed
+		} else {
+			failed = !c.restore(source, log) || failed
 		}
 	}
 	return fellShortIf(failed)
+}
+
+func (c *restoreCommand) restore(source restore.Source, log *logging.Logger) (ok bool) {
+	bar := restore.NewBar(c.ErrOrStderr(), cmp.Or(source.Handler, c.to))
+	c.opts.Progress = bar.Update
+	result := restore.Run(c.Context(), log, source, c.opts)
+	if bar.Close(); c.asJSON {
+		_ = printJSON(c.OutOrStdout(), result)
+	} else {
+		fmt.Fprintln(c.OutOrStdout(), strings.Join(result.Lines(), "\n"))
+	}
+	return result.Outcome != restore.Failed
+}
+
+func (c *restoreCommand) printList(source restore.Source) (ok bool) {
+	listing, err := restore.List(c.Context(), source)
+	switch {
+	case err != nil:
+		fmt.Fprintln(c.ErrOrStderr(), err)
+	case c.asJSON:
+		_ = printJSON(c.OutOrStdout(), listing)
+	default:
+		listing.Print(c.OutOrStdout())
+	}
+	return err == nil
 }

@@ -32,7 +32,7 @@ func (h *checkpointer) Traits() handlers.Traits {
 		traits.Files = []string{string(h.Saver.Path)}
 	}
 	if h.Saver.Upload != "" {
-		traits.Caution = "the upload is real, and can become the latest checkpoint in " + string(h.Saver.Upload)
+		traits.Caution = "the upload is real, and becomes the latest checkpoint in " + string(h.Saver.Upload) + " unless another VM made that"
 	}
 	return traits
 }

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"path/filepath"
 	"strings"
 
 	"spot-agent/event"
@@ -18,6 +19,7 @@ func (s *Saver) Check(c *handlers.Config, ask *handlers.Action) {
 	}
 	if !c.Faulty() {
 		s.checkUpload(c)
+		s.checkExport(c)
 		if c.Has(&s.Every) && s.Every == 0 {
 			c.Errorf(&s.Every, "every 0s is no interval: leave `every` out to save only in events")
 		}
@@ -37,6 +39,9 @@ func (s *Saver) checkUpload(c *handlers.Config) {
 		if c.Has(&s.Keep) {
 			c.Errorf(&s.Keep, "`keep` counts uploaded checkpoints, so it needs an `upload`")
 		}
+		if c.Has(&s.Exclude) {
+			c.Errorf(&s.Exclude, "`exclude` leaves files out of the upload, so it needs an `upload`")
+		}
 		return
 	}
 	if s.Path == "" {
@@ -50,13 +55,27 @@ func (s *Saver) checkUpload(c *handlers.Config) {
 	}
 }
 
+// uploads reports whether a folder is `path`, or lies below it and is not excluded.
+func (s *Saver) uploads(folder string) bool {
+	below, err := filepath.Rel(confine.RealPath(string(s.Path)), confine.RealPath(folder))
+	return folder != "" && err == nil && filepath.IsLocal(below) && !s.Exclude.Covers(below, true)
+}
+
 // checkOverlaps reports an upload that would get in the way of an earlier handler's, or
 // of the agent's own files.
 func (s *Saver) checkOverlaps(c *handlers.Config, earlier Savers) {
-	if confine.IsWithin(c.StateDir, string(s.Path)) {
+	if s.uploads(c.StateDir) {
 		c.Errorf(&s.Path, "path holds state_dir %s, which changes during every upload: move one of them", c.StateDir)
 	}
-	s.place, _ = s.Upload.locate(s.Name(), event.Instance{Name: "the-instance", Zone: "the-zone"})
+	standIn := event.Instance{Name: "the-instance", Zone: "the-zone"}
+	if s.place, _ = s.Upload.locate(s.Name(), standIn); s.uploads(folderOf(s.place)) {
+		c.Errorf(&s.Upload, "path holds this store, so each upload would send the ones before it: move one of them")
+	}
+	if s.Export != nil && s.Export.To != "" {
+		if to, _ := s.Export.To.locate(s.Name(), standIn); s.uploads(folderOf(to)) {
+			c.Errorf(&s.Export.To, "path holds this folder, so each upload would send the exported files again: move one of them")
+		}
+	}
 	for _, other := range earlier {
 		if other.place == s.place && s.place != (store.Location{}) {
 			c.Errorf(&s.Upload, "handler %q uploads there too, and each would replace the other's checkpoint: give each its own prefix", other.Name())

@@ -1,13 +1,18 @@
 package checkpoint
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"spot-agent/event"
 	"spot-agent/internal/action/template"
+	"spot-agent/internal/async"
+	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/store"
 	"spot-agent/internal/store/backend"
 	"spot-agent/internal/turns"
@@ -21,12 +26,32 @@ var errNoName = errors.New("it needs this VM's name and zone, which the metadata
 // destinationVariables stay the same from an upload to its restore.
 var destinationVariables = []string{"SPOT_INSTANCE", "SPOT_ZONE", "SPOT_HANDLER"}
 
+func tidyURL(url string) string {
+	if scheme, rest, found := strings.Cut(strings.TrimSpace(url), "://"); found {
+		return strings.ToLower(scheme) + "://" + strings.TrimRight(rest, "/")
+	}
+	return url
+}
+
+// ParseURL reads a store's URL as people type it. It replaces no variable.
+func ParseURL(url string) (store.Location, error) { return backend.Parse(tidyURL(url)) }
+
+// folderOf is empty for a store that is no local folder.
+func folderOf(at store.Location) string {
+	if at.Scheme == "" || at.Bucket != "" {
+		return ""
+	}
+	return confine.RealPath(filepath.Clean("/" + at.Prefix))
+}
+
+// IsInFolder reports whether a store lies in a local folder, or is that folder.
+func IsInFolder(at store.Location, folder string) bool {
+	return folderOf(at) != "" && confine.IsWithin(folderOf(at), confine.RealPath(folder))
+}
+
 // UnmarshalText checks the URL with stand-ins for its variables.
 func (u *destination) UnmarshalText(text []byte) error {
-	*u = destination(strings.TrimSpace(string(text)))
-	if scheme, rest, found := strings.Cut(string(*u), "://"); found {
-		*u = destination(strings.ToLower(scheme) + "://" + strings.TrimRight(rest, "/"))
-	}
+	*u = destination(tidyURL(string(text)))
 	for _, name := range template.Text(*u).Names() {
 		if !slices.Contains(destinationVariables, name) {
 			return fmt.Errorf("a restore could not find ${%s} again: use ${SPOT_INSTANCE}, ${SPOT_ZONE} or ${SPOT_HANDLER}", name)
@@ -37,6 +62,21 @@ func (u *destination) UnmarshalText(text []byte) error {
 	}
 	_, err := u.locate("handler", event.Instance{Name: "instance", Zone: "zone"})
 	return err
+}
+
+// await is locate that waits for as much of the VM as the URL needs.
+func (u destination) await(ctx context.Context, handler string, identify func() event.Instance) (store.Location, error) {
+	var instance event.Instance
+	for pauses := async.NewBackoff(5*time.Millisecond, time.Second); u.lacks(instance); {
+		if instance = identify(); u.lacks(instance) && pauses.Sleep(ctx) != nil {
+			break
+		}
+	}
+	location, err := u.locate(handler, instance)
+	if err != nil {
+		return location, fmt.Errorf("%s: %w", u, err)
+	}
+	return location, nil
 }
 
 func (u destination) locate(handler string, instance event.Instance) (store.Location, error) {

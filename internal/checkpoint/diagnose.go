@@ -12,6 +12,7 @@ import (
 	"spot-agent/internal/action"
 	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/checkpoint/archive"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/store/backend"
 	"spot-agent/internal/ui/humanize"
 )
@@ -57,13 +58,34 @@ func (s *Saver) diagnoseBucket(ctx context.Context, host handlers.Host) []findin
 	if slices.ContainsFunc(findings, func(f finding.Finding) bool { return f.Status == finding.Fail }) {
 		return findings
 	}
-	return append(findings, s.judgePreflight(ctx, remote))
+	preflight, err := remote.Preflight(ctx)
+	findings = append(findings, s.judgePreflight(remote, preflight, err))
+	findings = append(findings, backend.DiagnoseCost(ctx, remote.Location, preflight.BytesPerSave, s.Every)...)
+	if s.Export != nil {
+		findings = append(findings, diagnoseExport(ctx, naming, remote)...)
+	}
+	return findings
 }
 
-func (s *Saver) judgePreflight(ctx context.Context, remote *archive.Archive) finding.Finding {
-	preflight, err := remote.Preflight(ctx)
+// diagnoseExport reports only what would stop an upload to there.
+func diagnoseExport(ctx, naming context.Context, remote *archive.Archive) []finding.Finding {
+	to, err := remote.Export.To(naming)
+	if err != nil {
+		return []finding.Finding{finding.Failed("export", err.Error(), "let it reach the metadata server")}
+	}
+	findings := slices.DeleteFunc(backend.Diagnose(ctx, to), func(f finding.Finding) bool { return f.Status == finding.Pass })
+	for i := range findings {
+		findings[i].Check = "export"
+	}
+	if len(findings) == 0 {
+		return []finding.Finding{finding.Passed("export", "files can be written to %s", to)}
+	}
+	return findings
+}
+
+func (s *Saver) judgePreflight(remote *archive.Archive, preflight archive.Preflight, err error) finding.Finding {
 	switch {
-	case errors.Is(err, archive.ErrChanged):
+	case errors.Is(err, tree.ErrChanged):
 		return finding.Warned("upload", remote.Path+" is changing right now", "have the workload hold still from its evidence until the upload ends")
 	case err != nil:
 		return finding.Failed("upload", err.Error(), "mend that, or correct `path` and `upload`")
@@ -72,9 +94,8 @@ func (s *Saver) judgePreflight(ctx context.Context, remote *archive.Archive) fin
 	}
 	latest := fmt.Sprintf("%s (%s, %s old)", preflight.Latest.ID, humanize.Bytes(preflight.Latest.Bytes), humanize.Duration(time.Since(preflight.Latest.Created)))
 	origin := fmt.Sprintf("was uploaded from %s, not %s", humanize.Line(preflight.OtherSource), remote.Path)
-	if preflight.Aside {
-		problem := "this VM has not restored checkpoint " + latest + ", so its uploads would not become the latest"
-		remedy := "run `spot-agent restore`, or `spot-agent restore --keep-local` to go on from this VM's files"
+	if setback := preflight.Setback; setback != nil {
+		problem, remedy := setback.Cause+", so this VM's uploads would not become the latest, which is "+latest, setback.Remedy
 		if preflight.OtherSource != "" {
 			problem, remedy = problem+"; it "+origin, "correct `path`; if it is right, "+remedy
 		}

@@ -19,7 +19,14 @@ func (s *Saver) KeepPruned(ctx context.Context, host handlers.Host) {
 	}
 }
 
-// prune tidies the bucket, and returns how long it can be left.
+// PruneOnce stands in for KeepPruned where there is no daemon. A failure is only logged.
+func (s *Saver) PruneOnce(ctx context.Context, host handlers.Host) {
+	if s.Upload != "" {
+		s.prune(ctx, host)
+	}
+}
+
+// prune tidies the store, and returns how long it can be left.
 func (s *Saver) prune(ctx context.Context, host handlers.Host) time.Duration {
 	remote, err := s.Archive(ctx, host.StateDir, host.Instance)
 	deleted := 0

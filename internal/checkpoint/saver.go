@@ -11,19 +11,23 @@ import (
 	"spot-agent/handlers"
 	"spot-agent/internal/checkpoint/archive"
 	"spot-agent/internal/checkpoint/history"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/fsutil/durable"
+	"spot-agent/internal/fsutil/ignore"
 	"spot-agent/internal/store"
 	"spot-agent/internal/ui/humanize"
 )
 
 // Saver saves one file or folder. Its exported fields are keys of the config.
 type Saver struct {
-	Path    handlers.Path `yaml:"path"`
-	Upload  destination   `yaml:"upload"`
-	Restore bool          `yaml:"restore"`
-	Keep    int           `yaml:"keep"`
-	Every   time.Duration `yaml:"every"`
+	Path    handlers.Path   `yaml:"path"`
+	Upload  destination     `yaml:"upload"`
+	Restore bool            `yaml:"restore"`
+	Keep    int             `yaml:"keep"`
+	Every   time.Duration   `yaml:"every"`
+	Exclude ignore.Patterns `yaml:"exclude"`
+	Export  *export         `yaml:"export"`
 
 	// RuntimeDir is the config's runtime_dir, and no key. It is set once every handler has been checked.
 	RuntimeDir string `yaml:"-"`
@@ -58,6 +62,9 @@ func (s *Saver) Describe() string {
 	}
 	if s.Upload != "" {
 		steps = append(steps, "upload it to "+string(s.Upload))
+	}
+	if s.Export != nil {
+		steps = append(steps, "export to "+string(s.Export.To))
 	}
 	if s.Every > 0 {
 		return humanize.Join(", ", steps...) + "; also every " + humanize.Duration(s.Every)
@@ -118,7 +125,7 @@ func (s *Saver) uploadEitherAnswer(ctx context.Context, turn *handlers.Turn, sav
 		return s.syncAndUpload(ctx, turn, saved) // it has gone, so it saves no more
 	}
 	defer stop()
-	if err := s.syncAndUpload(ctx, turn, saved); !errors.Is(err, archive.ErrChanged) {
+	if err := s.syncAndUpload(ctx, turn, saved); !errors.Is(err, tree.ErrChanged) {
 		return err
 	}
 	if saved, err = awaitSecond(); err != nil {

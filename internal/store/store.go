@@ -29,6 +29,7 @@ type Store interface {
 	// Create stores the first want.Size bytes of src. It never overwrites, so a
 	// request that arrives late can damage nothing. If the name already holds those
 	// bytes, that is success; other bytes, there or in src, give ErrCorrupt.
+	// Each try reads src in order from its start, and no two tries read at once.
 	Create(ctx context.Context, want Object, src io.ReaderAt) error
 	// Put is Create for a plain object that people read: it takes the place of
 	// whatever the name holds, in one step. Never Put a name that Replace writes.
@@ -39,9 +40,9 @@ type Store interface {
 	// Read returns a whole object and its generation, which every write changes.
 	// An object of more than limit bytes gives ErrCorrupt, with the generation.
 	Read(ctx context.Context, name string, limit int64) (data []byte, generation int64, err error)
-	// ReadRange copies size > 0 bytes at offset to w, each once, and returns their
-	// checksum for the caller to compare. An object of another size gives ErrCorrupt.
-	ReadRange(ctx context.Context, of Object, offset, size int64, w io.Writer) (CRC, error)
+	// ReadRange copies size > 0 bytes at offset to w, each once, for the caller to
+	// check. An object of another size gives ErrCorrupt.
+	ReadRange(ctx context.Context, of Object, offset, size int64, w io.Writer) error
 	// Verify reports ErrNotFound or ErrCorrupt unless the store holds want.
 	Verify(ctx context.Context, want Object) error
 	// List calls visit for each object whose name starts with prefix, in any order.
@@ -49,15 +50,6 @@ type Store interface {
 	List(ctx context.Context, prefix string, visit func(Object)) error
 	// Delete removes an object. One that is already gone is success.
 	Delete(ctx context.Context, name string) error
-}
-
-// MaxSources is how many objects one Compose can join.
-const MaxSources = 32
-
-// Composer is a Store that joins objects, so that a file can be sent in parts.
-type Composer interface {
-	// Compose joins sources under a new name and deletes them. It is safe to repeat.
-	Compose(ctx context.Context, want Object, sources []Object) error
 }
 
 // MaxListed is the most objects that one List visits. It fails if there are more.

@@ -1,15 +1,11 @@
-// Package archive keeps checkpoints of one local file or tree in one store,
-// and brings them back.
-//
-// Every object but the manifest is written once, under a name that holds its
-// upload's ID, so no upload can damage another. An upload sends the files that
-// changed, then an index of the whole tree, and becomes a checkpoint when a
-// conditional write adds it to the manifest. The manifest also tells Prune what
-// is safe to delete: see manifest.mayDelete.
+// Package archive keeps checkpoints of one local file or tree in one store, and brings them
+// back. It remembers how the local work stands to the store's, and so decides which upload
+// becomes the latest and what a restore may replace.
 package archive
 
 import (
 	"cmp"
+	"context"
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
@@ -18,6 +14,11 @@ import (
 	"time"
 
 	"spot-agent/event"
+	"spot-agent/internal/checkpoint/format/manifest"
+	"spot-agent/internal/checkpoint/repo"
+	"spot-agent/internal/checkpoint/transfer"
+	"spot-agent/internal/checkpoint/tree"
+	"spot-agent/internal/fsutil/ignore"
 	"spot-agent/internal/store"
 	"spot-agent/internal/store/backend"
 )
@@ -28,17 +29,25 @@ const (
 	MaxKeep     = 100
 )
 
+// Checkpoint describes one complete upload.
+type Checkpoint = manifest.Checkpoint
+
 // Config says what is archived, and where.
 type Config struct {
 	Location store.Location
 	// Path is the local file or folder.
 	Path string
-	// StateFile remembers which checkpoint Path last matched.
-	StateFile string
-	// Keep is how many checkpoints stay; 0 means DefaultKeep.
+	// Exclude is left out of uploads, and left alone by restores.
+	Exclude ignore.Patterns
+	// Export, if it has files, follows each upload whose content is the latest.
+	Export Export
+	// StateFile remembers how Path stands to the store. SpareFile, which need not outlive a
+	// boot, does while that cannot be written. With neither, nothing is remembered.
+	StateFile, SpareFile string
+	// Keep is how many checkpoints of a line stay; 0 means DefaultKeep.
 	Keep int
-	// MustRestore sets an upload aside, instead of making it the latest, if the
-	// bucket has a checkpoint and this VM has not restored.
+	// MustRestore sets an upload aside, instead of starting a new line, if the
+	// store has a checkpoint and this VM has not restored.
 	MustRestore bool
 	// IsEvidence, if set, reports whether the workload writes this file to show that it has saved.
 	IsEvidence func(path string) bool
@@ -52,21 +61,31 @@ type Archive struct {
 	Config
 	tuning
 
-	mu     sync.Mutex
-	client store.Store
-	fault  atomic.Pointer[fault] // the last one that the store retried
+	mu      sync.Mutex
+	clients map[store.Location]store.Store
+	fault   atomic.Pointer[fault] // the last one that a store retried
+
+	unsaved     atomic.Pointer[state] // newer than the files
+	savingState sync.Mutex
 
 	uploading chan struct{} // held by the one running Upload; guards carried
-	carried   carryOver
+	carried   transfer.Carried
+}
+
+// fault explains a slow transfer.
+type fault struct {
+	err error
+	at  time.Time
 }
 
 // tuning holds what tests replace.
 type tuning struct {
-	minPart, maxPart int64
-	abandonAfter     time.Duration
-	filesystem       func(path string) string
-	isFixed          func(path string) bool
-	beforeMove       func()
+	abandonAfter time.Duration
+	filesystem   func(path string) string
+	isFixed      func(path string) bool
+	accounts     accounts
+	open         func(store.Location, store.Options) (store.Store, error)
+	beforeMove   func()
 }
 
 // New touches neither the disk nor the network.
@@ -76,10 +95,10 @@ func New(config Config) *Archive {
 	return &Archive{
 		Config: config,
 		tuning: tuning{
-			minPart: 8 << 20, maxPart: 32 << 20, abandonAfter: 24 * time.Hour,
-			filesystem: filesystemOf, isFixed: isFixedFolder, beforeMove: func() {},
+			abandonAfter: 24 * time.Hour, filesystem: tree.FilesystemOf, isFixed: isFixedFolder,
+			accounts: systemAccounts, open: backend.Open, beforeMove: func() {},
 		},
-		uploading: make(chan struct{}, 1),
+		clients: map[store.Location]store.Store{}, uploading: make(chan struct{}, 1),
 	}
 }
 
@@ -87,25 +106,60 @@ func New(config Config) *Archive {
 // daemon that is about to idle.
 func (a *Archive) Rest() {
 	a.mu.Lock()
-	if client, ok := a.client.(store.IdleCloser); ok {
-		client.CloseIdleConnections()
+	for _, client := range a.clients {
+		if client, ok := client.(store.IdleCloser); ok {
+			client.CloseIdleConnections()
+		}
 	}
 	a.mu.Unlock()
 	runtime.GC() // pooled buffers outlive one collection
 	debug.FreeOSMemory()
 }
 
-// connect opens the store on first use. A failure is not remembered.
-func (a *Archive) connect() (_ remote, err error) {
+// connect opens a store on first use. A failure is not remembered.
+func (a *Archive) connect(at store.Location) (store.Store, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.client == nil {
+	if a.clients[at] == nil {
 		opts := a.Client
 		opts.OnFault = func(err error) { a.fault.Store(&fault{err, time.Now()}) }
-		a.client, err = backend.Open(a.Location, opts)
+		client, err := a.open(at, opts)
+		if err != nil {
+			return nil, err
+		}
+		a.clients[at] = client
 	}
-	return remote{a.client}, err
+	return a.clients[at], nil
 }
 
-// remote reads and writes the manifest and the indexes.
-type remote struct{ store.Store }
+func (a *Archive) openHead(ctx context.Context) (r repo.Repo, head *repo.Head, err error) {
+	if r.Store, err = a.connect(a.Location); err == nil {
+		head, err = r.ReadHead(ctx)
+	}
+	return r, head, err
+}
+
+// Checkpoints lists what the store keeps, newest first.
+func (a *Archive) Checkpoints(ctx context.Context) ([]Checkpoint, error) {
+	_, head, err := a.openHead(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return head.Checkpoints, nil
+}
+
+// Prune is repo.Repo's.
+func (a *Archive) Prune(ctx context.Context) (int, error) {
+	client, err := a.connect(a.Location)
+	if err != nil {
+		return 0, err
+	}
+	return repo.Repo{Store: client}.Prune(ctx, a.abandonAfter)
+}
+
+func (a *Archive) excluder() tree.Excluder {
+	if len(a.Exclude) == 0 {
+		return nil
+	}
+	return a.Exclude.Match
+}

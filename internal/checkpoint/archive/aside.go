@@ -13,12 +13,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"spot-agent/internal/checkpoint/format"
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/confine"
 )
-
-// asideName starts the name of each folder that holds what a restore moved out of
-// its way. Only the restore that makes one deletes anything in it.
-const asideName = ".spot-agent-aside"
 
 // MovedAside is what a restore took out of Path and no checkpoint holds.
 type MovedAside struct {
@@ -27,9 +26,9 @@ type MovedAside struct {
 	Names []string `json:"names,omitempty"`
 }
 
-func (p *place) asidePrefix() string { return asideName + "." + p.tag()[:8] + "." }
+func (p *place) asidePrefix() string { return tree.AsideName + "." + p.tag()[:8] + "." }
 
-func (p *place) newAsideName() string { return p.asidePrefix() + newID(time.Now()) }
+func (p *place) newAsideName() string { return p.asidePrefix() + format.NewID(time.Now()) }
 
 // asideFolders lists those that restores of this path have left.
 func (p *place) asideFolders() (folders []string) {
@@ -42,10 +41,11 @@ func (p *place) asideFolders() (folders []string) {
 	return folders
 }
 
-// asideFolder has each entry under its own path, starting with the name of Path.
+// asideFolder has each entry under its own path, starting with the name of Path. Only
+// the restore that makes one deletes anything in it.
 type asideFolder struct {
 	*place
-	local  map[string]*entry
+	local  map[string]*index.Entry
 	folder *confine.Path   // nil until something is moved
 	copied map[string]bool // the folders that stay in Path, and have a twin here
 }
@@ -58,7 +58,7 @@ func (a *asideFolder) makeRoom(name string) (to pathRef, err error) {
 		}
 		a.copied = map[string]bool{}
 	}
-	if dir := path.Dir(name); name != rootPath && !a.copied[dir] {
+	if dir := path.Dir(name); name != index.RootPath && !a.copied[dir] {
 		err = a.copyFolder(dir)
 	}
 	return a.at(name), err
@@ -92,41 +92,41 @@ func (r *restore) closeAside(ctx context.Context, a *asideFolder) *MovedAside {
 	}
 	defer a.folder.Close()
 	left := &MovedAside{Folder: a.folder.Real}
-	if t, err := scanIn(ctx, a.folder, a.name); err == nil {
+	if t, err := tree.ScanIn(ctx, a.folder, a.name, nil); err == nil {
 		left.Names = r.deleteHeld(ctx, a, t)
-		t.close()
+		t.Close()
 	}
 	if unix.Unlinkat(a.dir.Fd(), filepath.Base(left.Folder), unix.AT_REMOVEDIR) == nil {
 		return nil
 	}
-	if top := a.local[rootPath]; top != nil && isRoot() {
+	if top := a.local[index.RootPath]; top != nil && isRoot() {
 		_ = os.Chown(a.folder.Pinned(), int(top.UID), int(top.GID)) // else only root can fetch the files
 	}
 	return left
 }
 
 // deleteHeld returns the names that are left. When in doubt, it deletes nothing.
-func (r *restore) deleteHeld(ctx context.Context, a *asideFolder, t *tree) (left []string) {
+func (r *restore) deleteHeld(ctx context.Context, a *asideFolder, t *tree.Tree) (left []string) {
 	hasChildren := map[string]bool{}
-	for _, name := range t.skipped {
+	for _, name := range t.Skipped {
 		hasChildren[path.Dir(name)], left = true, append(left, a.at(name).name)
 	}
-	for _, e := range t.entries[1:] {
+	for _, e := range t.Entries[1:] {
 		hasChildren[path.Dir(e.Path)] = true
 	}
-	isContainer := func(e *entry) bool { return hasChildren[e.Path] || a.copied[e.Path] }
-	unheld := selectEntries(t.entries, func(e *entry) bool { return !isContainer(e) })
-	if checkNotInUse(t, nil) == nil {
-		if rest, err := r.unheld(ctx, t, unheld); errors.Join(err, t.checkAll(ctx)) == nil {
+	isContainer := func(e *index.Entry) bool { return hasChildren[e.Path] || a.copied[e.Path] }
+	unheld := index.Select(t.Entries, func(e *index.Entry) bool { return !isContainer(e) })
+	if t.CheckNotInUse(nil) == nil {
+		if rest, err := r.unheld(ctx, t, unheld); errors.Join(err, t.CheckAll(ctx)) == nil {
 			unheld = rest
 		}
 	}
-	keep := map[*entry]bool{}
+	keep := map[*index.Entry]bool{}
 	for _, e := range unheld {
 		keep[e] = true
 	}
-	for i := range slices.Backward(t.entries) {
-		if e := &t.entries[i]; keep[e] || a.at(e.Path).remove(e.Kind) != nil && !isContainer(e) {
+	for i := range slices.Backward(t.Entries) {
+		if e := &t.Entries[i]; keep[e] || a.at(e.Path).remove(e.Kind) != nil && !isContainer(e) {
 			left = append(left, a.at(e.Path).name)
 		}
 	}

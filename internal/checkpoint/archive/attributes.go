@@ -2,26 +2,23 @@ package archive
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path"
 	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/fsutil/acl"
 )
 
 // isRoot says whether files can be given away. Anyone else owns what they restore.
 var isRoot = sync.OnceValue(func() bool { return os.Geteuid() == 0 })
 
-// finish creates e if it is a symlink, and gives it its owner, mode and time.
-func (s *stage) finish(e *entry) error {
-	name := stagedName(e)
-	switch {
-	case e.Kind == kindFolder:
-		return setAttributesOf(s.root, name, writable(e)) // the swap sets the rest
-	case e.Kind != kindSymlink:
-		return setAttributesOf(s.root, name, e)
-	}
+func (s *stage) makeSymlink(e *index.Entry) error {
+	name := s.nameOf(e)
 	if err := s.root.Symlink(e.Target, name); err != nil {
 		return err
 	}
@@ -40,7 +37,7 @@ func (s *stage) finish(e *entry) error {
 }
 
 // writable returns a folder with a mode under which this process can rename it and its entries.
-func writable(folder *entry) *entry {
+func writable(folder *index.Entry) *index.Entry {
 	if isRoot() {
 		return folder
 	}
@@ -49,21 +46,29 @@ func writable(folder *entry) *entry {
 	return &opened
 }
 
-func setAttributesOf(root *os.Root, name string, e *entry) error {
-	f, err := root.Open(name)
+func setAttributesOf(root *os.Root, name string, e *index.Entry) error {
+	f, err := root.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return err
 	}
 	return errors.Join(setAttributes(f, e), f.Close())
 }
 
-func setAttributes(f *os.File, e *entry) error {
+func setAttributes(f *os.File, e *index.Entry) error {
 	if isRoot() {
 		if err := f.Chown(int(e.UID), int(e.GID)); err != nil {
 			return err
 		}
+	} else {
+		_ = f.Chown(-1, int(e.GID)) // it works for a group of this user's
 	}
-	if err := unix.Fchmod(int(f.Fd()), e.Mode&keptModeBits); err != nil {
+	if e.ACL != "" {
+		list, _ := acl.Parse(e.ACL) // the index's reader has checked it
+		if err := list.Set(int(f.Fd()), e.Kind == index.Folder); err != nil {
+			return fmt.Errorf("%q: %w", e.Path, err)
+		}
+	}
+	if err := unix.Fchmod(int(f.Fd()), e.Mode&e.Kind.ModeBits()); err != nil {
 		return os.NewSyscallError("fchmod", err)
 	}
 	// futimens, which x/sys offers only to the microsecond.
@@ -74,7 +79,7 @@ func setAttributes(f *os.File, e *entry) error {
 	return nil
 }
 
-func timesOf(e *entry) [2]unix.Timespec {
+func timesOf(e *index.Entry) [2]unix.Timespec {
 	modified, _ := unix.TimeToTimespec(e.Modified) // out of range only on 32-bit systems
 	return [2]unix.Timespec{{Nsec: unix.UTIME_OMIT}, modified}
 }

@@ -3,32 +3,49 @@ package archive
 import (
 	"context"
 	"slices"
+	"sync"
+
+	"spot-agent/internal/async"
+	"spot-agent/internal/checkpoint/format"
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/transfer"
+	"spot-agent/internal/checkpoint/tree"
 )
 
+// maxSearched is how many checkpoints are searched for a file. One that is not found is kept.
+const maxSearched = 16
+
 // unheld returns those of t's entries that no checkpoint could bring back: none has
-// the same content under the same path, in an object that is still in the bucket.
+// the same content under the same path, in packs that are still in the store.
 // A checkpoint that was set aside or found damaged does not count.
-func (r *restore) unheld(ctx context.Context, t *tree, entries []*entry) ([]*entry, error) {
+func (r *restore) unheld(ctx context.Context, t *tree.Tree, entries []*index.Entry) ([]*index.Entry, error) {
 	entries = slices.Clone(entries)
-	for _, c := range r.manifest.Checkpoints {
-		if len(entries) == 0 {
+	searched := map[string]bool{}
+	var verified sync.Map // for each pack's name, a function that says whether it is whole
+	for _, c := range slices.Concat([]Checkpoint{r.checkpoint, r.lastUploaded}, r.head.Checkpoints) {
+		if len(entries) == 0 || len(searched) == maxSearched {
 			break
 		}
-		ix, err := r.index, error(nil)
-		if c.ID != ix.ID {
-			if c.Aside || r.tried[c.ID] {
-				continue
-			}
-			ix, err = r.remote.readIndex(ctx, c.ID)
+		isInHand := c.ID == r.checkpoint.ID
+		if searched[c.ID] || !isInHand && (c.ID == "" || c.Aside || r.damaged[c.ID]) {
+			continue
 		}
-		if isDamage(err) {
+		searched[c.ID] = true
+		ix, err := r.index, error(nil)
+		if !isInHand {
+			ix, err = r.repo.ReadIndex(ctx, c.Index)
+		}
+		if format.IsDamage(err) {
 			continue
 		} else if err != nil {
 			return nil, err
 		}
-		stored := byPath(ix.entries)
-		err = forEach(ctx, largeWorkers, len(entries), func(ctx context.Context, i int) error {
-			held, err := r.isHeld(ctx, t, entries[i], stored[entries[i].Path])
+		stored := index.ByPath(ix.Entries)
+		err = async.ForEach(ctx, transfer.Requests/2, len(entries), func(ctx context.Context, i int) error {
+			held, err := t.Matches(ctx, entries[i], stored[entries[i].Path], &ix.Table)
+			if held {
+				held, err = r.isWhole(ctx, stored[entries[i].Path], &ix.Table, &verified)
+			}
 			if held {
 				entries[i] = nil
 			}
@@ -37,27 +54,27 @@ func (r *restore) unheld(ctx context.Context, t *tree, entries []*entry) ([]*ent
 		if err != nil {
 			return nil, err
 		}
-		entries = slices.DeleteFunc(entries, func(e *entry) bool { return e == nil })
+		entries = slices.DeleteFunc(entries, func(e *index.Entry) bool { return e == nil })
 	}
 	return entries, nil
 }
 
-func (r *restore) isHeld(ctx context.Context, t *tree, e, stored *entry) (bool, error) {
-	same, err := t.matches(ctx, e, stored)
-	if !same || e.Kind != kindFile {
-		return same, err
+// isWhole asks the store about each of a file's packs.
+func (r *restore) isWhole(ctx context.Context, stored *index.Entry, table *index.Table, verified *sync.Map) (bool, error) {
+	var checks []func() error
+	seen := map[int32]bool{}
+	for _, ref := range stored.Blocks {
+		if ref < 0 || seen[table.Blocks[ref].Pack] {
+			continue
+		}
+		seen[table.Blocks[ref].Pack] = true
+		pack := table.Packs[table.Blocks[ref].Pack].Object()
+		check, _ := verified.LoadOrStore(pack, sync.OnceValue(func() error { return r.repo.Verify(ctx, pack) }))
+		checks = append(checks, check.(func() error))
 	}
-	if err = r.remote.Verify(ctx, stored.object()); isDamage(err) {
+	err := async.ForEach(ctx, 16, len(checks), func(_ context.Context, i int) error { return checks[i]() })
+	if format.IsDamage(err) {
 		return false, nil
 	}
 	return err == nil, err
-}
-
-func selectEntries(entries []entry, wanted func(*entry) bool) (selected []*entry) {
-	for i := range entries {
-		if wanted(&entries[i]) {
-			selected = append(selected, &entries[i])
-		}
-	}
-	return selected
 }

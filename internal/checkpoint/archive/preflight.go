@@ -2,8 +2,10 @@ package archive
 
 import (
 	"context"
-	"errors"
+	"slices"
 
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/confine"
 )
 
@@ -15,7 +17,7 @@ func CheckPath(path string, restores bool) (aside []string, err error) {
 		return nil, confine.UnlessGone(err)
 	}
 	defer p.close()
-	top, _, err := resolveTop(p.parent, p.name)
+	top, err := tree.ResolveTop(p.parent, p.name)
 	if err == nil {
 		defer top.Close()
 	}
@@ -30,34 +32,49 @@ func CheckPath(path string, restores bool) (aside []string, err error) {
 
 // Preflight is what an upload would find, here and in the store.
 type Preflight struct {
-	// Latest is nil if the bucket has no checkpoint.
+	// Latest is nil if the store has no checkpoint.
 	Latest *Checkpoint
 	// OtherSource is the path that Latest was uploaded from, if that is known and is not Path.
 	OtherSource string
-	// Aside is true if an upload now would not become the latest.
-	Aside bool
+	// Setback is nil if new work would become the latest.
+	Setback *Setback
+	// BytesPerSave is what a checkpoint usually adds or, with no history to tell, all of Path.
+	BytesPerSave int64
 }
 
 // Preflight reads Path, the manifest and the latest index, and changes nothing.
-func (a *Archive) Preflight(ctx context.Context) (Preflight, error) {
-	var p Preflight
-	var local []entry
-	if t, err := a.scanWork(ctx); err == nil {
-		local = t.entries
-		t.close()
-	} else if !errors.Is(err, ErrEmpty) {
+func (a *Archive) Preflight(ctx context.Context) (p Preflight, err error) {
+	local, err := tree.Scan(ctx, a.Path, a.excluder())
+	if confine.UnlessGone(err) != nil {
 		return p, err
+	} else if err == nil {
+		local.Close()
+		if p.BytesPerSave = local.DataSize; local.HalfSwap {
+			return p, a.cutShort()
+		}
 	}
-	r, m, err := a.openHistory(ctx)
+	r, head, err := a.openHead(ctx)
 	if err != nil {
 		return p, err
 	}
-	if line := m.line(); len(line) > 0 {
-		known, _ := a.adopt(ctx, a.loadState())
-		p.Latest, p.Aside = &line[0], a.MustRestore && (known.isBehind(line[0].ID) || !a.continues(known, local))
-		if ix, err := r.readIndex(ctx, line[0].ID); err == nil {
-			p.OtherSource = a.otherSource(ix)
+	if p.Latest = head.Latest(); p.Latest == nil {
+		return p, nil
+	}
+	s := a.adopt(ctx, a.recall(local))
+	s.catchUp(head.Manifest)
+	p.Setback = a.standing(&s, head.Manifest, local)
+	_ = r.WithIndex(ctx, p.Latest.Index, func(ix *index.Reader) error { // a restore says what is wrong with it
+		p.OtherSource = a.otherSource(&ix.Header)
+		return nil
+	})
+	var added []int64
+	for _, c := range head.Ancestry() {
+		if c.Parent != "" {
+			added = append(added, c.NewBytes+c.Index.Size)
 		}
+	}
+	if slices.Sort(added); len(added) > 0 {
+		p.BytesPerSave = added[len(added)/2]
 	}
 	return p, nil
 }

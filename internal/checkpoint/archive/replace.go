@@ -7,6 +7,10 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"spot-agent/internal/async"
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/tree"
 )
 
 // ErrUnrelated means that Path holds files that have nothing to do with the checkpoint,
@@ -22,20 +26,21 @@ func (r *restore) replace(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	stage, err := r.place.stage()
-	if err != nil {
+	if r.stage == nil {
+		if r.stage, err = r.place.stage(); err != nil {
+			return err
+		}
+	}
+	if err := r.fill(ctx, stays); err != nil {
 		return err
 	}
-	s := &swap{stage: stage, ix: r.index, stays: stays, beforeMove: r.beforeMove}
-	if err = r.fetch(ctx, stage, r.index, stays); err == nil {
-		err = r.swapIn(ctx, s)
-	}
-	stage.discard()
-	if err != nil {
+	s := &swap{stage: r.stage, ix: r.index, stays: stays, beforeMove: r.beforeMove}
+	if err := r.swapIn(ctx, s); err != nil {
 		return err
 	}
+	r.discardStage()
 	// Removing the restore's own files has changed the time of the top folder.
-	if err := s.finishFolders(r.index.entries[:1]); err != nil {
+	if err := s.finishFolders(r.index.Entries[:1]); err != nil {
 		return err
 	}
 	return r.recordRestored(context.WithoutCancel(ctx))
@@ -46,15 +51,13 @@ func (r *restore) prepare(ctx context.Context) (stays map[string]bool, err error
 	if r.local == nil {
 		return map[string]bool{}, nil
 	}
-	if r.place.inside && r.index.entries[0].Kind != kindFolder {
+	if r.place.inside && r.index.Entries[0].Kind != index.Folder {
 		return nil, fmt.Errorf("the checkpoint is one file, but %s is a folder that cannot be replaced", r.Path)
 	}
-	for _, e := range r.local.entries[1:] {
-		if isMountPoint(r.local.top.Pinned() + "/" + e.Path) {
-			return nil, fmt.Errorf("%q in %s is %w, which a restore would empty", e.Path, r.Path, ErrMountPoint)
-		}
-	}
 	if stays, err = r.findUnchanged(ctx); err != nil {
+		return nil, err
+	}
+	if err := r.checkMounts(stays); err != nil {
 		return nil, err
 	}
 	if err := r.checkReach(stays); err != nil {
@@ -63,39 +66,74 @@ func (r *restore) prepare(ctx context.Context) (stays map[string]bool, err error
 	if err := r.checkRelated(ctx, stays); err != nil {
 		return nil, err
 	}
-	return stays, checkNotInUse(r.local, stays)
+	return stays, r.local.CheckNotInUse(stays)
 }
 
-// findUnchanged trusts no stamp. A folder below the top stays only under the same
-// owner, since giving it away would give away what else is in it.
+// findUnchanged trusts no stamp. A folder below the top stays only under the same owner or
+// with nothing but folders in it, since giving it away would give away what else is there.
 func (r *restore) findUnchanged(ctx context.Context) (map[string]bool, error) {
-	stored, local := byPath(r.index.entries), r.local.entries
+	stored, local := index.ByPath(r.index.Entries), r.local.Entries
+	holdsFiles := map[string]bool{}
+	for _, e := range index.Select(local, func(e *index.Entry) bool { return e.Kind != index.Folder }) {
+		markWithFolders(holdsFiles, path.Dir(e.Path))
+	}
+	for _, name := range r.local.Skipped {
+		markWithFolders(holdsFiles, path.Dir(name))
+	}
 	same := make([]bool, len(local))
-	err := forEach(ctx, diskWorkers, len(local), func(ctx context.Context, i int) (err error) {
+	err := async.ForEach(ctx, tree.Workers, len(local), func(ctx context.Context, i int) (err error) {
 		switch e, theirs := &local[i], stored[local[i].Path]; {
 		case theirs == nil || theirs.Kind != e.Kind:
-		case e.Kind == kindFolder:
-			same[i] = e.Path == rootPath || sameOwner(e, theirs)
-		case sameAttributes(e, theirs):
-			same[i], err = r.local.matches(ctx, e, theirs)
+		case e.Kind == index.Folder:
+			same[i] = e.Path == index.RootPath || sameOwner(e, theirs) || !holdsFiles[e.Path]
+		case !r.hasAttributes(e, theirs):
+		case theirs.IsHardLink():
+			same[i] = true // if its target is
+		default:
+			same[i], err = r.local.Matches(ctx, e, theirs, &r.index.Table)
 		}
 		return err
 	})
 	stays := map[string]bool{}
-	for i, e := range local {
-		if same[i] && (e.Path == rootPath || stays[path.Dir(e.Path)]) {
-			stays[e.Path] = true
+	for i := range local {
+		if name := local[i].Path; same[i] && (name == index.RootPath || stays[path.Dir(name)]) {
+			stays[name] = true
 		}
+	}
+	// The names of one file stay or go together.
+	links := index.Select(r.index.Entries, (*index.Entry).IsHardLink)
+	for _, link := range links {
+		stays[link.Target] = stays[link.Target] && stays[link.Path]
+	}
+	for _, link := range links {
+		stays[link.Path] = stays[link.Target]
 	}
 	return stays, err
 }
 
-// checkReach makes sure that a user who steered Path could take each entry out.
-func (r *restore) checkReach(stays map[string]bool) error {
-	if r.local.top.Users() == nil {
+// checkMounts refuses to move anything in or out of another filesystem, which no rename can.
+func (r *restore) checkMounts(stays map[string]bool) error {
+	if len(r.local.Mounts) == 0 {
 		return nil
 	}
-	for _, e := range selectEntries(r.local.entries, func(e *entry) bool { return !stays[e.Path] }) {
+	changes := map[string]bool{}
+	for _, entries := range [][]index.Entry{r.local.Entries, r.index.Entries} {
+		for _, e := range index.Select(entries, func(e *index.Entry) bool { return !stays[e.Path] }) {
+			markWithFolders(changes, e.Path)
+		}
+	}
+	if i := slices.IndexFunc(r.local.Mounts, func(mount string) bool { return changes[mount] }); i >= 0 {
+		return fmt.Errorf("%q in %s is %w, whose files a restore cannot replace", r.local.Mounts[i], r.Path, ErrMountPoint)
+	}
+	return nil
+}
+
+// checkReach makes sure that a user who steered Path could take each entry out.
+func (r *restore) checkReach(stays map[string]bool) error {
+	if r.local.Top.Users() == nil {
+		return nil
+	}
+	for _, e := range index.Select(r.local.Entries, func(e *index.Entry) bool { return !stays[e.Path] }) {
 		folder, err := r.place.live(e.Path).folder()
 		if err == nil {
 			err = errors.Join(folder.AllowsRemoving(e.UID), folder.Close())
@@ -110,18 +148,18 @@ func (r *restore) checkReach(stays map[string]bool) error {
 // checkRelated refuses to clear out a folder that has never held this job's work:
 // moving a dataset aside would stop its readers as surely as deleting it.
 func (r *restore) checkRelated(ctx context.Context, stays map[string]bool) error {
-	if r.Force || r.local.halfSwap || r.isJobsPath(stays) {
+	if r.Force || r.local.HalfSwap || r.isJobsPath(stays) {
 		return nil
 	}
-	stored := byPath(r.index.entries)
-	unrelated, err := r.unheld(ctx, r.local, selectEntries(r.local.entries, func(e *entry) bool {
+	stored := index.ByPath(r.index.Entries)
+	unrelated, err := r.unheld(ctx, r.local, index.Select(r.local.Entries, func(e *index.Entry) bool {
 		theirs := stored[e.Path]
-		isOtherVersion := theirs != nil && theirs.Kind == e.Kind && (e.Path != rootPath || path.Base(theirs.Object) == r.local.name)
-		return !isOtherVersion && (e.Size > 0 || e.Kind == kindSymlink)
+		isOtherVersion := theirs != nil && theirs.Kind == e.Kind && (e.Path != index.RootPath || sourceName(r.index) == r.local.Name)
+		return !isOtherVersion && (e.Size > 0 || e.Kind == index.Symlink)
 	}))
 	if len(unrelated) > 0 {
 		return fmt.Errorf("%w: no checkpoint holds %q, and checkpoint %s is not known to come from %s",
-			ErrUnrelated, r.local.nameOf(unrelated[0]), r.index.ID, r.Path)
+			ErrUnrelated, r.local.NameOf(unrelated[0]), r.checkpoint.ID, r.Path)
 	}
 	return err
 }
@@ -131,11 +169,11 @@ func (r *restore) checkRelated(ctx context.Context, stays map[string]bool) error
 // Of a checkpoint that names no source, a file that is already in its place tells as much.
 func (r *restore) isJobsPath(stays map[string]bool) bool {
 	source := r.index.Source
-	if source == "" && slices.ContainsFunc(r.local.entries, func(e entry) bool { return e.Size > 0 && stays[e.Path] }) {
+	if source == "" && slices.ContainsFunc(r.local.Entries, func(e index.Entry) bool { return e.Size > 0 && stays[e.Path] }) {
 		return true
 	}
 	nested := source != "" && (strings.HasPrefix(source, r.Path+"/") || strings.HasPrefix(r.Path, source+"/"))
-	return source == r.Path || !nested && (r.state.ContinuedOn != "" || r.state.inherited)
+	return source == r.Path || !nested && (r.state.Continued || r.state.inherited)
 }
 
 // swapIn looks at Path again, since the download took time.
@@ -145,21 +183,21 @@ func (r *restore) swapIn(ctx context.Context, s *swap) error {
 		return err
 	}
 	if now != nil {
-		defer now.close()
-		s.local = now.entries
+		defer now.Close()
+		s.local = now.Entries
 	}
 	if err := r.checkUndisturbed(s.local); err != nil {
 		return err
 	}
 	if now != nil {
-		if now.entries[0].Kind == kindFolder && r.index.entries[0].Kind == kindFolder {
-			s.stays[rootPath] = true
+		if now.Entries[0].Kind == index.Folder && r.index.Entries[0].Kind == index.Folder {
+			s.stays[index.RootPath] = true
 		}
-		if err := checkNotInUse(now, s.stays); err != nil {
+		if err := now.CheckNotInUse(s.stays); err != nil {
 			return err
 		}
 	}
-	s.aside = &asideFolder{place: r.place, local: byPath(s.local)}
+	s.aside = &asideFolder{place: r.place, local: index.ByPath(s.local)}
 	err = s.run()
 	if r.result.MovedAside = r.closeAside(ctx, s.aside); err != nil {
 		return fmt.Errorf("moving the checkpoint into place: %w", err)
@@ -168,17 +206,17 @@ func (r *restore) swapIn(ctx context.Context, s *swap) error {
 }
 
 // checkUndisturbed refuses to replace Path while a workload is writing to it.
-func (r *restore) checkUndisturbed(now []entry) error {
-	var before map[string]*entry
+func (r *restore) checkUndisturbed(now []index.Entry) error {
+	var before map[string]*index.Entry
 	if r.local != nil {
-		before = byPath(r.local.entries)
+		before = index.ByPath(r.local.Entries)
 	}
 	disturbed := func(name string) error {
-		return fmt.Errorf("%w: %q was changed during the restore", ErrInUse, path.Join(r.Path, name))
+		return fmt.Errorf("%w: %q was changed during the restore", tree.ErrInUse, path.Join(r.Path, name))
 	}
 	for i := range now {
 		e, was := &now[i], before[now[i].Path]
-		if was != nil && (was.inode != e.inode || was.Kind != e.Kind) || e.Kind != kindFolder && (was == nil || was.stamp != e.stamp) {
+		if was != nil && (was.Inode != e.Inode || was.Kind != e.Kind) || e.Kind != index.Folder && (was == nil || was.Stamp != e.Stamp) {
 			return disturbed(e.Path)
 		}
 		delete(before, e.Path)
@@ -190,17 +228,18 @@ func (r *restore) checkUndisturbed(now []entry) error {
 }
 
 func (r *restore) recordRestored(ctx context.Context) error {
-	restored, err := scanIn(ctx, r.place.parent, r.place.name)
+	restored, err := tree.ScanIn(ctx, r.place.parent, r.place.name, r.exclude)
 	if err != nil {
 		return err
 	}
-	defer restored.close()
+	defer restored.Close()
 	// A file that is written from here on must not pass for the checkpoint's.
-	stored := byPath(r.index.entries)
-	for i := range restored.entries {
-		if e := &restored.entries[i]; stored[e.Path] == nil || !e.Modified.Equal(stored[e.Path].Modified) {
-			e.stamp = 0
+	stored := index.ByPath(r.index.Entries)
+	for i := range restored.Entries {
+		if e := &restored.Entries[i]; stored[e.Path] == nil || !e.Modified.Equal(stored[e.Path].Modified) {
+			e.Stamp = 0
 		}
 	}
-	return r.record(restored)
+	r.record(restored)
+	return nil
 }

@@ -1,15 +1,31 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
-	"spot-agent/event"
+	"spot-agent/internal/checkpoint/format"
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/format/manifest"
+	"spot-agent/internal/checkpoint/repo"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/fsutil/ignore"
+)
+
+const (
+	// maxDamaged is how many checkpoints a restore falls back past.
+	maxDamaged = 16
+	// maxOvertaken is how often it starts on a newer one because its own was pruned.
+	// It keeps what it has fetched, so it catches up with all but the fastest VM.
+	maxOvertaken = 8
 )
 
 // RestoreOptions adjust a restore. The zero value brings back the latest.
@@ -19,8 +35,12 @@ type RestoreOptions struct {
 	// Force moves aside newer work and unrelated files too.
 	Force bool
 	// KeepLocal fetches nothing, and declares that the local work continues the
-	// bucket's, so that its next upload becomes the latest.
+	// store's, so that its next upload becomes the latest.
 	KeepLocal bool
+	// IntoFolder says that Path is a folder, even for a checkpoint of one file.
+	IntoFolder bool
+	// Only, which needs IntoFolder, restores the files that it selects and leaves all others alone.
+	Only ignore.Patterns
 	// Progress is called from many goroutines as bytes arrive.
 	Progress func(done, total int64)
 }
@@ -36,34 +56,46 @@ const (
 	KeptLocal    Outcome = "kept_local"
 )
 
-// RestoreResult describes a restore. Damage and what was moved aside are meaningful
-// after an error too.
+// RestoreResult describes a restore. All but its Outcome is meaningful after an error too.
 type RestoreResult struct {
 	Outcome    Outcome
 	Checkpoint Checkpoint
-	// Fetched counts the bytes that Path did not have already.
-	Fetched int64
+	// Files and Bytes measure the part of Checkpoint that was asked for, and Fetched
+	// the bytes of that which Path did not have already.
+	Files          int
+	Bytes, Fetched int64
 	// Missing counts the files of Checkpoint that a Path which was kept does not have.
 	Missing int
+	// RolledBack says that Checkpoint is not the latest, and that a person chose it.
+	RolledBack bool
 	// OtherSource is the path that Checkpoint was uploaded from, if that is not Path.
-	// It is meaningful after an error too.
 	OtherSource string
 	// Damage lists what was passed over on the way to Checkpoint.
-	Damage     []error
+	Damage []error
+	// Warnings say what is not as it was, or could not be noted.
+	Warnings   []string
 	MovedAside *MovedAside
 	// EarlierAside lists the folders that earlier restores left, even one that was cut.
 	EarlierAside []string
 	Elapsed      time.Duration
 }
 
-// ErrNewerLocal means that Path holds newer work that does not come from the checkpoint.
-var ErrNewerLocal = errors.New("newer local work")
+// Refusals that callers tell apart with errors.Is.
+var (
+	// ErrNewerLocal means that Path holds newer work that does not come from the checkpoint.
+	ErrNewerLocal = errors.New("newer local work")
+	// ErrLostMount means that a disk which held part of the work is not mounted below Path.
+	ErrLostMount = errors.New("is missing")
+)
 
 // Restore makes Path equal to the newest checkpoint that is whole. Path changes
 // only once every byte has been verified, and nothing is deleted that no checkpoint holds.
 func (a *Archive) Restore(ctx context.Context, opts RestoreOptions) (RestoreResult, error) {
 	began := time.Now()
-	r := &restore{Archive: a, RestoreOptions: opts, tried: map[string]bool{}}
+	r := &restore{Archive: a, RestoreOptions: opts, exclude: a.excluder(), damaged: map[string]bool{}}
+	if len(opts.Only) > 0 {
+		r.exclude = func(string, bool) bool { return true } // until the index says which files matter
+	}
 	defer r.close()
 	err := r.run(ctx)
 	r.result.Elapsed = time.Since(began)
@@ -75,43 +107,82 @@ type restore struct {
 	RestoreOptions
 	result RestoreResult
 
-	place    *place // nil while Path has no parent
-	local    *tree  // nil if Path does not exist
-	state    state
-	instance event.Instance
+	place   *place // nil while Path has no parent
+	stage   *stage // nil until something is fetched
+	exclude tree.Excluder
+	local   *tree.Tree // nil if Path does not exist
+	state   state
 
-	remote   remote
-	manifest *manifest
-	// index is the checkpoint in hand. tried has it, and the damaged ones after it.
-	index *index
-	tried map[string]bool
+	repo repo.Repo
+	head *repo.Head
+	// checkpoint is the one in hand, and index what Path is to become.
+	checkpoint Checkpoint
+	index      *index.Index
+	damaged    map[string]bool
+	// lastUploaded is the checkpoint that Path matched before, if that is kept.
+	lastUploaded Checkpoint
 }
 
 func (r *restore) run(ctx context.Context) (err error) {
 	if err := r.open(ctx); err != nil {
 		return err
 	}
-	r.state = r.loadState()
-	if r.KeepLocal {
+	if r.state = r.recall(r.local); r.KeepLocal {
 		return r.keepLocal(ctx)
 	}
-	if r.local == nil || len(r.local.entries) == 1 && r.local.entries[0].Kind == kindFolder {
-		// The work is gone. If this restore fails, what is begun in its place must not become the latest.
-		r.state = state{}
+	// If this restore fails, what is begun in place of the work must not become the latest. Nor
+	// does an earlier restore count any more.
+	if !r.local.HasFiles() {
+		r.state.forgetWork()
 	}
-	r.state.RestorePending = r.state.RestorePending || r.Checkpoint == ""
-	if err := r.saveState(r.state); err != nil {
+	if r.Checkpoint == "" && !r.state.Pinned {
+		r.state.dropClaim()
+	}
+	r.noteState()
+	if r.repo, r.head, err = r.openHead(ctx); err != nil {
 		return err
 	}
-	if r.remote, r.manifest, err = r.openHistory(ctx); err != nil {
-		return err
+	if r.head.Damage != nil {
+		r.result.Damage = append(r.result.Damage, fmt.Errorf("%s: %w", format.ManifestName, r.head.Damage))
 	}
-	if r.manifest.damage != nil {
-		r.result.Damage = append(r.result.Damage, fmt.Errorf("%s: %w", manifestName, r.manifest.damage))
+	// The store has answered, so the metadata server should be up too.
+	r.state = r.adopt(ctx, r.state)
+	r.lastUploaded = *cmp.Or(r.head.Find(r.state.Checkpoint), &Checkpoint{})
+	if mount := r.lostMount(&r.state, r.local); mount != "" && !r.Force && r.head.Latest() != nil {
+		return fmt.Errorf("the disk that was mounted at %s %w", mount, ErrLostMount)
 	}
-	// The bucket has answered, so the metadata server should be up too.
-	r.state, r.instance = r.adopt(ctx, r.state)
+	if r.state.Pinned && r.Checkpoint == "" && !r.pinHolds() {
+		r.state.dropClaim()
+		r.noteState()
+	}
+	if r.state.Pinned && r.Checkpoint == "" && r.head.Find(r.state.Rollback) == nil && !r.local.HalfSwap {
+		r.result.Outcome = KeptLocal
+		return nil
+	}
 	return r.tryCheckpoints(ctx)
+}
+
+// pinHolds reports whether a person's choice still stands in place of the latest checkpoint.
+func (r *restore) pinHolds() bool {
+	s, latest := &r.state, r.head.Latest()
+	canBeHad := r.local.HasFiles() && s.Writer != "" || r.head.Find(s.Rollback) != nil
+	return !r.Force && canBeHad && latest != nil && latest.Writer != s.Writer && s.Claim != nil && r.head.Yields(*s.Claim)
+}
+
+// noteState does not fail the restore: the work matters more than the note.
+func (r *restore) noteState() {
+	r.result.Warnings = slices.DeleteFunc(r.result.Warnings, func(warning string) bool { return strings.HasPrefix(warning, stateWarning) })
+	if err := r.saveState(&r.state); err != nil {
+		r.warn("%s: %v", stateWarning, err)
+	}
+}
+
+const stateWarning = "this VM could not note the restore"
+
+func (r *restore) warn(format string, args ...any) {
+	if warning := fmt.Sprintf(format, args...); !slices.Contains(r.result.Warnings, warning) {
+		r.result.Warnings = append(r.result.Warnings, warning)
+	}
 }
 
 // open locks and scans Path, if it has a parent.
@@ -130,16 +201,17 @@ func (r *restore) open(ctx context.Context) (err error) {
 }
 
 func (r *restore) close() {
+	r.discardStage()
 	if r.local != nil {
-		r.local.close()
+		r.local.Close()
 	}
 	if r.place != nil {
 		r.place.close()
 	}
 }
 
-func (r *restore) scanIfPresent(ctx context.Context) (*tree, error) {
-	t, err := scanIn(ctx, r.place.parent, r.place.name)
+func (r *restore) scanIfPresent(ctx context.Context) (*tree.Tree, error) {
+	t, err := tree.ScanIn(ctx, r.place.parent, r.place.name, r.exclude)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -147,84 +219,95 @@ func (r *restore) scanIfPresent(ctx context.Context) (*tree, error) {
 }
 
 func (r *restore) keepLocal(ctx context.Context) error {
-	if r.local != nil && r.local.halfSwap {
+	if r.local != nil && r.local.HalfSwap {
 		if err := r.place.unmark(); err != nil {
 			return err
 		}
 	}
-	r.state, r.instance = r.adopt(ctx, r.state)
-	r.state.Instance, r.result.Outcome = r.instance, KeptLocal
-	return r.markContinued()
+	s := r.adopt(ctx, r.state)
+	s.Claim, s.Pinned, s.Rollback = &manifest.Claim{Unseen: true, At: time.Now().UTC()}, true, ""
+	s.Writer, s.Wrote, s.Continued, s.Mounts = format.NewToken(), time.Time{}, true, nil
+	if err := r.saveState(&s); errors.Is(err, errOnlySpare) {
+		r.warn("%s: %v", stateWarning, err)
+	} else if err != nil {
+		return err
+	}
+	r.result.Outcome = KeptLocal
+	return nil
 }
 
-func (r *restore) tryCheckpoints(ctx context.Context) error {
-	for {
-		c, found := r.choose()
+func (r *restore) tryCheckpoints(ctx context.Context) (err error) {
+	for overtaken := 0; ; {
+		c := r.choose()
 		switch {
-		case !found && len(r.result.Damage) > 0:
+		case c == nil && len(r.result.Damage) > 0, len(r.damaged) == maxDamaged:
 			return errors.New("no whole checkpoint to restore")
-		case !found && r.Checkpoint != "":
+		case c == nil && r.Checkpoint != "":
 			return fmt.Errorf("%s keeps no checkpoint %q", r.Location, r.Checkpoint)
-		case !found:
+		case c == nil:
 			r.result.Outcome = NothingSaved
-			return r.markContinued()
+			r.claim()
+			return nil
 		}
-		r.tried[c.ID] = true
-		outcome, err := r.bringBack(ctx, c)
-		if !isDamage(err) {
-			r.result.Outcome, r.result.Checkpoint = outcome, c
-			return err
+		r.checkpoint, r.result.Checkpoint = *c, *c
+		outcome, failure := r.bringBack(ctx)
+		if !format.IsDamage(failure) {
+			r.result.Outcome = outcome
+			return failure
 		}
-		r.result.Damage = append(r.result.Damage, fmt.Errorf("checkpoint %s: %w", c.ID, err))
 		// What looks like damage may be another VM's pruning.
-		if r.manifest, err = r.remote.readHistory(ctx); err != nil {
+		if r.head, err = r.repo.ReadHead(ctx); err != nil {
 			return err
 		}
-	}
-}
-
-func (r *restore) choose() (Checkpoint, bool) {
-	for _, c := range r.manifest.Checkpoints {
-		if !r.tried[c.ID] && (c.ID == r.Checkpoint || r.Checkpoint == "" && !c.Aside) {
-			return c, true
+		if r.head.WithIndex(c.Index.ID) != nil {
+			r.damaged[c.ID], r.result.Damage = true, append(r.result.Damage, fmt.Errorf("checkpoint %s: %w", c.ID, failure))
+		} else if overtaken++; overtaken == maxOvertaken {
+			return fmt.Errorf("%d checkpoints were pruned while they were being fetched: stop the VM that saves to %s, or raise its `keep`", overtaken, r.Location)
 		}
 	}
-	return Checkpoint{}, false
 }
 
-func (r *restore) markContinued() error {
-	r.state.ContinuedOn, r.state.RestorePending = r.filesystem(r.Path), false
-	return r.saveState(r.state)
+// choose falls back through what the latest follows, and only then to other lines.
+func (r *restore) choose() *Checkpoint {
+	if wanted := cmp.Or(r.Checkpoint, r.state.Rollback); wanted != "" {
+		if r.damaged[wanted] {
+			return nil
+		}
+		return r.head.Find(wanted)
+	}
+	for _, c := range slices.Concat(r.head.Ancestry(), r.head.Checkpoints) {
+		if !c.Aside && !r.damaged[c.ID] {
+			return &c
+		}
+	}
+	return nil
 }
 
-func (r *restore) bringBack(ctx context.Context, c Checkpoint) (_ Outcome, err error) {
-	if r.index, err = r.remote.readIndex(ctx, c.ID); err != nil {
+// claim notes that this VM has restored, and so takes over with its first commit.
+func (r *restore) claim() {
+	s, latest := &r.state, r.head.Latest()
+	if r.Checkpoint != "" || !s.Pinned {
+		s.dropClaim()
+		s.Claim = new(r.head.Claim(time.Now()))
+	}
+	if r.Checkpoint != "" && (latest == nil || latest.ID != r.Checkpoint) {
+		s.Pinned, s.Rollback = true, r.Checkpoint
+	}
+	s.Continued, r.result.RolledBack = true, s.Rollback != ""
+	r.noteState()
+}
+
+func (r *restore) bringBack(ctx context.Context) (_ Outcome, err error) {
+	if r.index, err = r.repo.ReadIndex(ctx, r.checkpoint.Index); err != nil {
 		return "", err
 	}
-	r.result.OtherSource = r.otherSource(r.index)
-	if r.place == nil {
-		if err := r.makeParents(ctx); err != nil {
-			return "", err
-		}
+	r.result.OtherSource = r.otherSource(&r.index.Header)
+	if err := r.fit(ctx); err != nil {
+		return "", err
 	}
-	if r.local != nil && !r.local.halfSwap && !r.Force {
-		descends := r.tried[r.state.Checkpoint] && r.continues(r.state, r.local.entries)
-		switch diff, err := r.compare(ctx, r.index, descends); {
-		case err != nil:
-			return "", err
-		case diff.identical:
-			return UpToDate, r.record(r.local)
-		case diff.newer != "" && descends && r.Checkpoint == "":
-			if missing := r.missing(); !r.lostSave(missing) {
-				r.result.Missing = len(missing)
-				return KeptLocal, r.markContinued()
-			}
-			// As with an empty Path: if this restore fails, what is begun there must not become the latest.
-			if err := r.saveState(state{RestorePending: true}); err != nil {
-				return "", err
-			}
-		case diff.newer != "" && !r.state.inherited: // what came with an image is no work of this VM's
-			return "", fmt.Errorf("%w: %q in %s is newer than checkpoint %s", ErrNewerLocal, diff.newer, r.Path, c.ID)
+	if r.local != nil && !r.local.HalfSwap && !r.Force {
+		if outcome, err := r.keepOrRefuse(ctx); outcome != "" || err != nil {
+			return outcome, err
 		}
 	}
 	if err := r.replace(ctx); err != nil {
@@ -233,17 +316,9 @@ func (r *restore) bringBack(ctx context.Context, c Checkpoint) (_ Outcome, err e
 	return Restored, nil
 }
 
-func (a *Archive) otherSource(ix *index) string {
-	if ix.Source == a.Path {
-		return ""
-	}
-	return ix.Source
-}
-
 // makeParents gives the missing folders above Path to the checkpoint's owner, who is the job.
-func (r *restore) makeParents(ctx context.Context) error {
-	top := &r.index.entries[0]
-	parent, err := confine.MkdirAllFor(filepath.Dir(r.Path), 0o755, top.UID, top.GID)
+func (r *restore) makeParents(ctx context.Context, owner *index.Entry) error {
+	parent, err := confine.MkdirAllFor(filepath.Dir(r.Path), 0o755, owner.UID, owner.GID)
 	if err != nil {
 		return err
 	}
@@ -255,7 +330,13 @@ func (r *restore) makeParents(ctx context.Context) error {
 }
 
 // record notes that t matches the checkpoint in hand.
-func (r *restore) record(t *tree) error {
-	t.awaitTick()
-	return r.saveState(state{Instance: r.instance, Checkpoint: r.index.ID, Stamps: packStamps(t.entries), ContinuedOn: r.filesystem(r.Path)})
+func (r *restore) record(t *tree.Tree) {
+	t.AwaitTick()
+	s := &r.state
+	if latest := r.head.Latest(); latest == nil || latest.ID != r.checkpoint.ID {
+		s.Writer = "" // its later commits are no longer what Path follows
+	}
+	s.noteMatch(&r.checkpoint)
+	s.Base, s.Stamps, s.Attributes, s.Worked, s.Mounts = r.checkpoint.ID, t.Stamps(), t.Attributes(), false, r.mountsOf(t)
+	r.claim()
 }

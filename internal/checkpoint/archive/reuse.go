@@ -1,110 +1,199 @@
 package archive
 
 import (
+	"cmp"
 	"context"
-	"strings"
+	"errors"
+	"slices"
 	"time"
 
+	"spot-agent/internal/async"
+	"spot-agent/internal/checkpoint/chunk"
+	"spot-agent/internal/checkpoint/format"
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/repo"
+	"spot-agent/internal/checkpoint/transfer"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/store"
 )
 
-// reuse points unchanged files at the objects of the base checkpoint: this
-// VM's last one if it is still kept, else the latest. It returns the places in
-// the tree of those files, and of the others.
-func (u *upload) reuse(ctx context.Context, m *manifest) (reused, fresh []int, err error) {
-	base, err := u.readBase(ctx, m)
-	if err != nil {
-		return nil, nil, err
+const (
+	// maxOtherIndexes is how many checkpoints, beside the base, are searched for blocks.
+	maxOtherIndexes = 4
+	// smallIndex is always worth reading.
+	smallIndex = 256 << 10
+)
+
+// objectV1 is where a version 1 checkpoint has a file of the same path and size.
+type objectV1 struct {
+	stored index.Entry
+	table  *index.Table
+}
+
+// reuse gives untouched files their blocks in the base checkpoint: the one that Path last
+// matched if it is still kept, else the latest. It returns the other files.
+func (u *upload) reuse(ctx context.Context, mayReuse bool) (unsent []transfer.Unsent, err error) {
+	entries := u.tree.Entries
+	forget := func() {
+		for i := range entries {
+			entries[i].Blocks = nil
+		}
+		u.stock = transfer.NewStock(&index.Table{}, "")
 	}
-	var known map[stamp]bool
-	if u.base == u.state.Checkpoint {
-		known = u.state.stampSet()
+	forget()
+	var objects map[*index.Entry]objectV1
+	if base := cmp.Or(u.head.Find(u.state.Checkpoint), u.head.Latest()); base != nil && mayReuse {
+		if objects, err = u.readBase(ctx, base); format.IsDamage(err) {
+			forget()
+		} else if err != nil {
+			return nil, err
+		}
 	}
-	entries := u.tree.entries
-	err = forEach(ctx, diskWorkers, len(entries), func(ctx context.Context, i int) (err error) {
-		e := &entries[i]
-		e.content = content{}
-		stored := base[e.Path]
-		if e.Kind != kindFile || stored == nil || stored.Kind != kindFile || u.carried.files[e.stamp] != nil {
+	u.carried.AddTo(u.stock)
+	for i := range entries {
+		switch e := &entries[i]; {
+		case e.Size == 0 || e.IsHardLink():
+		case e.Blocks == nil:
+			unsent = append(unsent, transfer.Unsent{Entry: e})
+		default:
+			u.meter.Reuse(e.Size)
+		}
+	}
+	return unsent, u.adoptObjects(ctx, unsent, objects)
+}
+
+// readBase holds one stored entry at a time, since a tree is too large to have twice.
+func (u *upload) readBase(ctx context.Context, base *Checkpoint) (objects map[*index.Entry]objectV1, err error) {
+	var known map[uint64]bool
+	if base.ID == u.state.Checkpoint && !u.isUntouched() {
+		known = u.state.Stamps.Set()
+	}
+	isKnown := func(e *index.Entry) bool { return base.ID == u.state.Checkpoint && (known == nil || known[e.Stamp]) }
+	objects = map[*index.Entry]objectV1{}
+	err = u.repo.WithIndex(ctx, base.Index, func(r *index.Reader) error {
+		table, err := r.Table()
+		if err != nil {
+			return err
+		}
+		if r.Version > 1 {
+			u.stock = transfer.NewStock(table, base.Index.ID)
+		}
+		local := u.tree.Entries
+		err = r.EachEntry(table, func(stored *index.Entry, own *index.Table) error {
+			for len(local) > 1 && index.ComparePaths(local[0].Path, stored.Path) < 0 {
+				local = local[1:]
+			}
+			switch e := &local[0]; {
+			case e.Path != stored.Path || e.Size != stored.Size || len(stored.Blocks) == 0 || e.IsHardLink():
+			case r.Version == 1:
+				objects[e] = objectV1{*stored, own}
+			case isKnown(e):
+				e.Blocks = stored.Blocks
+			}
 			return nil
-		}
-		same := known[e.stamp]
-		if !same {
-			same, err = u.tree.holds(ctx, e, stored)
-		}
-		if same {
-			e.content = stored.content
-			u.stored.Add(e.Size)
+		})
+		if err == nil {
+			u.base, u.baseHeader = *base, r.Header
 		}
 		return err
 	})
-	for i := range entries {
-		if e := &entries[i]; e.Object != "" {
-			reused = append(reused, i)
-		} else if e.Kind == kindFile {
-			fresh = append(fresh, i)
-		}
+	if err != nil {
+		return nil, err
 	}
-	return reused, fresh, err
+	return objects, nil
 }
 
-func (u *upload) readBase(ctx context.Context, m *manifest) (map[string]*entry, error) {
-	id := u.state.Checkpoint
-	if line := m.line(); !m.keeps(id) && len(line) > 0 {
-		id = line[0].ID
+// adoptObjects lets the objects of version 1 serve as packs, for the files that are still the same.
+func (u *upload) adoptObjects(ctx context.Context, unsent []transfer.Unsent, objects map[*index.Entry]objectV1) error {
+	if len(objects) == 0 {
+		return nil
 	}
-	if !m.keeps(id) {
-		return nil, nil
+	err := async.ForEach(ctx, tree.Workers, len(unsent), func(ctx context.Context, i int) error {
+		object, found := objects[unsent[i].Entry]
+		if !found {
+			return nil
+		}
+		same, err := u.tree.Matches(ctx, unsent[i].Entry, &object.stored, object.table)
+		if same {
+			unsent[i].Whole = &object.table.Packs[0]
+		}
+		return err
+	})
+	for _, file := range unsent {
+		if file.Whole != nil {
+			u.stock.AddPack(*file.Whole, u.base.Index.ID)
+		}
 	}
-	ix, err := u.remote.readIndex(ctx, id)
-	if isDamage(err) {
-		return nil, nil // everything is sent afresh
+	return err
+}
+
+// addOtherIndexes finds blocks that the base has dropped, as when a job writes to two files in turn.
+// An index is read only if it is smaller than what it could spare.
+func (u *upload) addOtherIndexes(ctx context.Context, unsent []transfer.Unsent) {
+	var size int64
+	for _, file := range unsent {
+		size += file.Size
+	}
+	var others []Checkpoint
+	for _, c := range u.head.Checkpoints {
+		if c.Index.ID != u.base.Index.ID && c.Index.Size > 0 && c.Index.Size <= max(size, smallIndex) && len(others) < maxOtherIndexes {
+			others = append(others, c)
+		}
+	}
+	ctx, cancel := withShare(ctx, 8, time.Minute)
+	defer cancel()
+	tables := make([]*index.Table, len(others))
+	_ = async.ForEach(ctx, len(others), len(others), func(ctx context.Context, i int) error {
+		tables[i], _ = u.repo.ReadTable(ctx, others[i].Index) // it could only have spared some bytes
+		return nil
+	})
+	for i, table := range tables {
+		if table != nil {
+			u.stock.Add(table, others[i].Index.ID)
+		}
+	}
+}
+
+// withShare gives a step that the checkpoint can do without one part in so many of the time left.
+func withShare(ctx context.Context, parts, most time.Duration) (context.Context, context.CancelFunc) {
+	if deadline, ok := ctx.Deadline(); ok {
+		most = min(most, time.Until(deadline)/parts)
+	}
+	return context.WithTimeout(ctx, most)
+}
+
+// storeFiles gives every file its blocks, and returns the index of the tree.
+func (u *upload) storeFiles(ctx context.Context, unsent []transfer.Unsent, mayReuse bool) (*index.Index, error) {
+	if len(unsent) > 0 && mayReuse {
+		u.addOtherIndexes(ctx, unsent)
+	}
+	sender := &transfer.Sender{
+		Store: u.repo.Store, Tree: u.tree, Upload: u.id, BlockSize: chunk.Average(u.tree.DataSize, u.baseHeader.BlockSize),
+		Stock: u.stock, Carried: &u.carried, Meter: &u.meter,
+	}
+	auditing, cancel := withShare(ctx, 4, 5*time.Minute)
+	defer cancel()
+	lost, reused := make(chan []string, 1), slices.Clone(u.stock.Packs)
+	go func() { lost <- transfer.FindLost(auditing, sender.Store, reused) }()
+	err := sender.Send(ctx, unsent)
+	if err == nil {
+		unsent = nil
+		for _, e := range u.stock.Lose(<-lost, u.tree.Entries) {
+			u.meter.Reuse(-e.Size)
+			unsent, u.isRepair = append(unsent, transfer.Unsent{Entry: e}), true
+		}
+		err = sender.Send(ctx, unsent)
+	}
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, repo.ErrNoBucket
 	} else if err != nil {
 		return nil, err
 	}
-	u.base = id
-	return byPath(ix.entries), nil
-}
-
-// audit returns the reused files whose objects are gone or altered, by a
-// lifecycle rule for instance. Otherwise every later checkpoint would inherit
-// the hole. It may take a quarter of the time left, and trusts what it could
-// not list.
-func (u *upload) audit(ctx context.Context, reused []int) (lost []int) {
-	if deadline, ok := ctx.Deadline(); ok {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/4)
-		defer cancel()
+	header := index.Header{ID: u.id, Created: u.tree.Taken.UTC(), Source: u.Path, Writer: u.state.Writer, BlockSize: sender.BlockSize}
+	// A change time far ahead of the clock would make all later work look old.
+	if time.Unix(0, u.tree.LastChange).Before(time.Now().Add(time.Second)) {
+		header.LastChange = u.tree.LastChange
 	}
-	// One listing for each upload that still has a share in the checkpoint.
-	unseen := map[string]map[string]int{}
-	var folders []string
-	for _, i := range reused {
-		object := u.tree.entries[i].Object
-		top, _, _ := strings.Cut(object, "/")
-		folder := object[:len(top)+1+idLength]
-		if unseen[folder] == nil {
-			unseen[folder], folders = map[string]int{}, append(folders, folder)
-		}
-		unseen[folder][object] = i
-	}
-	listed := make([]bool, len(folders))
-	_ = forEach(ctx, largeWorkers, len(folders), func(ctx context.Context, f int) error {
-		wanted := unseen[folders[f]]
-		err := u.remote.List(ctx, folders[f], func(o store.Object) {
-			if i, ok := wanted[o.Name]; ok && o == u.tree.entries[i].object() {
-				delete(wanted, o.Name)
-			}
-		})
-		listed[f] = err == nil
-		return nil
-	})
-	for f, folder := range folders {
-		for _, i := range unseen[folder] {
-			if listed[f] {
-				lost = append(lost, i)
-			}
-		}
-	}
-	return lost
+	header.Users, header.Groups = u.accounts.namesIn(u.tree.Entries)
+	return &index.Index{Header: header, Table: u.stock.Table, Entries: u.tree.Entries}, nil
 }

@@ -2,22 +2,20 @@ package archive
 
 import (
 	"context"
-	"encoding/binary"
-	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"spot-agent/event"
 	"spot-agent/internal/async"
-	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/checkpoint/format"
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/format/manifest"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/proc"
 )
-
-// maxStateSize is well above the stamps of the largest tree.
-const maxStateSize = 32 * maxEntries
 
 // state is what this VM remembers. Losing it costs time, and with MustRestore
 // another restore, but never data.
@@ -25,30 +23,56 @@ type state struct {
 	Version  int    `json:"version"`
 	Location string `json:"location"`
 	Path     string `json:"path"`
-	// Checkpoint is the one that Path last matched, by upload or by restore.
-	Checkpoint string `json:"checkpoint,omitempty"`
-	// Stamps are those of Checkpoint's files at that time, eight bytes each.
-	Stamps []byte `json:"stamps,omitempty"`
-	// ContinuedOn is the filesystem on which the local work was last known to
-	// continue the bucket's: it was restored, or it became the latest.
-	ContinuedOn string `json:"continued_on,omitempty"`
-	// RestorePending says that a restore began and has not succeeded.
-	RestorePending bool `json:"restore_owed,omitempty"`
+	// Revision tells the newest of its copies. It follows the clock, but never goes back.
+	Revision int64 `json:"revision,string"`
 	// Instance is the VM that all this is true of, if it knew.
 	Instance event.Instance `json:"instance,omitzero"`
+	// Continued says that Path has held the job's work: it was restored, or became the latest.
+	Continued bool `json:"continued,omitempty"`
+	// Mounts has the filesystem of each mount below Path that held some of that work.
+	Mounts map[string]string `json:"mounts,omitempty"`
+
+	// Claim is that of the last restore, until a commit has used it.
+	Claim *manifest.Claim `json:"claim,omitempty"`
+	// Pinned says that a person made the Claim, by --keep-local or a rollback. Later restores then keep it.
+	Pinned   bool   `json:"pinned,omitempty"`
+	Rollback string `json:"rollback,omitempty"`
+
+	work
 
 	// inherited says that Path holds the work of the VM that this one's disk was copied from.
 	inherited bool
 }
 
+// work is what holds only while Path still has the files that it is about.
+type work struct {
+	Filesystem string `json:"filesystem,omitempty"`
+	// Writer marks this VM's commits. It is renewed when Path takes on a checkpoint of another's,
+	// so Path always follows on from the newest with this mark. Wrote dates the last that it knows of.
+	Writer string    `json:"writer,omitempty"`
+	Wrote  time.Time `json:"wrote,omitzero"`
+	// Checkpoint is the one that Path last matched, and Base the last of those that this VM had a right to build on.
+	Checkpoint string `json:"checkpoint,omitempty"`
+	Base       string `json:"base,omitempty"`
+	// Stamps, Attributes and Content describe Path at that time.
+	Stamps     tree.Stamps `json:"stamps,omitempty"`
+	Attributes uint64      `json:"attributes,omitempty,string"`
+	Content    format.Hash `json:"content,omitzero"`
+	// Worked says that Path has changed since it was restored.
+	Worked bool `json:"worked,omitempty"`
+	// Exported has the stamps of the files that ExportedTo has.
+	Exported   tree.Stamps `json:"exported,omitempty"`
+	ExportedTo string      `json:"exported_to,omitempty"`
+}
+
 // identityTimeout is for an agent that has only just started to ask who it is.
 const identityTimeout = time.Second
 
-// adopt returns what holds of s on this VM, and the VM. State counts unless it is
-// known to be another's: trusting it keeps local work, and so destroys nothing.
-func (a *Archive) adopt(ctx context.Context, s state) (state, event.Instance) {
+// adopt returns what holds of s on this VM. State counts unless it is known to
+// be another's: trusting it keeps local work, and so destroys nothing.
+func (a *Archive) adopt(ctx context.Context, s state) state {
 	if a.Instance == nil {
-		return s, event.Instance{}
+		return s
 	}
 	ctx, cancel := context.WithTimeout(ctx, identityTimeout)
 	defer cancel()
@@ -57,84 +81,120 @@ func (a *Archive) adopt(ctx context.Context, s state) (state, event.Instance) {
 		self = a.Instance()
 	}
 	if self.Disowns(s.Instance) {
-		s = state{inherited: s.ContinuedOn != ""}
+		s = state{Revision: s.Revision, inherited: s.Continued}
 	}
 	if self.Known() {
 		s.Instance = self
 	}
-	return s, self
+	return s
 }
 
-// isBehind reports whether another VM has made the latest checkpoint, and this
-// one has tried in vain to restore it. What it restored before then counts no more.
-func (s state) isBehind(latest string) bool { return s.RestorePending && s.Checkpoint != latest }
-
-// filesystemOf names the filesystem that holds path by when it was made or, if
-// it does not say, by this boot.
-func filesystemOf(path string) string {
-	var top unix.Statx_t
-	for dir, found := path, false; ; dir = filepath.Dir(dir) {
-		var stat unix.Statx_t
-		if unix.Statx(unix.AT_FDCWD, dir, 0, unix.STATX_BTIME, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-			if found && (stat.Dev_major != top.Dev_major || stat.Dev_minor != top.Dev_minor) {
-				break
-			}
-			top, found = stat, true
-		}
-		if dir == filepath.Dir(dir) {
-			break
-		}
-	}
-	if top.Mask&unix.STATX_BTIME != 0 {
-		return fmt.Sprintf("made %d.%09d", top.Btime.Sec, top.Btime.Nsec)
+// pathFilesystem names a filesystem that has no name by this boot.
+func (a *Archive) pathFilesystem() string {
+	if name := a.filesystem(a.Path); name != "" {
+		return name
 	}
 	return "boot " + proc.BootID()
 }
 
-// loadState returns an empty state if the file is missing, unreadable or about
-// something else.
-func (a *Archive) loadState() state {
-	var s state
-	if confine.ReadJSON(a.StateFile, maxStateSize, &s) != nil ||
-		s.Version != formatVersion || s.Location != a.Location.String() || s.Path != a.Path {
-		return state{}
+// recall returns what holds of the stored state for these files, which may be nil. The state
+// file can outlive the work (a local SSD is wiped when the VM stops), so on another filesystem
+// it counts only while one of its files is still there.
+func (a *Archive) recall(local *tree.Tree) state {
+	s := a.loadState()
+	if s.Filesystem != a.pathFilesystem() && !s.knowsAny(local, "") {
+		s.forgetWork()
 	}
 	return s
 }
 
-func (a *Archive) saveState(s state) error {
-	s.Version, s.Location, s.Path = formatVersion, a.Location.String(), a.Path
-	if err := confine.WriteJSON(a.StateFile, s, true); err != nil {
-		return fmt.Errorf("saving %s: %w", a.StateFile, err)
+// forgetWork makes sure that what is begun in place of lost work does not pass for it. A rollback
+// stays, for the next restore to repeat.
+func (s *state) forgetWork() {
+	if s.work = (work{}); s.Rollback == "" {
+		s.dropClaim()
 	}
-	return nil
 }
 
-func packStamps(entries []entry) []byte {
-	packed := make([]byte, 0, 8*len(entries))
-	for i := range entries {
-		if e := &entries[i]; e.Kind != kindFolder {
-			packed = binary.BigEndian.AppendUint64(packed, uint64(e.stamp))
+func (s *state) dropClaim() { s.Claim, s.Pinned, s.Rollback = nil, false, "" }
+
+// knowsAny reports whether a file whose path starts with prefix is as it was at the last checkpoint.
+func (s *state) knowsAny(local *tree.Tree, prefix string) bool {
+	known := s.Stamps.Set()
+	return local != nil && slices.ContainsFunc(local.Entries, func(e index.Entry) bool { return known[e.Stamp] && strings.HasPrefix(e.Path, prefix) })
+}
+
+// isUnheard reports whether this VM committed c without noting it, as when the power went first.
+func (s *state) isUnheard(c *Checkpoint) bool {
+	return s.Writer != "" && c.Writer == s.Writer && c.ID != s.Checkpoint && c.Created.After(s.Wrote)
+}
+
+// catchUp notes a commit that was unheard. Only the next in order counts: a disk
+// that was brought back from a snapshot has not heard of many.
+func (s *state) catchUp(m *manifest.Manifest) {
+	for i := range m.Checkpoints {
+		if c := &m.Checkpoints[i]; s.isUnheard(c) {
+			if c.Parent == s.Checkpoint {
+				s.noteCommit(c)
+			}
+			return
 		}
 	}
-	return packed
 }
 
-func (s state) stampSet() map[stamp]bool {
-	set := make(map[stamp]bool, len(s.Stamps)/8)
-	for rest := s.Stamps; len(rest) >= 8; rest = rest[8:] {
-		set[stamp(binary.BigEndian.Uint64(rest))] = true
+// noteCommit follows a new checkpoint of this VM's. The caller adds the stamps, if it has them.
+func (s *state) noteCommit(c *Checkpoint) {
+	s.Checkpoint, s.Content, s.Wrote, s.Stamps, s.Attributes = c.ID, c.Content, c.Created, nil, 0
+	if c.Aside {
+		return
 	}
-	return set
+	if s.Base, s.Continued, s.Worked = c.ID, true, true; c.Reason != ReasonRehearsal {
+		s.dropClaim()
+	}
 }
 
-// continues reports whether the local work follows on from the bucket's. The
-// state file can outlive the work (a local SSD is wiped when the VM stops), so
-// on another filesystem it counts only while one of its files is still there.
-func (a *Archive) continues(s state, local []entry) bool {
-	if s.ContinuedOn == "" || s.ContinuedOn == a.filesystem(a.Path) {
-		return s.ContinuedOn != ""
+// noteMatch follows a restore, or an upload that found the latest checkpoint equal to Path.
+func (s *state) noteMatch(c *Checkpoint) {
+	if c.Writer != s.Writer || c.Created.Before(s.Wrote) || s.Writer == "" {
+		s.Writer = format.NewToken()
 	}
-	known := s.stampSet()
-	return slices.ContainsFunc(local, func(e entry) bool { return known[e.stamp] })
+	s.Checkpoint, s.Content, s.Wrote = c.ID, c.Content, time.Time{}
+	if c.Writer == s.Writer {
+		s.Wrote = c.Created
+	}
+}
+
+// mountsOf lists the mounts that hold files.
+func (a *Archive) mountsOf(local *tree.Tree) map[string]string {
+	mounts := map[string]string{}
+	for _, mount := range local.Mounts {
+		at, _ := local.Find(mount)
+		for _, e := range local.Entries[min(at+1, len(local.Entries)):] {
+			if !strings.HasPrefix(e.Path, mount+"/") {
+				break
+			} else if e.Kind != index.Folder {
+				mounts[mount] = a.filesystem(filepath.Join(a.Path, mount))
+				break
+			}
+		}
+	}
+	return mounts
+}
+
+// lostMount returns a folder that is no longer the filesystem which held work there, or "".
+// If the folder has gone too, somebody meant that.
+func (a *Archive) lostMount(s *state, local *tree.Tree) string {
+	if local == nil {
+		return ""
+	}
+	for _, mount := range slices.Sorted(maps.Keys(s.Mounts)) {
+		if _, exists := local.Find(mount); !exists {
+			continue
+		}
+		path := filepath.Join(a.Path, mount)
+		if !slices.Contains(local.Mounts, mount) || a.filesystem(path) != s.Mounts[mount] && !s.knowsAny(local, mount+"/") {
+			return path
+		}
+	}
+	return ""
 }

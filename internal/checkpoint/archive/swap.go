@@ -10,6 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/tree"
+	"spot-agent/internal/fsutil/acl"
 	"spot-agent/internal/fsutil/confine"
 )
 
@@ -17,8 +20,8 @@ import (
 // What leaves goes straight into the aside folder, so a cut at any point loses nothing.
 type swap struct {
 	*stage
-	ix    *index
-	local []entry
+	ix    *index.Index
+	local []index.Entry
 	// stays has the paths that are the same on both sides, and are not moved.
 	stays map[string]bool
 	aside *asideFolder
@@ -51,7 +54,7 @@ func (s *swap) run() error {
 		}
 		return errors.Join(err, s.unmark())
 	}
-	if err := errors.Join(s.finishFolders(s.ix.entries), s.sync()); err != nil || !s.stays[rootPath] {
+	if err := errors.Join(s.finishFolders(s.ix.Entries), s.sync()); err != nil || !s.stays[index.RootPath] {
 		return err
 	}
 	return s.unmark()
@@ -64,11 +67,8 @@ func (s *swap) exchange() error {
 			return err
 		}
 	}
-	for _, e := range topmost(s.ix.entries, s.stays) {
-		if isForeign(e.Path) {
-			continue
-		}
-		in := move{pathRef{s.folder, stagedName(e)}, s.live(e.Path)}
+	for _, e := range topmost(s.ix.Entries, s.stays) {
+		in := move{pathRef{s.folder, s.nameOf(e)}, s.live(e.Path)}
 		err := s.do(in)
 		if errors.Is(err, fs.ErrExist) { // a special file, or one that has just appeared
 			if err = s.moveOut(e.Path); err == nil {
@@ -83,8 +83,10 @@ func (s *swap) exchange() error {
 }
 
 // topmost returns the entries that move, but not those that go along with their folder.
-func topmost(entries []entry, stays map[string]bool) []*entry {
-	return selectEntries(entries, func(e *entry) bool { return !stays[e.Path] && (e.Path == rootPath || stays[path.Dir(e.Path)]) })
+func topmost(entries []index.Entry, stays map[string]bool) []*index.Entry {
+	return index.Select(entries, func(e *index.Entry) bool {
+		return !stays[e.Path] && (e.Path == index.RootPath || stays[path.Dir(e.Path)])
+	})
 }
 
 func (s *swap) moveOut(name string) error {
@@ -156,33 +158,35 @@ func renameNoReplace(from *confine.Path, oldName string, to *confine.Path, newNa
 
 // mark reports false if the marker was there already, or there is no folder for it.
 func (s *swap) mark() (bool, error) {
-	if !s.stays[rootPath] {
+	if !s.stays[index.RootPath] {
 		return false, nil
 	}
-	folder, err := s.live(swapMarker).folder()
+	folder, err := s.live(tree.SwapMarker).folder()
 	if err != nil {
 		return false, err
 	}
 	defer folder.Close()
-	fd, err := unix.Openat(folder.Fd(), swapMarker, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	fd, err := unix.Openat(folder.Fd(), tree.SwapMarker, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 	if errors.Is(err, fs.ErrExist) {
 		return false, nil
 	} else if err != nil {
-		return false, &fs.PathError{Op: "create", Path: path.Join(folder.Real, swapMarker), Err: err}
+		return false, &fs.PathError{Op: "create", Path: path.Join(folder.Real, tree.SwapMarker), Err: err}
 	}
 	return true, errors.Join(unix.Close(fd), s.sync())
 }
 
-func (p *place) unmark() error { return errors.Join(p.live(swapMarker).remove(kindFile), p.sync()) }
+func (p *place) unmark() error {
+	return errors.Join(p.live(tree.SwapMarker).remove(index.File), p.sync())
+}
 
-func (l pathRef) remove(k kind) error {
+func (l pathRef) remove(k index.Kind) error {
 	folder, err := l.folder()
 	if err != nil {
 		return err
 	}
 	defer folder.Close()
 	flags := 0
-	if k == kindFolder {
+	if k == index.Folder {
 		flags = unix.AT_REMOVEDIR
 	}
 	return os.NewSyscallError("unlink", unix.Unlinkat(folder.Fd(), path.Base(l.name), flags))
@@ -191,21 +195,21 @@ func (l pathRef) remove(k kind) error {
 // makeFoldersWritable is for users other than root, whom a read-only folder stops.
 func (s *swap) makeFoldersWritable() {
 	for i := range s.local {
-		if e := &s.local[i]; e.Kind == kindFolder && e.Mode != writable(e).Mode {
-			_ = s.live(e.Path).setAttributes(writable(e), e.inode) // the rename says what is wrong
+		if e := &s.local[i]; e.Kind == index.Folder && e.Mode != writable(e).Mode {
+			_ = s.live(e.Path).setAttributes(writable(e), e.Inode) // the rename says what is wrong
 		}
 	}
 }
 
 // finishFolders gives their attributes to the folders that stayed or came writable.
-func (s *swap) finishFolders(entries []entry) error {
-	local := byPath(s.local)
+func (s *swap) finishFolders(entries []index.Entry) error {
+	local := index.ByPath(s.local)
 	for i := range slices.Backward(entries) {
 		var err error
 		switch e := &entries[i]; {
-		case e.Kind != kindFolder:
+		case e.Kind != index.Folder:
 		case s.stays[e.Path]:
-			err = s.live(e.Path).setAttributes(e, local[e.Path].inode)
+			err = s.live(e.Path).setAttributes(e, local[e.Path].Inode)
 		case e.Mode != writable(e).Mode:
 			err = s.live(e.Path).setAttributes(e, 0)
 		}
@@ -217,8 +221,8 @@ func (s *swap) finishFolders(entries []entry) error {
 }
 
 // setAttributes leaves alone a folder that lacks inode, unless that is zero, and one
-// that a user who steered the path could not change.
-func (l pathRef) setAttributes(e *entry, inode uint64) error {
+// that this user, or one who steered the path, could not change.
+func (l pathRef) setAttributes(e *index.Entry, inode uint64) error {
 	found, err := l.top.Below(l.name, confine.Look)
 	if err != nil {
 		return err
@@ -231,5 +235,11 @@ func (l pathRef) setAttributes(e *entry, inode uint64) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(setAttributes(folder, e), folder.Close())
+	if !isRoot() && int(found.Stat.Uid) != os.Geteuid() {
+		return folder.Close()
+	}
+	if e.ACL == "" { // the folder may have one
+		err = acl.List(nil).Set(int(folder.Fd()), true)
+	}
+	return errors.Join(err, setAttributes(folder, e), folder.Close())
 }

@@ -8,18 +8,30 @@ import (
 	"io/fs"
 	"time"
 
-	"spot-agent/internal/store"
+	"spot-agent/internal/async"
+	"spot-agent/internal/checkpoint/format"
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/repo"
+	"spot-agent/internal/checkpoint/transfer"
+	"spot-agent/internal/checkpoint/tree"
 )
 
 // Errors that callers tell apart with errors.Is.
 var (
-	ErrEmpty    = errors.New("nothing to upload")
-	ErrNoBucket = errors.New("the bucket does not exist")
-	// ErrWrongPath spares the checkpoints that copies of the latest would push out.
+	ErrEmpty = errors.New("nothing to upload")
+	// ErrWrongPath keeps an upload of the wrong folder from passing for a save.
 	ErrWrongPath = errors.New("nothing in it has changed since it was restored from another path's checkpoint")
 
 	// errOvertaken asks for another try, with a new ID.
 	errOvertaken = errors.New("objects that this upload built on are no longer kept")
+)
+
+const (
+	progressInterval = 50 * time.Millisecond
+	// triesWithReuse is how often an upload lets other VMs prune what it builds on. Then it sends everything.
+	triesWithReuse = 3
+	// writerTimeout is all that a busy disk can delay a VM's first commit by.
+	writerTimeout = 500 * time.Millisecond
 )
 
 // UploadOptions describe one upload.
@@ -28,18 +40,26 @@ type UploadOptions struct {
 	Instance, Reason string
 	// SavedElsewhere says that all the evidence of the save lies outside Path.
 	SavedElsewhere bool
+	// Unsynced says that Path may not be on the disk yet, so the caller calls SaveState once it is.
+	// After a power cut, the state must not vouch for files that the disk has lost.
+	Unsynced bool
 	// Progress, if set, is called several times a second, and never after Upload returns.
 	Progress func(UploadResult)
 }
 
 // UploadResult says how far an upload came. It is meaningful after an error too.
 type UploadResult struct {
+	// Checkpoint has an ID once the store holds Path. An error after that is the export's.
 	Checkpoint
-	// Sent, Reused and Left are bytes, and add up to Checkpoint.Bytes. Reused
-	// ones were in the bucket already.
-	Sent, Reused, Left int64
-	// InFlight is the part of Left that has gone out, unconfirmed.
-	InFlight int64
+	transfer.Progress
+	// Unchanged says that Checkpoint was there before.
+	Unchanged bool
+	// Taken is when Path was as Checkpoint has it.
+	Taken time.Time
+	// Setback is nil if Checkpoint is the latest.
+	Setback *Setback
+	// Exported counts the files that were written as plain objects.
+	Exported int
 	Elapsed  time.Duration
 	// Skipped counts sockets, pipes and devices.
 	Skipped int
@@ -49,163 +69,162 @@ type UploadResult struct {
 	Warning error
 }
 
-// upload is one try at a checkpoint.
+// upload makes one checkpoint, in one try or several.
 type upload struct {
 	*Archive
-	remote remote
-	tree   *tree
-	opts   UploadOptions
-	state  state
+	opts  UploadOptions
+	tree  *tree.Tree
+	state state
+	// stamps and attributes are the tree's.
+	stamps     tree.Stamps
+	attributes uint64
+	// awaitWriter returns once the state has its Writer on the disk, or has had its time.
+	awaitWriter func()
 
-	id    string
-	base  string // the checkpoint whose objects are reused
-	aside bool
-	*meter
+	gauge
+	try
+}
+
+// try is what starts anew when an upload is overtaken.
+type try struct {
+	repo repo.Repo
+	head *repo.Head
+	id   string
+	// base is the checkpoint whose index was read, if any, and baseHeader that index's.
+	base       Checkpoint
+	baseHeader index.Header
+	stock      *transfer.Stock
+	// isRepair says that packs of the stock were found lost.
+	isRepair bool
 }
 
 // Upload makes a checkpoint of Path. Whatever goes wrong, the checkpoints in
-// the bucket stay as they were. What it sent before it failed or was cancelled
+// the store stay as they were. What it sent before it failed or was cancelled
 // is reused by the next Upload.
-func (a *Archive) Upload(ctx context.Context, opts UploadOptions) (result UploadResult, err error) {
-	began := time.Now()
-	defer func() { result.Elapsed = time.Since(began) }()
+func (a *Archive) Upload(ctx context.Context, opts UploadOptions) (UploadResult, error) {
+	u := &upload{Archive: a, opts: opts, gauge: gauge{began: time.Now(), fault: &a.fault}}
 	select {
 	case a.uploading <- struct{}{}:
 		defer func() { <-a.uploading }()
 	case <-ctx.Done():
-		return result, ctx.Err()
+		return u.read(), ctx.Err()
 	}
-
-	t, err := a.scanWork(ctx)
-	if err != nil {
-		return result, err
+	var err error
+	if u.tree, err = a.scanWork(ctx); err != nil {
+		return u.read(), err
 	}
-	defer t.close()
-	result.Files, result.Bytes = measure(t.entries)
-	result.Left, result.Skipped = result.Bytes, len(t.skipped)
-	r, err := a.connect()
-	if err != nil {
-		return result, err
-	}
-
-	m := &meter{scanned: result, began: began, fault: &a.fault}
-	defer m.report(opts.Progress)()
-	for {
-		m.stored.Store(0)
-		u := &upload{Archive: a, remote: r, tree: t, opts: opts, meter: m}
-		u.state, _ = a.adopt(ctx, a.loadState())
-		checkpoint, err := u.run(ctx)
-		if errors.Is(err, errOvertaken) {
-			continue
-		}
-		if result = m.read(); err != nil {
-			return result, err
-		}
-		result.Checkpoint, result.Warning = checkpoint, u.remember()
-		return result, nil
-	}
+	defer u.tree.Close()
+	u.update(func(r *UploadResult) {
+		r.Files, r.Bytes = index.Measure(u.tree.Entries)
+		r.Taken, r.Skipped = u.tree.Taken.UTC(), len(u.tree.Skipped)
+	})
+	defer u.report(opts.Progress)()
+	err = u.run(ctx)
+	return u.read(), err
 }
 
 // scanWork scans Path, and refuses what must not become a checkpoint.
-func (a *Archive) scanWork(ctx context.Context) (*tree, error) {
-	t, err := scan(ctx, a.Path)
+func (a *Archive) scanWork(ctx context.Context) (*tree.Tree, error) {
+	t, err := tree.Scan(ctx, a.Path, a.excluder())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w: %s does not exist", ErrEmpty, a.Path)
 	} else if err != nil {
 		return nil, err
 	}
-	if files, _ := measure(t.entries); t.halfSwap {
-		err = fmt.Errorf("a restore of %s was cut short: run spot-agent restore again", a.Path)
-	} else if files == 0 {
+	switch {
+	case t.HalfSwap:
+		err = a.cutShort()
+	case t.HasFiles():
+		return t, nil
+	case len(t.HoldExcluded) > 0:
+		err = fmt.Errorf("%w: %s holds no files but those that `exclude` leaves out", ErrEmpty, a.Path)
+	default:
 		err = fmt.Errorf("%w: %s holds no files", ErrEmpty, a.Path)
 	}
+	t.Close()
+	return nil, err
+}
+
+func (a *Archive) cutShort() error {
+	return fmt.Errorf("a restore of %s was cut short: run spot-agent restore again", a.Path)
+}
+
+func (u *upload) run(ctx context.Context) error {
+	u.stamps, u.attributes = u.tree.Stamps(), u.tree.Attributes()
+	u.state = u.adopt(ctx, u.recall(u.tree))
+	u.awaitWriter = u.ensureWriter(ctx)
+	err := errOvertaken
+	for tries := 0; errors.Is(err, errOvertaken); tries++ {
+		err = u.attempt(ctx, tries < triesWithReuse)
+	}
 	if err != nil {
-		t.close()
-		return nil, err
+		return err
 	}
-	return t, nil
+	u.holdState(&u.state)
+	if u.read().Setback == nil {
+		err = u.export(ctx)
+	}
+	if !u.opts.Unsynced {
+		u.warn(u.SaveState())
+	}
+	return err
 }
 
-// isWrongPath reports whether the workload evidently saves somewhere else. It goes by
-// stamps, since a file that is rewritten with the same bytes is a save too.
-func (u *upload) isWrongPath(ctx context.Context, latest string) bool {
-	if !u.opts.SavedElsewhere || latest != u.state.Checkpoint || !bytes.Equal(packStamps(u.tree.entries), u.state.Stamps) {
-		return false
+// ensureWriter puts a new Writer on the disk beside the upload. By that mark, the next boot
+// knows a commit for its own even if the power went before the store's reply.
+func (u *upload) ensureWriter(ctx context.Context) (await func()) {
+	if u.state.Writer != "" {
+		return func() {}
 	}
-	ix, err := u.remote.readIndex(ctx, latest)
-	return err == nil && u.otherSource(ix) != ""
+	u.state.Writer = format.NewToken()
+	u.holdState(&u.state)
+	saved, limit := make(chan struct{}), time.Now().Add(writerTimeout)
+	go func() {
+		defer close(saved)
+		_ = u.SaveState() // it is tried again after the commit
+	}()
+	return func() { async.Await(ctx, saved, limit) }
 }
 
-func (u *upload) run(ctx context.Context) (Checkpoint, error) {
-	m, err := u.remote.readHistory(ctx)
+func (u *upload) attempt(ctx context.Context, mayReuse bool) (err error) {
+	u.try = try{}
+	u.meter.StartOver()
+	if u.repo, u.head, err = u.openHead(ctx); err != nil {
+		return err
+	}
+	u.state.catchUp(u.head.Manifest)
+	u.id = u.head.NewID(time.Now())
+	u.carried.Begin(u.id, u.tree, u.head.MayDelete)
+	u.tree.AwaitTick()
+	unsent, err := u.reuse(ctx, mayReuse)
 	if err != nil {
-		return Checkpoint{}, err
+		return err
 	}
-	if line := m.line(); len(line) > 0 && u.isWrongPath(ctx, line[0].ID) {
-		return Checkpoint{}, ErrWrongPath
+	if u.isWrongPath() {
+		return ErrWrongPath
 	}
-	// A clock that runs behind another VM's must not make the upload abandoned at birth.
-	began := time.Now()
-	if began.Before(m.AbandonedBefore) {
-		began = m.AbandonedBefore.Add(time.Second)
+	ix, err := u.storeFiles(ctx, unsent, mayReuse)
+	if err != nil {
+		return err
 	}
-	u.id, u.aside = newID(began), u.mustSetAside(m)
-	if !u.aside && len(m.line()) > 0 {
-		u.carried.continues = true
+	if err := u.tree.CheckAll(ctx); err != nil {
+		return err
 	}
-	u.carried.begin(u.id, m, u.tree.entries)
-
-	u.tree.awaitTick()
-	if err := u.storeFiles(ctx, m); err != nil {
-		return Checkpoint{}, err
-	}
-	if err := u.tree.checkAll(ctx); err != nil {
-		return Checkpoint{}, err
-	}
-	ix := &index{Source: u.Path, entries: u.tree.entries, Checkpoint: Checkpoint{
-		ID: u.id, Created: u.tree.taken.UTC(), Instance: u.opts.Instance, Reason: u.opts.Reason, Aside: u.aside,
-	}}
-	ix.Files, ix.Bytes = measure(ix.entries)
-	if err := u.remote.writeIndex(ctx, ix); err != nil {
-		return Checkpoint{}, err
-	}
-	return ix.Checkpoint, u.commit(ctx, m, ix.Checkpoint)
+	return u.commit(ctx, ix)
 }
 
-func (u *upload) mustSetAside(m *manifest) bool {
-	line := m.line()
-	if !u.MustRestore || len(line) == 0 || u.carried.made(line[0].ID) {
-		return false
-	}
-	return u.state.isBehind(line[0].ID) || !u.carried.continues && !u.continues(u.state, u.tree.entries)
+// isUntouched goes by stamps, so it is false once a file is rewritten with the same bytes.
+func (u *upload) isUntouched() bool { return bytes.Equal(u.stamps, u.state.Stamps) }
+
+// isWrongPath reports whether the workload evidently saves somewhere else.
+func (u *upload) isWrongPath() bool {
+	latest := u.head.Latest()
+	return u.opts.SavedElsewhere && latest != nil && latest.ID == u.state.Checkpoint && u.isUntouched() && u.otherSource(&u.baseHeader) != ""
 }
 
-// commit adds c to the manifest, on top of whatever other VMs add meanwhile.
-func (u *upload) commit(ctx context.Context, m *manifest, c Checkpoint) error {
-	for {
-		u.carried.unanswered, u.carried.generation = u.id, m.generation
-		err := u.remote.writeManifest(ctx, m.with(c, u.Keep, u.carried.uploads))
-		if !errors.Is(err, store.ErrConflict) {
-			return err
-		}
-		if m, err = u.remote.readManifest(ctx); err != nil {
-			return err
-		}
-		if m.keeps(u.id) { // the write succeeded, and only its reply was lost
-			return nil
-		}
-		if u.base != "" && !m.keeps(u.base) || u.carried.endangered(m) || u.mustSetAside(m) != u.aside {
-			return errOvertaken
-		}
+func (a *Archive) otherSource(h *index.Header) string {
+	if h.Source == a.Path {
+		return ""
 	}
-}
-
-// remember records a commit on this VM.
-func (u *upload) remember() error {
-	u.carried = carryOver{continues: !u.aside, committed: u.id}
-	next := state{Instance: u.state.Instance, Checkpoint: u.id, Stamps: packStamps(u.tree.entries)}
-	if !u.aside {
-		next.ContinuedOn = u.filesystem(u.Path)
-	}
-	return u.saveState(next)
+	return h.Source
 }

@@ -1,4 +1,4 @@
-// Package restore is that command: it brings back what a config's handlers uploaded.
+// Package restore is that command: it brings back what a handler uploaded.
 package restore
 
 import (
@@ -12,60 +12,17 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"spot-agent/event"
-	"spot-agent/internal/checkpoint"
 	"spot-agent/internal/checkpoint/archive"
-	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/ui/humanize"
 )
-
-// nameTimeout outlasts a metadata server that is not up yet at boot.
-const nameTimeout = time.Minute
-
-// Host is the machine that restores.
-type Host struct {
-	StateDir string
-	// Identify asks once which VM this is.
-	Identify func(context.Context) event.Instance
-}
-
-func (h Host) open(ctx context.Context, saver *checkpoint.Saver) (*archive.Archive, error) {
-	naming, cancel := context.WithTimeout(ctx, nameTimeout)
-	defer cancel()
-	return saver.Archive(naming, h.StateDir, func() event.Instance { return h.Identify(ctx) })
-}
 
 // Failed is the outcome beside those of the archive.
 const Failed archive.Outcome = "failed"
 
-// Select returns the named handlers or, with no names, all with `restore: true`.
-func Select(all checkpoint.Savers, names []string) (chosen checkpoint.Savers, err error) {
-	var uploaders []string
-	for _, saver := range all {
-		if saver.Upload == "" {
-			continue
-		}
-		uploaders = append(uploaders, saver.Name())
-		if containsFold(names, saver.Name()) || len(names) == 0 && saver.Restore {
-			chosen = append(chosen, saver)
-		}
-	}
-	for _, name := range names {
-		if len(uploaders) == 0 {
-			return nil, errors.New("no handler has an `upload`")
-		} else if !containsFold(uploaders, name) {
-			return nil, fmt.Errorf("no handler %q has an `upload`: %s", name, strictyaml.Hint(name, uploaders))
-		}
-	}
-	return chosen, nil
-}
-
-func containsFold(names []string, name string) bool {
-	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
-}
-
 // Result is one handler's restore. It is what `restore --json` prints.
 type Result struct {
-	Handler string          `json:"handler"`
+	Handler string          `json:"handler,omitempty"`
 	Path    string          `json:"path,omitempty"`
 	From    string          `json:"from,omitempty"`
 	Outcome archive.Outcome `json:"result"`
@@ -76,36 +33,47 @@ type Result struct {
 	Missing int `json:"missing_files,omitempty"`
 	// Damage lists what was passed over.
 	Damage []string `json:"damage,omitempty"`
+	// Warnings say what is not as it was, or could not be noted.
+	Warnings []string `json:"warnings,omitempty"`
+	// RolledBack says that Checkpoint was chosen with --checkpoint, now or at an earlier restore, in place of the latest.
+	RolledBack bool `json:"rolled_back,omitempty"`
 	// MovedAside is what left Path and is in no checkpoint, and EarlierAside lists
 	// the folders that earlier restores left.
 	MovedAside   *archive.MovedAside `json:"moved_aside,omitempty"`
 	EarlierAside []string            `json:"earlier_aside,omitempty"`
 	Error        string              `json:"error,omitempty"`
 
-	fetched int64
+	files          int
+	bytes, fetched int64
 }
 
 // Run restores one handler's checkpoint.
-func Run(ctx context.Context, log logrus.FieldLogger, host Host, saver *checkpoint.Saver, opts archive.RestoreOptions) Result {
-	result := Result{Handler: saver.Name(), Outcome: Failed}
-	store, err := host.open(ctx, saver)
+func Run(ctx context.Context, log logrus.FieldLogger, source Source, opts archive.RestoreOptions) Result {
+	result := Result{Handler: source.Handler, Outcome: Failed}
+	store, err := source.open(ctx)
 	if err != nil {
 		result.Error = err.Error()
 		return result
 	}
 	result.Path, result.From = store.Path, store.Location.String()
 	done, err := store.Restore(ctx, opts)
-	result.TookMS, result.fetched = event.MillisOf(done.Elapsed), done.Fetched
+	result.TookMS, result.files, result.bytes, result.fetched = event.MillisOf(done.Elapsed), done.Files, done.Bytes, done.Fetched
+	result.Warnings, result.RolledBack = done.Warnings, done.RolledBack && !opts.IntoFolder
 	result.MovedAside, result.EarlierAside = done.MovedAside, done.EarlierAside
 	if aside := done.MovedAside; aside != nil {
-		log.WithFields(logrus.Fields{"handler": saver.Name(), "folder": aside.Folder, "files": someOf(aside.Names)}).
+		log.WithFields(logrus.Fields{"handler": source.Handler, "folder": aside.Folder, "files": someOf(aside.Names)}).
 			Warn("the restore moved aside files that no checkpoint holds")
 	}
 	for _, damage := range done.Damage {
 		result.Damage = append(result.Damage, damage.Error())
 	}
 	switch {
-	case done.OtherSource != "" && isRefusal(err):
+	case opts.IntoFolder && (errors.Is(err, archive.ErrNewerLocal) || errors.Is(err, archive.ErrUnrelated)):
+		result.Error = err.Error() + "; choose an empty folder, pick files with --only, or move what is there aside with --force"
+	case opts.IntoFolder && err == nil && done.Outcome == archive.NothingSaved:
+		// No job waits to start from nothing, and the URL is most likely mistyped.
+		result.Error = result.From + " has no checkpoint"
+	case !opts.IntoFolder && done.OtherSource != "" && isRefusal(err):
 		result.Error = fmt.Sprintf("checkpoint %s was uploaded from %s, not %s: correct `path`. If %s is right: %s",
 			done.Checkpoint.ID, done.OtherSource, result.Path, result.Path, advise(err, result.Path))
 	case err != nil:
@@ -114,14 +82,14 @@ func Run(ctx context.Context, log logrus.FieldLogger, host Host, saver *checkpoi
 		result.Outcome, result.Checkpoint, result.Missing = done.Outcome, done.Checkpoint, done.Missing
 	}
 	if made := result.Checkpoint.Created; !made.IsZero() {
-		saver.NoteGood(host.StateDir, event.Instance{}, log, made, made)
+		source.noteGood(log, made)
 	}
 	return result
 }
 
 // isRefusal reports whether what is in the path stopped the restore.
 func isRefusal(err error) bool {
-	return slices.ContainsFunc([]error{archive.ErrNewerLocal, archive.ErrUnrelated, archive.ErrInUse, archive.ErrMountPoint},
+	return slices.ContainsFunc([]error{archive.ErrNewerLocal, archive.ErrUnrelated, tree.ErrInUse, archive.ErrMountPoint},
 		func(refusal error) bool { return errors.Is(err, refusal) })
 }
 
@@ -132,8 +100,12 @@ func advise(err error, path string) string {
 		return err.Error() + "; move it aside with --force, or go on from it with --keep-local"
 	case errors.Is(err, archive.ErrUnrelated):
 		return err.Error() + "; correct `path`, move them aside with --force, or go on from them with --keep-local"
-	case errors.Is(err, archive.ErrInUse):
+	case errors.Is(err, tree.ErrInUse):
 		return err.Error() + "; stop what uses " + path + ", and restore again"
+	case errors.Is(err, archive.ErrLostMount):
+		return err.Error() + "; mount it again, restore without it with --force, or go on without it with --keep-local"
+	case errors.Is(err, archive.ErrMountPoint):
+		return err.Error() + "; unmount it for the restore, or `exclude` it and give it a handler of its own"
 	case errors.Is(err, context.Canceled):
 		return "interrupted"
 	}
@@ -143,19 +115,19 @@ func advise(err error, path string) string {
 // Lines tells a person what happened.
 func (r Result) Lines() (lines []string) {
 	say := func(format string, args ...any) {
-		lines = append(lines, humanize.Line(r.Handler+": "+fmt.Sprintf(format, args...)))
+		lines = append(lines, labelled(r.Handler, fmt.Sprintf(format, args...)))
 	}
 	for _, damage := range r.Damage {
 		say("damaged, so falling back past it: %s", damage)
 	}
 	switch c, took := r.Checkpoint, r.TookMS.Duration(); {
 	case r.Outcome == archive.Restored:
-		size := humanize.Bytes(c.Bytes)
-		if r.fetched != c.Bytes {
+		size := humanize.Bytes(r.bytes)
+		if r.fetched != r.bytes {
 			size += "; fetched " + humanize.Bytes(r.fetched)
 		}
 		say("restored %s from checkpoint %s (%s old): %s, %s in %s at %s", r.Path, c.ID, humanize.Duration(time.Since(c.Created)),
-			humanize.Count(c.Files, "file"), size, humanize.Duration(took), humanize.Rate(r.fetched, took))
+			humanize.Count(r.files, "file"), size, humanize.Duration(took), humanize.Rate(r.fetched, took))
 	case r.Outcome == archive.NothingSaved:
 		say("nothing to restore: %s has no checkpoint yet", r.From)
 	case r.Outcome == archive.UpToDate:
@@ -169,6 +141,12 @@ func (r Result) Lines() (lines []string) {
 		say("kept %s; its next upload becomes the latest", r.Path)
 	default:
 		say("not restored: %s", r.Error)
+	}
+	if r.RolledBack {
+		say("rolled back: this holds across boots, and this VM's next upload becomes the latest; `restore --force` undoes it")
+	}
+	for _, warning := range r.Warnings {
+		say("%s", warning)
 	}
 	if aside := r.MovedAside; aside != nil {
 		say("moved aside to %s, because no checkpoint holds it: %s", aside.Folder, someOf(aside.Names))

@@ -139,9 +139,9 @@ func (c *call) read(e entry, limit int64) (data []byte, generation int64, err er
 	return data, generation, nil
 }
 
-func (s *folderStore) ReadRange(ctx context.Context, of store.Object, offset, size int64, w io.Writer) (crc store.CRC, err error) {
+func (s *folderStore) ReadRange(ctx context.Context, of store.Object, offset, size int64, w io.Writer) error {
 	end := offset + size
-	err = s.withObject(ctx, of.Name, func(c *call, e entry) error {
+	return s.withObject(ctx, of.Name, func(c *call, e entry) error {
 		file, info, err := e.open()
 		if isGone(err) {
 			e.refresh()
@@ -156,12 +156,10 @@ func (s *folderStore) ReadRange(ctx context.Context, of store.Object, offset, si
 		}
 		return c.scan(file, offset, end-offset, func(piece []byte) error {
 			offset += int64(len(piece)) // another try carries on from here
-			crc = crc.Update(piece)
 			_, err := w.Write(piece)
 			return err
 		})
 	})
-	return crc, err
 }
 
 func (s *folderStore) Verify(ctx context.Context, want store.Object) error {

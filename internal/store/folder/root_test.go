@@ -56,7 +56,7 @@ func TestEmptyFoldersGoAndOthersStay(t *testing.T) {
 func everyCall(ctx context.Context, s *folderStore) map[string]error {
 	a := store.Describe("a", []byte("1"))
 	_, _, readErr := s.Read(ctx, "a", 1)
-	_, rangeErr := s.ReadRange(ctx, a, 0, 1, io.Discard)
+	rangeErr := s.ReadRange(ctx, a, 0, 1, io.Discard)
 	return map[string]error{
 		"Read": readErr, "ReadRange": rangeErr, "Verify": s.Verify(ctx, a), "List": s.List(ctx, "", func(store.Object) {}),
 		"Create": s.Create(ctx, a, strings.NewReader("1")), "Put": s.Put(ctx, a, strings.NewReader("1"), store.Access{}),

@@ -40,7 +40,7 @@ func CheckBucket(name string) error {
 	return nil
 }
 
-// bucket is a store.Store, a store.Composer and a store.IdleCloser.
+// bucket is a store.Store, a store.IdleCloser and a store.Tidier.
 type bucket struct {
 	name, prefix string
 	objects      *storage.ObjectsService

@@ -10,7 +10,6 @@ import (
 
 // The suite skips what a store does not offer.
 var _ interface {
-	store.Composer
 	store.IdleCloser
 	store.Tidier
 } = (*bucket)(nil)

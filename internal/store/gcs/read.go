@@ -67,10 +67,9 @@ func (b *bucket) Read(ctx context.Context, name string, limit int64) (data []byt
 }
 
 // ReadRange carries on where a broken stream stopped.
-func (b *bucket) ReadRange(ctx context.Context, of store.Object, offset, size int64, w io.Writer) (store.CRC, error) {
-	var crc store.CRC
+func (b *bucket) ReadRange(ctx context.Context, of store.Object, offset, size int64, w io.Writer) error {
 	end := offset + size
-	err := b.retry(ctx, func(ctx context.Context, dog watchdog) error {
+	return b.retry(ctx, func(ctx context.Context, dog watchdog) error {
 		call := b.objects.Get(b.name, b.prefix+of.Name).Context(ctx)
 		call.Header().Set("Range", fmt.Sprintf("bytes=%d-%d", offset, end-1))
 		reply, err := call.Download()
@@ -90,14 +89,12 @@ func (b *bucket) ReadRange(ctx context.Context, of store.Object, offset, size in
 				return lasting{err}
 			}
 			dog.alive()
-			crc = crc.Update(buf[:n])
 			if offset += int64(n); err != nil && offset < end {
 				return fmt.Errorf("the download broke off: %w", err)
 			}
 		}
 		return nil
 	})
-	return crc, err
 }
 
 func isRange(reply *http.Response, offset, end, total int64) bool {

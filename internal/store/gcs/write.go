@@ -9,7 +9,7 @@ import (
 	"io"
 	"mime"
 	"path"
-	"sync/atomic"
+	"sync"
 
 	"google.golang.org/api/googleapi"
 	storage "google.golang.org/api/storage/v1"
@@ -21,11 +21,9 @@ const (
 	binaryType = "application/octet-stream"
 	// anyGeneration makes an insert unconditional.
 	anyGeneration = -1
-	// Compose moves no bytes on the connection while the service works.
-	composeStalls = 4
 	// After the last byte, send buffers drain and the service stores the object.
 	// The more would be lost by giving up, the longer that may take.
-	bytesPerStall = 16 << 20
+	bytesPerStall, maxStalls = 16 << 20, 4
 )
 
 // check goes by the size alone if the service withholds the checksum.
@@ -73,33 +71,14 @@ func (b *bucket) insert(ctx context.Context, want store.Object, src io.ReaderAt,
 			call.IfGenerationMatch(generation)
 		}
 		stored, err := call.Fields("size", "crc32c").Context(ctx).Do()
-		if failure := body.failure.Load(); failure != nil {
-			return lasting{*failure}
+		if failure := body.close(); failure != nil {
+			return lasting{failure}
 		}
 		if err != nil {
 			return err
 		}
 		return check(want, stored)
 	})
-}
-
-func (b *bucket) Compose(ctx context.Context, want store.Object, sources []store.Object) error {
-	request := &storage.ComposeRequest{Destination: &storage.Object{ContentType: binaryType}, DeleteSourceObjects: true}
-	for _, s := range sources {
-		request.SourceObjects = append(request.SourceObjects, &storage.ComposeRequestSourceObjects{Name: b.prefix + s.Name})
-	}
-	err := b.retry(ctx, func(ctx context.Context, dog watchdog) error {
-		dog.allow(composeStalls)
-		stored, err := b.objects.Compose(b.name, b.prefix+want.Name, request).IfGenerationMatch(0).Context(ctx).Do()
-		if err != nil {
-			return err
-		}
-		return check(want, stored) // the service does not check a composite's CRC
-	})
-	if errors.Is(err, store.ErrConflict) || errors.Is(err, store.ErrNotFound) {
-		return b.Verify(ctx, want) // an earlier try may have used the sources up
-	}
-	return err
 }
 
 func (b *bucket) Delete(ctx context.Context, name string) error {
@@ -117,7 +96,18 @@ func (b *bucket) Delete(ctx context.Context, name string) error {
 type source struct {
 	section *io.SectionReader
 	dog     watchdog
-	failure atomic.Pointer[error]
+
+	mu      sync.Mutex
+	failure error
+	closed  bool
+}
+
+// close returns the read error, if any. The HTTP client may go on reading after a request has failed.
+func (s *source) close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	return s.failure
 }
 
 // WriteTo spares the client's io.Copy a new buffer for every request.
@@ -128,13 +118,17 @@ func (s *source) WriteTo(w io.Writer) (int64, error) {
 }
 
 func (s *source) Read(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return 0, io.ErrClosedPipe
+	}
 	n, err := s.section.Read(p)
 	s.dog.alive()
 	if errors.Is(err, io.EOF) {
-		s.dog.allow(1 + min(s.section.Size()/bytesPerStall, composeStalls))
+		s.dog.allow(1 + min(s.section.Size()/bytesPerStall, maxStalls))
 	} else if err != nil {
-		failure := err
-		s.failure.Store(&failure)
+		s.failure = err
 	}
 	return n, err
 }

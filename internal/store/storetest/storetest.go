@@ -37,10 +37,9 @@ func Run(t *testing.T, open Opener, missing store.Store) {
 		"TidyingDisturbsNoWrite":           tidyingDisturbsNoWrite,
 		"ACancelledCallChangesNothing":     aCancelledCallChangesNothing,
 		"ReadHasALimit":                    readHasALimit,
-		"ReadRangeGivesBytesAndTheirCRC":   readRangeGivesBytesAndTheirCRC,
+		"ReadRangeGivesThoseBytes":         readRangeGivesThoseBytes,
 		"ListGoesByPrefix":                 listGoesByPrefix,
 		"DeleteIsSafeToRepeat":             deleteIsSafeToRepeat,
-		"ComposeJoinsAndIsSafeToRepeat":    composeJoinsAndIsSafeToRepeat,
 		"ClosingIdleConnectionsIsHarmless": closingIdleConnectionsIsHarmless,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -219,22 +218,22 @@ func readHasALimit(s suite) {
 	s.want("Replace at the generation that it gave", s.store.Replace(s.Context(), "a", []byte("1"), generation), nil)
 }
 
-func readRangeGivesBytesAndTheirCRC(s suite) {
+func readRangeGivesThoseBytes(s suite) {
 	const size = 200_000
 	data := random(size)
 	object := s.put("a", data)
 	for _, r := range []struct{ from, to int64 }{{0, size}, {0, 1}, {size - 1, size}, {4097, 150_000}} {
 		var got bytes.Buffer
-		crc, err := s.store.ReadRange(s.Context(), object, r.from, r.to-r.from, &got)
-		if want := data[r.from:r.to]; err != nil || !bytes.Equal(got.Bytes(), want) || crc != store.CRC(0).Update(want) {
-			s.Errorf("%+v: %d bytes with %s, %v", r, got.Len(), crc, err)
+		err := s.store.ReadRange(s.Context(), object, r.from, r.to-r.from, &got)
+		if want := data[r.from:r.to]; err != nil || !bytes.Equal(got.Bytes(), want) {
+			s.Errorf("%+v: %d bytes, %v", r, got.Len(), err)
 		}
 	}
-	_, err := s.store.ReadRange(s.Context(), object, 0, size, brokenDisk{})
+	err := s.store.ReadRange(s.Context(), object, 0, size, brokenDisk{})
 	s.want("a writer that fails", err, errDisk)
 	object.Size *= 2
 	for _, offset := range []int64{0, size + 1} {
-		_, err = s.store.ReadRange(s.Context(), object, offset, 10, io.Discard)
+		err = s.store.ReadRange(s.Context(), object, offset, 10, io.Discard)
 		s.want(fmt.Sprint("an object that was cut short, at ", offset), err, store.ErrCorrupt)
 	}
 }
@@ -262,29 +261,9 @@ func deleteIsSafeToRepeat(s suite) {
 	s.lists("", kept)
 	_, _, err := s.store.Read(s.Context(), gone.Name, 1)
 	s.want("Read", err, store.ErrNotFound)
-	_, err = s.store.ReadRange(s.Context(), gone, 0, 1, io.Discard)
+	err = s.store.ReadRange(s.Context(), gone, 0, 1, io.Discard)
 	s.want("ReadRange", err, store.ErrNotFound)
 	s.want("Verify", s.store.Verify(s.Context(), gone), store.ErrNotFound)
-}
-
-func composeJoinsAndIsSafeToRepeat(s suite) {
-	composer, ok := s.store.(store.Composer)
-	if !ok {
-		s.Skip("not a Composer")
-	}
-	data := random(10 * store.MaxSources)
-	var parts []store.Object
-	for part := range slices.Chunk(data, 10) {
-		parts = append(parts, s.put(fmt.Sprint("parts/", len(parts)), part))
-	}
-	whole := store.Describe("whole", data)
-	for range 2 {
-		s.want("Compose", composer.Compose(s.Context(), whole, parts), nil)
-	}
-	s.holds("whole", data)
-	s.lists("", whole)
-	s.want("sources that are gone", composer.Compose(s.Context(), store.Describe("late", data), parts), store.ErrNotFound)
-	s.want("the wrong sources", composer.Compose(s.Context(), store.Describe("wrong", []byte("x")), []store.Object{whole}), store.ErrCorrupt)
 }
 
 func closingIdleConnectionsIsHarmless(s suite) {

@@ -1,4 +1,4 @@
-package archive
+package tree
 
 import (
 	"errors"
@@ -8,17 +8,19 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"spot-agent/internal/checkpoint/format/index"
 )
 
 // ErrInUse means that a process is using something that a restore would have to move.
 var ErrInUse = errors.New("in use")
 
-// checkNotInUse looks for a process that has one of t's entries open or mapped, or
+// CheckNotInUse looks for a process that has one of t's entries open or mapped, or
 // works in it, leaving out those that stay. Only root sees all processes.
-func checkNotInUse(t *tree, stays map[string]bool) error {
-	moving := map[uint64][]*entry{}
-	for _, e := range selectEntries(t.entries, func(e *entry) bool { return !stays[e.Path] }) {
-		moving[e.inode] = append(moving[e.inode], e)
+func (t *Tree) CheckNotInUse(stays map[string]bool) error {
+	moving := map[uint64][]*index.Entry{}
+	for _, e := range index.Select(t.Entries, func(e *index.Entry) bool { return !stays[e.Path] }) {
+		moving[e.Inode] = append(moving[e.Inode], e)
 	}
 	if len(moving) == 0 {
 		return nil
@@ -30,13 +32,13 @@ func checkNotInUse(t *tree, stays map[string]bool) error {
 	for _, p := range processes {
 		if e := t.usedBy(p, moving); e != nil {
 			program, _ := p.Comm()
-			return fmt.Errorf("%q is %w by process %d (%s)", t.nameOf(e), ErrInUse, p.PID, program)
+			return fmt.Errorf("%q is %w by process %d (%s)", t.NameOf(e), ErrInUse, p.PID, program)
 		}
 	}
 	return nil
 }
 
-func (t *tree) usedBy(p procfs.Proc, byInode map[uint64][]*entry) *entry {
+func (t *Tree) usedBy(p procfs.Proc, byInode map[uint64][]*index.Entry) *index.Entry {
 	links := []string{"cwd", "root"}
 	descriptors, _ := p.FileDescriptors()
 	for _, fd := range descriptors {
@@ -50,7 +52,7 @@ func (t *tree) usedBy(p procfs.Proc, byInode map[uint64][]*entry) *entry {
 		}
 		for _, e := range byInode[stat.Ino] {
 			// The tree itself holds its top open.
-			if e.device == unix.Mkdev(stat.Dev_major, stat.Dev_minor) && (e.Path != rootPath || p.PID != os.Getpid()) {
+			if e.Device == unix.Mkdev(stat.Dev_major, stat.Dev_minor) && (e.Path != index.RootPath || p.PID != os.Getpid()) {
 				return e
 			}
 		}
@@ -59,7 +61,7 @@ func (t *tree) usedBy(p procfs.Proc, byInode map[uint64][]*entry) *entry {
 	for _, m := range mappings {
 		for _, e := range byInode[m.Inode] {
 			// On btrfs and overlayfs a mapping's device is not the one that stat gives.
-			if e.device == m.Dev || path.Base(m.Pathname) == path.Base(t.nameOf(e)) {
+			if e.Device == m.Dev || path.Base(m.Pathname) == path.Base(t.NameOf(e)) {
 				return e
 			}
 		}

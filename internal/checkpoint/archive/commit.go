@@ -1,0 +1,177 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"spot-agent/internal/checkpoint/format"
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/format/manifest"
+	"spot-agent/internal/store"
+)
+
+// copyTimeout is the most that the manifest's copy may delay a result. A prune makes up for it.
+const copyTimeout = 2 * time.Second
+
+// verdict is what an upload does with its index, given one manifest.
+type verdict struct {
+	// same is a kept checkpoint that has the content already. With none, there is a new one.
+	same *Checkpoint
+	// amends says that same gets this index, for its attributes or in place of what is lost.
+	amends bool
+	// isEntitled says that this VM may build on the latest. setback is nil if its content is or becomes that.
+	isEntitled bool
+	setback    *Setback
+	// isIdle says that Path is as it was restored.
+	isIdle bool
+}
+
+func (u *upload) isOwn(c *Checkpoint) bool {
+	return c.Writer == u.state.Writer || c.Writer == "" && c.ID == u.state.Base && c.Instance == u.opts.Instance
+}
+
+func (u *upload) judge(content format.Hash) (v verdict) {
+	s, latest := &u.state, u.head.Latest()
+	v.setback = u.standing(s, u.head.Manifest, u.tree)
+	v.isEntitled = v.setback == nil
+	v.isIdle = !s.Worked && !s.Pinned && (u.isUntouched() || content == s.Content)
+	switch {
+	case latest == nil:
+		return v
+	case !v.isEntitled || u.isOwn(latest):
+	case u.opts.Reason == ReasonRehearsal:
+		v.setback = &Setback{Cause: "a rehearsal takes nothing over from " + writerOf(latest)}
+	case v.isIdle && latest.ID != s.Base:
+		v.setback = &Setback{Cause: fmt.Sprintf("nothing has changed here since the restore, and %s has gone on", writerOf(latest))}
+	}
+	if latest.Content == content && u.stays(&v, latest, v.setback == nil) {
+		v.setback = nil
+	} else if last := u.head.Find(s.Checkpoint); v.setback != nil && last != nil && last.Content == content {
+		u.stays(&v, last, u.isOwn(last))
+	}
+	return v
+}
+
+// stays notes in v that c, which has the same content, stands for this upload, if it can.
+func (u *upload) stays(v *verdict, c *Checkpoint, mayAmend bool) bool {
+	isKnownWhole := c.Index == u.base.Index && !u.isRepair
+	if !isKnownWhole && !mayAmend {
+		return false
+	}
+	v.same, v.amends = c, mayAmend && (!isKnownWhole || c.ID != u.state.Checkpoint || u.attributes != u.state.Attributes)
+	return true
+}
+
+// commit acts on the verdict, on top of whatever other VMs commit meanwhile.
+func (u *upload) commit(ctx context.Context, ix *index.Index) (err error) {
+	content := ix.Content()
+	var written manifest.IndexRef
+	for {
+		v := u.judge(content)
+		if v.same != nil && !v.amends && u.head.Damage == nil {
+			u.conclude(v, *v.same)
+			return nil
+		}
+		if written.ID == "" && (v.same == nil || v.amends) {
+			if written, err = u.writeIndex(ctx, ix); err != nil {
+				return err
+			}
+		}
+		next, c, err := u.nextManifest(v, ix, content, written)
+		if err != nil {
+			return err
+		}
+		u.awaitWriter()
+		if err = u.repo.Commit(ctx, u.head, next); errors.Is(err, store.ErrConflict) {
+			if u.head, err = u.repo.ReadHead(ctx); err != nil {
+				return err
+			} else if u.head.WithIndex(u.id) == nil {
+				u.state.catchUp(u.head.Manifest) // an upload that was cut may have got through only now
+				continue
+			}
+			next = u.head.Manifest // the write succeeded, and only its reply was lost
+		} else if err != nil {
+			return err
+		}
+		u.carried.Clear()
+		u.conclude(v, c)
+		copying, cancel := withShare(ctx, 4, copyTimeout)
+		u.warn(u.repo.Copy(copying, next))
+		cancel()
+		return nil
+	}
+}
+
+func (u *upload) writeIndex(ctx context.Context, ix *index.Index) (manifest.IndexRef, error) {
+	data, err := ix.Encode()
+	if err != nil {
+		return manifest.IndexRef{}, fmt.Errorf("%s is too large for a checkpoint: %w", u.Path, err)
+	}
+	return u.repo.WriteIndex(ctx, u.id, data)
+}
+
+// nextManifest returns errOvertaken if a prune could have deleted something that the index needs.
+func (u *upload) nextManifest(v verdict, ix *index.Index, content format.Hash, written manifest.IndexRef) (*manifest.Manifest, Checkpoint, error) {
+	var newBytes int64
+	isEndangered := slices.ContainsFunc(u.carried.Uploads, u.head.MayDelete)
+	for _, pack := range ix.UsedPacks() {
+		if keeper := u.stock.KeeperOf(pack); keeper == "" {
+			newBytes += pack.Used
+		} else if u.head.WithIndex(keeper) == nil {
+			isEndangered = true
+		}
+	}
+	if isEndangered {
+		return nil, Checkpoint{}, errOvertaken
+	}
+	now := time.Now()
+	next := u.head.Next(now)
+	next.Retire(u.carried.Uploads, now.Add(-u.abandonAfter))
+	if v.same != nil {
+		c := next.Find(v.same.ID)
+		if v.amends {
+			c.Index = written
+		}
+		return next, *c, nil
+	}
+	if v.setback == nil && u.opts.Reason != ReasonRehearsal {
+		u.hold(next, now)
+	}
+	return next, next.Add(Checkpoint{
+		ID: u.id, Created: ix.Created, Instance: fmt.Sprintf("%.63s", u.opts.Instance), Writer: u.state.Writer, Reason: u.opts.Reason,
+		Files: ix.Files, Bytes: ix.Bytes, NewBytes: newBytes, Parent: u.state.Checkpoint, Aside: v.setback != nil, Content: content, Index: written,
+	}, u.Keep, now), nil
+}
+
+// hold says in the manifest by what right this VM makes the latest checkpoint.
+func (u *upload) hold(next *manifest.Manifest, now time.Time) {
+	switch latest, s := u.head.Latest(), &u.state; {
+	case s.Claim != nil && (s.Base != "" || s.Rollback == "") && (latest == nil || u.head.Yields(*s.Claim)):
+		next.Hold(*s.Claim)
+	case latest == nil || latest.ID != s.Base && latest.Writer != s.Writer:
+		next.Hold(u.head.Claim(now))
+	}
+}
+
+// conclude notes that c holds Path.
+func (u *upload) conclude(v verdict, c Checkpoint) {
+	s := &u.state
+	if v.same == nil {
+		s.noteCommit(&c)
+	} else if c.ID != s.Checkpoint {
+		s.noteMatch(&c)
+	}
+	if v.isEntitled && v.setback == nil {
+		s.Base, s.Continued, s.Pinned, s.Rollback, s.Mounts = c.ID, true, false, "", u.mountsOf(u.tree)
+	}
+	s.Stamps, s.Worked = u.stamps, s.Worked || !v.isIdle
+	if v.same == nil || v.amends {
+		s.Attributes = u.attributes
+	}
+	u.update(func(r *UploadResult) {
+		r.Checkpoint, r.Unchanged, r.Setback = c, v.same != nil, v.setback
+	})
+}

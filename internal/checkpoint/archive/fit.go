@@ -1,0 +1,147 @@
+package archive
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"spot-agent/internal/checkpoint/format"
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/tree"
+)
+
+// fit turns the checkpoint's index into what Path is to become on this VM.
+func (r *restore) fit(ctx context.Context) (err error) {
+	ix := r.index
+	isPart := len(r.Only) > 0
+	if r.IntoFolder && ix.Entries[0].Kind == index.File {
+		putInFolder(ix)
+		isPart = true
+	}
+	ix.Narrow(func(e *index.Entry) bool {
+		return !tree.IsForeign(e.Path) && !r.Exclude.Match(e.Path, e.Kind == index.Folder)
+	})
+	if len(r.Only) > 0 {
+		r.narrowToOnly()
+	}
+	if r.result.Files, r.result.Bytes = index.Measure(ix.Entries); r.result.Files == 0 && len(r.Only) > 0 {
+		return fmt.Errorf("--only matches no file of checkpoint %s", r.checkpoint.ID)
+	}
+	r.renumberOwners()
+	if r.place == nil {
+		if err := r.makeParents(ctx, &ix.Entries[0]); err != nil {
+			return err
+		}
+	}
+	if isPart {
+		if err := r.leaveOthersAlone(ctx); err != nil {
+			return err
+		}
+	}
+	if r.local == nil {
+		return nil
+	}
+	if ix.Version == 1 {
+		r.keepLocalACLs()
+	}
+	r.anchor()
+	return nil
+}
+
+// putInFolder gives a checkpoint of one file a folder for its top.
+func putInFolder(ix *index.Index) {
+	file := ix.Entries[0]
+	if file.Path = sourceName(ix); !format.IsRelative(file.Path) {
+		file.Path = "checkpoint"
+	}
+	top := index.Entry{Path: index.RootPath, Kind: index.Folder, Mode: 0o700, UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}
+	ix.Entries = []index.Entry{top, file}
+}
+
+// sourceName is the name of the file that a checkpoint of one was made from.
+func sourceName(ix *index.Index) string {
+	if ix.Source == "" && len(ix.Packs) > 0 { // version 1 named the object after it
+		return path.Base(ix.Packs[0].Name)
+	}
+	return path.Base(ix.Source)
+}
+
+func (r *restore) narrowToOnly() {
+	wanted := map[string]bool{}
+	for _, e := range r.index.Entries {
+		if r.Only.Selects(e.Path, e.Kind == index.Folder) {
+			markWithFolders(wanted, e.Path)
+		}
+	}
+	r.index.Narrow(func(e *index.Entry) bool { return wanted[e.Path] })
+}
+
+// markWithFolders adds a path to a set, and every folder above it.
+func markWithFolders(set map[string]bool, name string) {
+	for ; !set[name]; name = path.Dir(name) {
+		set[name] = true
+	}
+}
+
+// leaveOthersAlone looks at Path again, at nothing but the paths in the index.
+func (r *restore) leaveOthersAlone(ctx context.Context) (err error) {
+	stored := index.ByPath(r.index.Entries)
+	r.exclude, r.index.Entries[0].Modified = func(path string, _ bool) bool { return stored[path] == nil }, time.Now()
+	if r.local != nil {
+		r.local.Close()
+	}
+	r.local, err = r.scanIfPresent(ctx)
+	return err
+}
+
+// keepLocalACLs is for version 1, which says nothing of ACLs or a folder's setgid bit.
+func (r *restore) keepLocalACLs() {
+	for i := range r.index.Entries {
+		stored := &r.index.Entries[i]
+		if at, exists := r.local.Find(stored.Path); exists {
+			if e := &r.local.Entries[at]; e.Kind == stored.Kind && e.Mode&^unix.S_ISGID == stored.Mode && sameOwner(e, stored) {
+				stored.Mode, stored.ACL = e.Mode, e.ACL
+			}
+		}
+	}
+}
+
+// anchor makes the index keep the folders that belong to this VM, with the access that it gave them:
+// Path itself, mount points, and those that hold a mount or something excluded.
+func (r *restore) anchor() {
+	anchored := map[string]bool{}
+	for _, name := range slices.Concat(r.local.HoldExcluded, r.local.Mounts) {
+		markWithFolders(anchored, name)
+	}
+	if !r.isUnclaimed() {
+		anchored[index.RootPath] = true
+	}
+	stored := index.ByPath(r.index.Entries)
+	var added []index.Entry
+	for i := range r.local.Entries {
+		e := &r.local.Entries[i]
+		if !anchored[e.Path] || e.Kind != index.Folder {
+			continue
+		}
+		theirs, parent := stored[e.Path], stored[path.Dir(e.Path)]
+		if theirs != nil && theirs.Kind == index.Folder {
+			theirs.Mode, theirs.UID, theirs.GID, theirs.ACL = e.Mode, e.UID, e.GID, e.ACL
+		} else if theirs == nil && parent != nil && parent.Kind == index.Folder {
+			added, stored[e.Path] = append(added, *e), e
+		}
+	}
+	r.index.Entries = append(r.index.Entries, added...)
+}
+
+// isUnclaimed reports whether Path is just as root's mkdir, mkfs or Docker leaves a folder,
+// which would lock the checkpoint's owner out.
+func (r *restore) isUnclaimed() bool {
+	top := &r.local.Entries[0]
+	isEmpty := len(r.local.Entries) == 1 && len(r.local.HoldExcluded)+len(r.local.Skipped) == 0
+	return isEmpty && top.UID == 0 && top.GID == 0 && top.Mode == 0o755 && top.ACL == "" && r.index.Entries[0].UID != 0
+}

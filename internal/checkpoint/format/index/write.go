@@ -1,0 +1,150 @@
+package index
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"unicode/utf8"
+
+	"spot-agent/internal/checkpoint/format"
+)
+
+// storedEntry carries names that are not UTF-8, which JSON strings cannot hold.
+type storedEntry struct {
+	Entry
+	RawPath   []byte `json:"path_base64,omitempty"`
+	RawTarget []byte `json:"target_base64,omitempty"`
+	objectV1
+}
+
+// Encode writes the entries, with only the blocks and packs that they use. It fills in the
+// header's counts, and refuses what a Reader would.
+func (ix *Index) Encode() ([]byte, error) {
+	used := ix.usage()
+	ix.Version = format.Version
+	ix.Files, ix.Bytes = Measure(ix.Entries)
+	ix.Lines.Packs, ix.Lines.Blocks, ix.Lines.Entries = len(used.packs), len(used.blocks), len(ix.Entries)
+	if err := ix.checkCounts(); err != nil {
+		return nil, err
+	}
+	return compress(func(_ io.Writer, lines *json.Encoder) error {
+		err := encodeTable(lines, &ix.Header, used.packs, func(i int) Block {
+			block := ix.Blocks[used.blocks[i]]
+			block.Pack = used.packPlaces[block.Pack] - 1
+			return block
+		})
+		if err != nil {
+			return err
+		}
+		return ix.encodeEntries(lines, used)
+	})
+}
+
+// compress collects the lines that write makes, as text or from values.
+func compress(write func(text io.Writer, lines *json.Encoder) error) ([]byte, error) {
+	var out bytes.Buffer
+	zipper, _ := gzip.NewWriterLevel(&out, gzip.BestSpeed) // fails only for a bad level
+	text := &limitedLines{to: zipper}
+	lines := json.NewEncoder(text)
+	lines.SetEscapeHTML(false)
+	if err := errors.Join(write(text, lines), zipper.Close()); err != nil {
+		return nil, err
+	}
+	if out.Len() > MaxSize {
+		return nil, fmt.Errorf("the index is larger than %d MiB", MaxSize>>20)
+	}
+	return out.Bytes(), nil
+}
+
+// usage numbers blocks and packs in the order of their first use.
+type usage struct {
+	packs  []Pack
+	blocks []int32 // places in the Table
+	// For each place in the Table, one more than its new place.
+	packPlaces, blockPlaces []int32
+}
+
+func (ix *Index) usage() usage {
+	u := usage{packPlaces: make([]int32, len(ix.Packs)), blockPlaces: make([]int32, len(ix.Blocks))}
+	for i := range ix.Entries {
+		for _, ref := range ix.Entries[i].Blocks {
+			if ref < 0 || u.blockPlaces[ref] != 0 {
+				continue
+			}
+			u.blocks = append(u.blocks, int32(ref))
+			u.blockPlaces[ref] = int32(len(u.blocks))
+			block := &ix.Blocks[ref]
+			if u.packPlaces[block.Pack] == 0 {
+				pack := ix.Packs[block.Pack]
+				pack.Used = 0
+				u.packs = append(u.packs, pack)
+				u.packPlaces[block.Pack] = int32(len(u.packs))
+			}
+			u.packs[u.packPlaces[block.Pack]-1].Used += block.Size
+		}
+	}
+	return u
+}
+
+// UsedPacks lists the packs that the entries need.
+func (ix *Index) UsedPacks() []Pack { return ix.usage().packs }
+
+func encodeTable(lines *json.Encoder, header *Header, packs []Pack, blockAt func(int) Block) error {
+	err := lines.Encode(header)
+	for i := 0; i < len(packs) && err == nil; i++ {
+		err = lines.Encode(&packs[i])
+	}
+	var block Block
+	for i := 0; i < header.Lines.Blocks && err == nil; i++ {
+		block = blockAt(i)
+		err = lines.Encode(&block)
+	}
+	return err
+}
+
+func (ix *Index) encodeEntries(lines *json.Encoder, used usage) error {
+	var stored storedEntry
+	var refs []Ref
+	var spent budget
+	for _, e := range ix.Entries {
+		stored, refs = storedEntry{Entry: e}, refs[:0]
+		for _, ref := range e.Blocks {
+			if ref >= 0 {
+				ref = Ref(used.blockPlaces[ref] - 1)
+			}
+			refs = append(refs, ref)
+		}
+		if stored.Blocks = refs; e.IsHardLink() {
+			stored.Blocks = nil
+		}
+		if err := spent.add(&stored.Entry); err != nil {
+			return err
+		}
+		if !utf8.ValidString(e.Path) {
+			stored.Path, stored.RawPath = "", []byte(e.Path)
+		}
+		if !utf8.ValidString(e.Target) {
+			stored.Target, stored.RawTarget = "", []byte(e.Target)
+		}
+		if err := lines.Encode(&stored); err != nil {
+			return fmt.Errorf("%q: %w", e.Path, err)
+		}
+	}
+	return nil
+}
+
+// limitedLines gets one line in each Write.
+type limitedLines struct {
+	to    io.Writer
+	total int
+}
+
+func (l *limitedLines) Write(line []byte) (int, error) {
+	if l.total += len(line); len(line) >= maxLine || l.total >= maxText {
+		return 0, fmt.Errorf("the index would have more than %d MiB of text, or %d MiB in a line", maxText>>20, maxLine>>20)
+	}
+	return l.to.Write(line)
+}

@@ -1,0 +1,222 @@
+// Package manifest is the one document in a store that changes. It lists the kept checkpoints,
+// records how they follow one another, and tells a prune what is safe to delete.
+package manifest
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"spot-agent/internal/checkpoint/format"
+	"spot-agent/internal/checkpoint/format/index"
+)
+
+// Limits on a manifest.
+const (
+	MaxSize        = 4 << 20
+	MaxCheckpoints = 1000
+
+	maxRetired = 4096
+	maxLabel   = 256
+	maxCount   = 1 << 50
+)
+
+// Checkpoint describes one complete upload.
+type Checkpoint struct {
+	ID      string    `json:"id"`
+	Created time.Time `json:"created"`
+	// Instance names the VM that wrote it, and Writer tells that VM's disk from every other.
+	Instance string `json:"instance,omitempty"`
+	Writer   string `json:"writer,omitempty"`
+	Reason   string `json:"reason,omitempty"`
+	Files    int    `json:"files"`
+	Bytes    int64  `json:"bytes"`
+	// NewBytes is how much of it the store did not have.
+	NewBytes int64 `json:"new_bytes"`
+	// Parent is the checkpoint that its work went on from. Within a Line, each follows the one before.
+	Parent string `json:"parent,omitempty"`
+	Line   int64  `json:"line"`
+	// Aside marks one that is never the latest, and is restored only by name.
+	Aside bool `json:"aside,omitempty"`
+	// Expires is set if it is neither the latest nor one that the latest follows.
+	Expires time.Time `json:"expires,omitzero"`
+	// Content is that of its index. It is zero in version 1.
+	Content format.Hash `json:"content,omitzero"`
+	Index   IndexRef    `json:"index"`
+}
+
+// IndexRef names a checkpoint's index. A checkpoint gets another when only
+// attributes have changed, or its blocks have moved.
+type IndexRef struct {
+	// ID is the upload that wrote it.
+	ID string `json:"id"`
+	// Size and Hash are zero in version 1.
+	Size int64       `json:"size,omitempty"`
+	Hash format.Hash `json:"sha256,omitzero"`
+}
+
+// Manifest is empty for a store that has none.
+type Manifest struct {
+	Version int `json:"version"`
+	// Revision counts its writes, and Lines the lines that were ever begun.
+	Revision int64 `json:"revision"`
+	Lines    int64 `json:"lines"`
+	// Began is the time of the first commit. It tells this history from one that was deleted.
+	Began time.Time `json:"began"`
+	// Holder is the claim of the VM that wrote the latest checkpoint.
+	Holder Claim `json:"holder"`
+	// Checkpoints are in the order of their commits, newest first.
+	Checkpoints []Checkpoint `json:"checkpoints"`
+	// Retired lists uploads that will add nothing more: they have committed, or their own VM gave them up.
+	Retired []string `json:"retired,omitempty"`
+	// Uploads that began before AbandonedBefore may no longer commit.
+	AbandonedBefore time.Time `json:"abandoned_before,omitzero"`
+}
+
+// Encode gives the same bytes for the same manifest.
+func (m *Manifest) Encode() ([]byte, error) {
+	m.Version = format.Version
+	data, err := json.MarshalIndent(m, "", "  ")
+	return append(data, '\n'), err
+}
+
+// Decode reads any version. Its errors are those of package format.
+func Decode(data []byte) (*Manifest, error) {
+	// The lists are counted first, since "{}," stands for a hundred times its size.
+	var outline struct {
+		Version              int
+		Checkpoints, Retired []ignored
+	}
+	err := json.Unmarshal(data, &outline) // fills in what it can, so the version comes first
+	if err := format.CheckVersion(outline.Version, err); err != nil {
+		return nil, err
+	}
+	if len(outline.Checkpoints) > MaxCheckpoints || len(outline.Retired) > maxRetired {
+		return nil, format.Damaged(fmt.Errorf("it lists more than %d checkpoints, or %d uploads", MaxCheckpoints, maxRetired))
+	}
+	m := &Manifest{}
+	if err := json.Unmarshal(data, m); err != nil {
+		return nil, format.Damaged(err)
+	}
+	if m.Version == 1 {
+		m = FromV1(m.Checkpoints, m.Retired, m.AbandonedBefore)
+	}
+	if err := m.check(); err != nil {
+		return nil, format.Damaged(err)
+	}
+	return m, nil
+}
+
+type ignored struct{}
+
+func (*ignored) UnmarshalJSON([]byte) error { return nil }
+
+// FromV1 gives a history to checkpoints that have none. Version 1 let each upload
+// follow the one before, so they make one line, and those set aside another.
+func FromV1(checkpoints []Checkpoint, retired []string, abandonedBefore time.Time) *Manifest {
+	m := &Manifest{Version: 1, Revision: 1, Lines: 1, Began: time.Unix(0, 0).UTC(), Retired: retired, AbandonedBefore: abandonedBefore}
+	for _, old := range checkpoints {
+		c := Checkpoint{
+			ID: old.ID, Created: old.Created, Instance: old.Instance, Reason: old.Reason, Files: old.Files, Bytes: old.Bytes,
+			Aside: old.Aside, Line: 1, Index: IndexRef{ID: old.ID},
+		}
+		if c.Aside {
+			c.Line, m.Lines = 2, 2
+		}
+		m.Checkpoints, m.Retired = append(m.Checkpoints, c), append(m.Retired, c.ID)
+	}
+	return m
+}
+
+func (m *Manifest) check() error {
+	if m.Revision < 1 || m.Revision > maxCount || m.Lines < 0 || m.Lines > maxCount || len(m.Retired) > maxRetired {
+		return errors.New("an impossible count")
+	}
+	seen := map[string]bool{}
+	for _, c := range m.Checkpoints {
+		switch {
+		case !format.IsID(c.ID) || !format.IsID(c.Index.ID) || c.Parent != "" && !format.IsID(c.Parent):
+			return fmt.Errorf("checkpoint %.40q has no valid ID, index or parent", c.ID)
+		case seen[c.ID]:
+			return fmt.Errorf("checkpoint %s is listed twice", c.ID)
+		case c.Line < 1 || c.Line > m.Lines || c.Index.Size < 0 || c.Index.Size > index.MaxSize:
+			return fmt.Errorf("checkpoint %s has an impossible line or index size", c.ID)
+		case len(c.Instance)+len(c.Writer)+len(c.Reason) > maxLabel:
+			return fmt.Errorf("checkpoint %s has labels of more than %d bytes", c.ID, maxLabel)
+		}
+		seen[c.ID] = true
+	}
+	if i := slices.IndexFunc(m.Retired, func(id string) bool { return !format.IsID(id) }); i >= 0 {
+		return fmt.Errorf("%.40q is not an upload's ID", m.Retired[i])
+	}
+	return nil
+}
+
+// Find returns nil unless the checkpoint is kept.
+func (m *Manifest) Find(id string) *Checkpoint {
+	return m.first(func(c *Checkpoint) bool { return c.ID == id })
+}
+
+// Latest returns the checkpoint that a restore brings back, or nil.
+func (m *Manifest) Latest() *Checkpoint {
+	return m.first(func(c *Checkpoint) bool { return !c.Aside })
+}
+
+// WithIndex returns the kept checkpoint whose index this upload wrote, or nil.
+func (m *Manifest) WithIndex(upload string) *Checkpoint {
+	return m.first(func(c *Checkpoint) bool { return c.Index.ID == upload })
+}
+
+func (m *Manifest) first(matches func(*Checkpoint) bool) *Checkpoint {
+	for i := range m.Checkpoints {
+		if matches(&m.Checkpoints[i]) {
+			return &m.Checkpoints[i]
+		}
+	}
+	return nil
+}
+
+// MayDelete reports whether an upload's objects may go, save those that a kept
+// checkpoint needs. Uploads keep the other half of the bargain: they commit only
+// objects that a kept checkpoint needs or that this says must stay, and the
+// commit fails if the manifest changed since they asked.
+func (m *Manifest) MayDelete(upload string) bool {
+	began, _ := format.IDTime(upload)
+	return began.Before(m.AbandonedBefore) || slices.Contains(m.Retired, upload)
+}
+
+// NewID names an upload. A clock that runs behind another VM's must not make it abandoned at birth.
+func (m *Manifest) NewID(now time.Time) string {
+	return format.NewID(later(now, m.AbandonedBefore.Add(time.Second)))
+}
+
+// Next returns a copy to be changed and written in place of m.
+func (m *Manifest) Next(now time.Time) *Manifest {
+	next := *m
+	next.Revision, next.Began = m.Revision+1, cmp.Or(m.Began, now.UTC())
+	next.Checkpoints, next.Retired = slices.Clone(m.Checkpoints), slices.Clone(m.Retired)
+	return &next
+}
+
+// Retire lets the objects of these uploads go. To keep the list short it abandons, instead of
+// naming them, those that began before a time, and more if there are still too many.
+func (m *Manifest) Retire(uploads []string, before time.Time) {
+	m.Retired = slices.Compact(slices.Sorted(slices.Values(append(m.Retired, uploads...)))) // IDs sort by time
+	for len(m.Retired) > 0 {
+		began, _ := format.IDTime(m.Retired[0])
+		if len(m.Retired) <= maxRetired && !began.Before(later(before, m.AbandonedBefore)) {
+			break
+		}
+		m.AbandonedBefore, m.Retired = later(m.AbandonedBefore, began.Add(time.Second)), m.Retired[1:]
+	}
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,103 @@
+package restore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"spot-agent/event"
+	"spot-agent/internal/checkpoint"
+	"spot-agent/internal/checkpoint/archive"
+	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/ui/humanize"
+)
+
+// nameTimeout outlasts a metadata server that is not up yet at boot.
+const nameTimeout = time.Minute
+
+// Source is what can be restored or listed: a handler's upload, or a store that was given by its URL.
+type Source struct {
+	// Handler is empty for a URL.
+	Handler string
+
+	open     func(context.Context) (*archive.Archive, error)
+	noteGood func(log logrus.FieldLogger, made time.Time)
+}
+
+// FromURL restores into a folder, which a listing does not need, and leaves no note on this machine.
+func FromURL(url, folder string) (Source, error) {
+	at, err := checkpoint.ParseURL(url)
+	if err != nil {
+		return Source{}, fmt.Errorf("--from: %w", err)
+	}
+	path, err := filepath.Abs(folder)
+	if err != nil {
+		return Source{}, fmt.Errorf("--to: %w", err)
+	}
+	if folder != "" && checkpoint.IsInFolder(at, path) { // a restore would move the store itself aside
+		return Source{}, errors.New("--from names a store inside the folder --to")
+	}
+	remote := archive.New(archive.Config{Location: at, Path: path})
+	return Source{open: func(context.Context) (*archive.Archive, error) { return remote, nil }, noteGood: func(logrus.FieldLogger, time.Time) {}}, nil
+}
+
+// Host is the machine that restores.
+type Host struct {
+	StateDir string
+	// Identify asks once which VM this is.
+	Identify func(context.Context) event.Instance
+}
+
+func (h Host) source(saver *checkpoint.Saver) Source {
+	return Source{
+		Handler: saver.Name(),
+		open: func(ctx context.Context) (*archive.Archive, error) {
+			naming, cancel := context.WithTimeout(ctx, nameTimeout)
+			defer cancel()
+			return saver.Archive(naming, h.StateDir, func() event.Instance { return h.Identify(ctx) })
+		},
+		noteGood: func(log logrus.FieldLogger, made time.Time) {
+			saver.NoteGood(h.StateDir, event.Instance{}, log, made, made)
+		},
+	}
+}
+
+// Select returns the named handlers or, with no names, all with `restore: true`.
+func (h Host) Select(all checkpoint.Savers, names []string) (chosen []Source, err error) {
+	var uploaders []string
+	for _, saver := range all {
+		if saver.Upload == "" {
+			continue
+		}
+		uploaders = append(uploaders, saver.Name())
+		if containsFold(names, saver.Name()) || len(names) == 0 && saver.Restore {
+			chosen = append(chosen, h.source(saver))
+		}
+	}
+	for _, name := range names {
+		if len(uploaders) == 0 {
+			return nil, errors.New("no handler has an `upload`")
+		} else if !containsFold(uploaders, name) {
+			return nil, fmt.Errorf("no handler %q has an `upload`: %s", name, strictyaml.Hint(name, uploaders))
+		}
+	}
+	return chosen, nil
+}
+
+func containsFold(names []string, name string) bool {
+	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
+}
+
+// labelled starts a line with the handler's name, if there is one.
+func labelled(handler, text string) string {
+	if handler != "" {
+		text = handler + ": " + text
+	}
+	return humanize.Line(text)
+}

@@ -1,0 +1,119 @@
+package transfer
+
+import (
+	"context"
+	"hash/crc32"
+
+	"spot-agent/internal/checkpoint/chunk"
+	"spot-agent/internal/checkpoint/format"
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/tree"
+	"spot-agent/internal/store"
+)
+
+// cutter is one worker of a Sender. It fills one pack at a time.
+type cutter struct {
+	*Sender
+	packSize int64
+	send     func(*pack) error
+
+	hasher index.Hasher
+	open   *pack
+}
+
+func newCutter(s *Sender, packSize int64, send func(*pack) error) *cutter {
+	return &cutter{Sender: s, packSize: packSize, send: send, hasher: s.Stock.NewHasher()}
+}
+
+// cut fills in the segment's refs.
+func (c *cutter) cut(ctx context.Context, part *segment) error {
+	if part.refs != nil || c.recall(part) {
+		return nil
+	}
+	f, err := c.Tree.Open(part.file.Entry)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	var hashes []format.Hash
+	var sendErr error
+	cuts := chunk.NewCutter(c.BlockSize)
+	next := piece{file: part.file.Entry, Range: tree.Range{Offset: part.Offset}}
+	var crc store.CRC
+	err = tree.Read(ctx, f, part.Range, func(data []byte) error {
+		for len(data) > 0 && sendErr == nil {
+			taken, isCut := cuts.Next(data)
+			c.hasher.Write(data[:taken])
+			crc, next.check = crc.Update(data[:taken]), crc32.Update(next.check, crc32.IEEETable, data[:taken])
+			if data, next.Size = data[taken:], next.Size+int64(taken); !isCut && next.End() < part.End() {
+				continue
+			}
+			if next.hash = c.hasher.Finish(); part.Size >= minRecalled {
+				hashes = append(hashes, next.hash)
+			}
+			sendErr = c.place(part, next, crc)
+			next, crc = piece{file: next.file, Range: tree.Range{Offset: next.End()}}, 0
+		}
+		return sendErr
+	})
+	if err != nil && sendErr == nil && ctx.Err() == nil {
+		return c.Tree.Blame(part.file.Entry, err)
+	} else if err == nil && hashes != nil {
+		c.Carried.addCuts(c.keyOf(part), hashes)
+	}
+	return err
+}
+
+func (c *cutter) keyOf(part *segment) segmentKey {
+	return segmentKey{stamp: part.file.Stamp, Range: part.Range, blockSize: c.BlockSize}
+}
+
+// recall spares reading a segment that an upload which was cut has sent already.
+func (c *cutter) recall(part *segment) bool {
+	var refs []index.Ref
+	for _, hash := range c.Carried.cutsOf(c.keyOf(part)) {
+		ref, found := c.Stock.find(hash)
+		if !found {
+			return false
+		}
+		refs = append(refs, ref)
+	}
+	if part.refs = refs; refs != nil {
+		c.Meter.Reuse(part.Size)
+	}
+	return refs != nil
+}
+
+// place finds a block in the stock or, if it is new, puts it in the open pack.
+func (c *cutter) place(part *segment, block piece, crc store.CRC) error {
+	ref, found := c.Stock.find(block.hash)
+	isNew := false
+	switch whole := part.file.Whole; {
+	case found:
+	case whole != nil:
+		ref, _ = c.Stock.offer(index.Block{Hash: block.hash, Pack: c.Stock.placeOf(whole), Offset: block.Offset, Size: block.Size})
+	default:
+		if c.open == nil {
+			c.open = &pack{Pack: index.Pack{Name: format.NewPackName(c.Upload)}}
+			c.open.place = c.Stock.AddPack(c.open.Pack, "")
+		}
+		ref, isNew = c.Stock.offer(index.Block{Hash: block.hash, Pack: c.open.place, Offset: c.open.Size, Size: block.Size})
+	}
+	if part.refs = append(part.refs, ref); !isNew {
+		c.Meter.Reuse(block.Size)
+		return nil
+	}
+	c.open.pieces, c.open.Size, c.open.CRC = append(c.open.pieces, block), c.open.Size+block.Size, c.open.CRC.Append(crc, block.Size)
+	if c.open.Size < c.packSize {
+		return nil
+	}
+	return c.flush()
+}
+
+func (c *cutter) flush() error {
+	full := c.open
+	if c.open = nil; full == nil || full.Size == 0 {
+		return nil
+	}
+	return c.send(full)
+}

@@ -1,0 +1,118 @@
+package transfer
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+	"sync"
+
+	"spot-agent/internal/checkpoint/format"
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/tree"
+)
+
+// pack is a plan for an object: its bytes are still in the files.
+type pack struct {
+	index.Pack
+	place  int32 // in the Stock
+	pieces []piece
+}
+
+// piece is a block in its file.
+type piece struct {
+	file *index.Entry
+	tree.Range
+	hash format.Hash
+	// check is a CRC32 that shows the second reading to be the first. The pack's
+	// CRC32C cannot: all pages that end in their own CRC32C have the same one.
+	check uint32
+}
+
+// packBody reads a pack from its files. It must be read in order, and may be started over.
+type packBody struct {
+	tree   *tree.Tree
+	pieces []piece
+	flight *flight
+
+	mu       sync.Mutex
+	position int64
+	current  int    // the piece at position
+	within   int64  // how much of it has been read
+	check    uint32 // of that much
+	file     *os.File
+	fileOf   *index.Entry
+	failure  error
+	closed   bool
+}
+
+func (b *packBody) ReadAt(p []byte, offset int64) (n int, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if offset == 0 {
+		b.position, b.current, b.within, b.check = 0, 0, 0, 0
+	}
+	if b.closed || offset != b.position {
+		return 0, errors.New("a pack was read out of turn")
+	}
+	for n < len(p) && b.current < len(b.pieces) {
+		data := p[n:min(int64(len(p)), int64(n)+b.pieces[b.current].Size-b.within)]
+		if b.failure = b.read(data); b.failure != nil {
+			return 0, b.failure
+		}
+		n += len(data)
+	}
+	b.position += int64(n)
+	if b.flight.reach(b.position); n < len(p) {
+		return n, io.EOF
+	}
+	return n, nil
+}
+
+// read fills data from the current piece.
+func (b *packBody) read(data []byte) (err error) {
+	piece := &b.pieces[b.current]
+	if b.fileOf != piece.file {
+		b.closeFile()
+		if b.file, err = b.tree.Open(piece.file); err != nil {
+			return err
+		}
+		b.fileOf = piece.file
+	}
+	if _, err := b.file.ReadAt(data, piece.Offset+b.within); err != nil {
+		return b.tree.Blame(piece.file, fmt.Errorf("reading it again: %v", err)) // unwrapped: its EOF is not the pack's
+	}
+	if b.check, b.within = crc32.Update(b.check, crc32.IEEETable, data), b.within+int64(len(data)); b.within < piece.Size {
+		return nil
+	} else if b.check != piece.check {
+		return b.tree.Changed(piece.file)
+	}
+	b.current, b.within, b.check = b.current+1, 0, 0
+	return nil
+}
+
+func (b *packBody) closeFile() {
+	if b.fileOf != nil {
+		b.file.Close()
+	}
+	b.fileOf = nil
+}
+
+// explain names the file in the store's error.
+func (b *packBody) explain(err error) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.failure != nil {
+		return b.failure
+	}
+	return fmt.Errorf("%s: %w", b.flight.files, err)
+}
+
+func (b *packBody) close() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.closed = true
+	b.closeFile()
+	b.flight.land()
+}

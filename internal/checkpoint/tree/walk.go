@@ -1,0 +1,202 @@
+package tree
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/fsutil/acl"
+	"spot-agent/internal/fsutil/confine"
+)
+
+// pageSize is the least that a file must lack to count as sparse. Less may be data kept in the inode.
+const pageSize = 4 << 10
+
+type inode struct{ device, number uint64 }
+
+// walker fills a Tree.
+type walker struct {
+	*Tree
+	exclude   Excluder
+	isSteered bool
+	// firstNames has the first path of each file with several.
+	firstNames map[inode]string
+	// batches become Entries. One slice that grows would leave five times its size as garbage.
+	batches [][]index.Entry
+	count   int
+}
+
+// folder is open for the calls that end in "at".
+type folder struct {
+	fd     int
+	pinned string // a name for it, for the calls that do not
+	path   string
+	device uint64
+}
+
+func lstatAt(dir int, name string, stat *unix.Statx_t) error {
+	for {
+		// The Go runtime's own signals interrupt a network filesystem.
+		if err := unix.Statx(dir, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH, unix.STATX_BASIC_STATS, stat); err != unix.EINTR { //nolint:errorlint // a bare errno
+			return err
+		}
+	}
+}
+
+func deviceOf(stat *unix.Statx_t) uint64 { return unix.Mkdev(stat.Dev_major, stat.Dev_minor) }
+
+func timeOf(at unix.StatxTimestamp) time.Time { return time.Unix(at.Sec, int64(at.Nsec)).UTC() }
+
+func (t *Tree) walkFrom(ctx context.Context, parent *confine.Path, exclude Excluder) error {
+	w := &walker{Tree: t, exclude: exclude, isSteered: t.Top.Users() != nil, firstNames: map[inode]string{}}
+	var stat unix.Statx_t
+	if err := lstatAt(t.Top.Fd(), "", &stat); err != nil {
+		return &fs.PathError{Op: "lstat", Path: t.Top.Real, Err: err}
+	}
+	err := w.add(ctx, &folder{fd: parent.Fd(), pinned: parent.Pinned()}, t.Name, index.RootPath, &stat)
+	t.Entries = slices.Concat(w.batches...)
+	return err
+}
+
+// add notes a file or symlink, or a folder and what is in it.
+func (w *walker) add(ctx context.Context, in *folder, name, path string, stat *unix.Statx_t) (err error) {
+	modified, changed := timeOf(stat.Mtime), timeOf(stat.Ctime).UnixNano()
+	e := index.Entry{
+		Path: path, UID: stat.Uid, GID: stat.Gid, Modified: modified, Device: deviceOf(stat), Inode: stat.Ino, Changed: changed,
+		Stamp: stampOf(path, stat.Ino, int64(stat.Size), modified.UnixNano(), changed),
+	}
+	switch stat.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		w.describeFile(&e, stat)
+		e.ACL, err = readACL(in, name, false)
+	case unix.S_IFDIR:
+		e.Kind = index.Folder
+		e.ACL, err = readACL(in, name, true)
+	case unix.S_IFLNK:
+		e.Kind = index.Symlink
+		e.Target, err = os.Readlink(in.pinned + "/" + name)
+	default:
+		w.Skipped = append(w.Skipped, path)
+		return nil
+	}
+	e.Mode = uint32(stat.Mode) & e.Kind.ModeBits()
+	switch {
+	case err != nil:
+		return fmt.Errorf("%q: %w", path, err)
+	case w.count == index.MaxEntries:
+		return fmt.Errorf("more than %d files and folders", index.MaxEntries)
+	case len(path) > index.MaxPath:
+		return fmt.Errorf("%.200q: the path is longer than %d bytes", path, index.MaxPath)
+	case e.Size > index.MaxFileSize:
+		return fmt.Errorf("%q is larger than %d TiB", path, index.MaxFileSize>>40)
+	}
+	if w.append(e); e.Kind == index.Folder {
+		return w.enter(ctx, in, name, &e)
+	}
+	return nil
+}
+
+func (w *walker) append(e index.Entry) {
+	const batchSize = 512
+	if w.count%batchSize == 0 {
+		w.batches = append(w.batches, make([]index.Entry, 0, batchSize))
+	}
+	last := &w.batches[len(w.batches)-1]
+	*last, w.count, w.LastChange = append(*last, e), w.count+1, max(w.LastChange, e.Changed)
+}
+
+func (w *walker) describeFile(e *index.Entry, stat *unix.Statx_t) {
+	allocated := int64(stat.Blocks) * 512
+	e.Kind, e.Size, e.Sparse = index.File, int64(stat.Size), int64(stat.Size)-allocated >= pageSize
+	if file := (inode{e.Device, e.Inode}); stat.Nlink > 1 {
+		if e.Target = w.firstNames[file]; e.Target != "" {
+			return
+		}
+		w.firstNames[file] = e.Path
+	}
+	if e.Sparse {
+		w.DataSize += allocated
+	} else {
+		w.DataSize += e.Size
+	}
+}
+
+func readACL(in *folder, name string, isFolder bool) (string, error) {
+	list, err := acl.Read(in.pinned+"/"+name, isFolder)
+	return list.String(), err
+}
+
+// enter lists a folder in order, provided that it is the one that was expected.
+func (w *walker) enter(ctx context.Context, in *folder, name string, e *index.Entry) error {
+	f, err := os.OpenFile(in.pinned+"/"+name, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	if failure, ok := err.(*fs.PathError); ok { //nolint:errorlint // OpenFile wraps nothing around it
+		return &fs.PathError{Op: "open", Path: w.NameOf(e), Err: failure.Err}
+	}
+	defer f.Close()
+	dir := &folder{fd: int(f.Fd()), pinned: fmt.Sprint("/proc/self/fd/", f.Fd()), path: e.Path, device: e.Device}
+	var stat unix.Statx_t
+	if lstatAt(dir.fd, "", &stat) != nil || stat.Ino != e.Inode || deviceOf(&stat) != e.Device {
+		return w.Changed(e)
+	}
+	names, err := f.Readdirnames(-1)
+	slices.Sort(names)
+	for i := 0; i < len(names) && err == nil; i++ {
+		if err = ctx.Err(); err == nil {
+			err = w.visit(ctx, dir, names[i], &stat)
+		}
+	}
+	return err
+}
+
+func (w *walker) visit(ctx context.Context, in *folder, name string, stat *unix.Statx_t) error {
+	path := name
+	if in.path != index.RootPath {
+		path = in.path + "/" + name
+	}
+	if IsForeign(path) {
+		w.HalfSwap = w.HalfSwap || path == SwapMarker
+		return nil
+	}
+	// What is excluded may come and go, or be a dead mount, so its name decides if it can.
+	isOutAsFile, isOutAsFolder := w.exclude != nil && w.exclude(path, false), w.exclude != nil && w.exclude(path, true)
+	var err error
+	if !isOutAsFile || !isOutAsFolder {
+		err = lstatAt(in.fd, name, stat)
+	}
+	isFolder := stat.Mode&unix.S_IFMT == unix.S_IFDIR
+	switch {
+	case isOutAsFile && (err != nil || !isFolder), isOutAsFolder && (err != nil || isFolder):
+		if n := len(w.HoldExcluded); n == 0 || w.HoldExcluded[n-1] != in.path {
+			w.HoldExcluded = append(w.HoldExcluded, in.path)
+		}
+		return nil
+	case err != nil:
+		return &fs.PathError{Op: "lstat", Path: path, Err: err}
+	case stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 || isFolder && deviceOf(stat) != in.device:
+		w.Mounts = append(w.Mounts, path)
+	}
+	if err := w.checkReach(path, stat); err != nil {
+		return err
+	}
+	return w.add(ctx, in, name, path, stat)
+}
+
+// checkReach spares the rule's calls where it cannot refuse: no user has steered the
+// top, no symlink below it is followed, and this is no hard link.
+func (w *walker) checkReach(path string, stat *unix.Statx_t) error {
+	kind := stat.Mode & unix.S_IFMT
+	if kind != unix.S_IFDIR && kind != unix.S_IFREG || !w.isSteered && (kind == unix.S_IFDIR || stat.Nlink < 2) {
+		return nil
+	}
+	found, err := reach(w.Top, path, stat)
+	if err != nil {
+		return err
+	}
+	return found.Close()
+}
