@@ -37,6 +37,7 @@ done
 
 put usr/share/spot-agent/config.schema.json <docs/config.schema.json
 put usr/share/spot-agent/train.py <examples/train.py
+put usr/share/spot-agent/fetch-file.sh <examples/fetch-file.sh
 man=$stage/usr/share/man/man8
 mkdir -p "$man"
 CGO_ENABLED=0 go run -C tools/man -trimpath . "$man"
