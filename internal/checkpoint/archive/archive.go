@@ -54,6 +54,8 @@ type Config struct {
 	// Instance, if set, gives as much as is known of this VM.
 	Instance func() event.Instance
 	Client   store.Options
+	// Store, if set, is the store at Location, already open.
+	Store store.Store
 }
 
 // Archive is safe for concurrent use. Uploads take turns.
@@ -98,7 +100,7 @@ func New(config Config) *Archive {
 			abandonAfter: 24 * time.Hour, filesystem: tree.FilesystemOf, isFixed: isFixedFolder,
 			accounts: systemAccounts, open: backend.Open, beforeMove: func() {},
 		},
-		clients: map[store.Location]store.Store{}, uploading: make(chan struct{}, 1),
+		clients: map[store.Location]store.Store{config.Location: config.Store}, uploading: make(chan struct{}, 1),
 	}
 }
 
