@@ -18,6 +18,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"spot-agent/internal/checkpoint/archive/archivetest"
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/store/gcs/gcstest"
 )
 
@@ -51,7 +53,7 @@ func contents(t *testing.T, root string) files {
 func (v vm) expectAside(result RestoreResult, want files) string {
 	v.t.Helper()
 	if result.MovedAside == nil {
-		if left, _ := filepath.Glob(filepath.Join(filepath.Dir(v.Path), asideName+"*")); want != nil || len(left) != len(result.EarlierAside) {
+		if left, _ := filepath.Glob(filepath.Join(filepath.Dir(v.Path), tree.AsideName+"*")); want != nil || len(left) != len(result.EarlierAside) {
 			v.t.Errorf("nothing was said to be moved aside; found %v, want %v", left, want)
 		}
 		return ""
@@ -139,10 +141,15 @@ func TestAnOldDiskIsRestoredWithNoFlag(t *testing.T) {
 
 func TestAFileWhoseObjectIsLostIsTheOnlyCopy(t *testing.T) {
 	server := start(t)
-	v, _ := behind(t, server, files{"lost": "1", "altered": "2", "whole": "3"}, files{"new": "4"})
-	id := v.loadState().Checkpoint
-	server.Remove(fileObject(id, "lost"))
-	server.Put(fileObject(id, "altered"), []byte("x"))
+	v := newVM(t, server)
+	var id string
+	for name, text := range (files{"lost": "1", "altered": "2", "whole": "3"}) { // a pack for each
+		v.writeOld(files{name: text})
+		id = v.save(nil).ID
+	}
+	newVM(t, server).save(files{"new": "4"})
+	server.Remove(v.packOf(id, "lost"))
+	server.Put(v.packOf(id, "altered"), []byte("x"))
 	v.expectAside(v.restore(RestoreOptions{}, Restored), files{"lost": "1", "altered": "2"})
 }
 
@@ -150,7 +157,7 @@ func TestAPathEditedToAnotherFolderIsRefused(t *testing.T) {
 	server := start(t)
 	v := newVM(t, server)
 	v.writeOld(files{"latest.pt": "1", "../dataset/train.bin": "the only copy", "../labels": "too"})
-	v.save(files{"step": "1"})
+	id := v.save(files{"step": "1"}).ID
 	source := v.Path
 	for _, path := range []string{"..", "../dataset"} {
 		v.Path = filepath.Join(source, path)
@@ -163,7 +170,7 @@ func TestAPathEditedToAnotherFolderIsRefused(t *testing.T) {
 	// Nor does it help that the parent was the path once.
 	v.Path = filepath.Dir(source)
 	v.restore(RestoreOptions{KeepLocal: true}, KeptLocal)
-	v.expectRefusal(RestoreOptions{}, ErrUnrelated)
+	v.expectRefusal(RestoreOptions{Checkpoint: id}, ErrUnrelated)
 }
 
 func TestANewVMsStrayFilesInTheJobsOwnPathAreMovedAside(t *testing.T) {
@@ -181,12 +188,7 @@ func TestACheckpointThatNamesNoSourceKnowsItsFolderByAFileInIt(t *testing.T) {
 	v.writeOld(files{"settings": "from the image", "empty": ""})
 	id := v.save(files{"step": "100"}).ID
 	saved := v.tree()
-	bucket, err := v.connect()
-	must(t, err)
-	ix, err := bucket.readIndex(t.Context(), id)
-	must(t, err)
-	ix.Source = ""
-	must(t, bucket.Delete(t.Context(), indexName(id)), bucket.writeIndex(t.Context(), ix))
+	v.forge(id, func(ix *index.Index) { ix.Source = "" })
 
 	// A new VM, with a file of the image's that the job had deleted.
 	away := filepath.Join(t.TempDir(), "settings")
@@ -260,7 +262,7 @@ func TestWhatIsWrittenAfterTheLastLookIsKept(t *testing.T) {
 func TestASwapThatFailsIsUndone(t *testing.T) {
 	v, _ := behind(t, start(t), files{"a": "1", "b": "1"}, files{"a": "2", "b": "2"})
 	v.beforeMove = func() {
-		staged, _ := filepath.Glob(filepath.Join(filepath.Dir(v.Path), stagingName+"*", stagedTree, "b"))
+		staged, _ := filepath.Glob(filepath.Join(filepath.Dir(v.Path), tree.StagingName+"*", stagedTree, "*", "b"))
 		for _, path := range staged {
 			must(t, os.Remove(path))
 		}
@@ -291,16 +293,16 @@ func (v vm) cutAt(n int) (cut bool) {
 }
 
 func randomTree(dice *rand.Rand, label string) files {
-	tree := files{"always": label}
+	made := files{"always": label}
 	for range 6 {
 		name := []string{"a", "b", "a/a", "a/b", "b/a/a", "c/a"}[dice.IntN(6)]
-		if !slices.ContainsFunc(slices.Collect(maps.Keys(tree)), func(other string) bool {
+		if !slices.ContainsFunc(slices.Collect(maps.Keys(made)), func(other string) bool {
 			return strings.HasPrefix(other, name+"/") || strings.HasPrefix(name, other+"/")
 		}) {
-			tree[name] = label + name
+			made[name] = label + name
 		}
 	}
-	return tree
+	return made
 }
 
 func TestACutAtAnyRenameLosesNothing(t *testing.T) {

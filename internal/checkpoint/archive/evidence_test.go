@@ -1,13 +1,13 @@
 package archive
 
 import (
-	"net/http"
 	"os"
 	"strings"
 	"testing"
 	"time"
 
 	"spot-agent/internal/action/evidence"
+	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/store/gcs/gcstest"
 )
 
@@ -55,11 +55,11 @@ func TestALostSaveWhoseRestoreFailedDoesNotBecomeTheLatest(t *testing.T) {
 	v.save(files{"state": "100"})
 	must(t, os.Remove(v.file("state")))
 	v.write(files{"notes": "n"})
-	once(server, gcstest.Download, "/state", func() gcstest.Fault { return gcstest.Status(http.StatusForbidden, "") })
+	once(server, gcstest.Download, format.PackFolder, forbidden)
 	if _, err := v.Restore(t.Context(), RestoreOptions{}); err == nil {
 		t.Fatal("the restore did not fail")
 	}
-	if !v.restarted().save(files{"state": "1"}).Aside {
+	if !v.restarted().save(files{"state": "1"}).isAside() {
 		t.Error("work begun from nothing became the latest")
 	}
 }

@@ -2,7 +2,8 @@ package archive
 
 import (
 	"bytes"
-	"errors"
+	"compress/gzip"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,46 +11,46 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"pgregory.net/rapid"
 
+	"spot-agent/internal/checkpoint/archive/archivetest"
+	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/store"
+	"spot-agent/internal/store/gcs/gcstest"
 )
 
-// The files in testdata/v1 are what users' buckets and disks hold. Never change
+// The files in testdata are what users' stores and disks hold. Never change
 // them: a new format gets a new folder.
 const goldenID = "20260301T120000Z-0123456789ab"
 
-func golden(t *testing.T, name string) []byte {
-	return readFile(t, filepath.Join("testdata", "v1", name))
+func golden(t *testing.T, name string) []byte { return readFile(t, filepath.Join("testdata", name)) }
+
+// putObjects fills the bucket from a file that has each object by its name, in base64.
+func putObjects(t *testing.T, server *gcstest.Server, name string) {
+	var objects map[string][]byte
+	must(t, json.Unmarshal(golden(t, name), &objects))
+	for name, data := range objects {
+		server.Put(name, data)
+	}
 }
 
-func TestFormatOneIsStillWritten(t *testing.T) {
-	m, err := decodeManifest(golden(t, "manifest.json"))
-	must(t, err)
-	manifest, err := m.encode()
-	must(t, err)
-	ix, err := decodeIndex(gzipped(golden(t, "index.jsonl")))
-	must(t, err)
-	index, err := ix.encode()
-	must(t, err)
-	a := New(Config{Location: store.Location{Scheme: "gs", Bucket: "checkpoints", Prefix: prefix}, Path: "/data/ckpt", StateFile: "testdata/v1/state.json"})
-	s := a.loadState()
-	a.StateFile = filepath.Join(t.TempDir(), "state.json")
-	must(t, a.saveState(s))
+func gzipped(text []byte) []byte {
+	var out bytes.Buffer
+	zipper := gzip.NewWriter(&out)
+	_, _ = zipper.Write(text)
+	_ = zipper.Close()
+	return out.Bytes()
+}
 
-	for name, got := range map[string][]byte{"manifest.json": manifest, "index.jsonl": gunzip(t, index), "state.json": readFile(t, a.StateFile)} {
-		if diff := cmp.Diff(string(golden(t, name)), string(got)); diff != "" {
-			t.Errorf("%s (-want +got):\n%s", name, diff)
-		}
-	}
+func putFormatOne(t *testing.T, server *gcstest.Server) {
+	server.Put(prefix+"spot-agent-manifest.json", golden(t, "v1/manifest.json"))
+	server.Put(prefix+"indexes/"+goldenID+".jsonl.gz", gzipped(golden(t, "v1/index.jsonl")))
+	server.Put(prefix+"files/"+goldenID+"/step 7/model.pt", []byte("123456789"))
+	server.Put(prefix+"renamed/"+goldenID+"/1", nil)
 }
 
 func TestFormatOneIsStillRestored(t *testing.T) {
 	server := start(t)
-	server.Put(prefix+"spot-agent-manifest.json", golden(t, "manifest.json"))
-	server.Put(prefix+"indexes/"+goldenID+".jsonl.gz", gzipped(golden(t, "index.jsonl")))
-	server.Put(prefix+"files/"+goldenID+"/step 7/model.pt", []byte("123456789"))
-	server.Put(prefix+"renamed/"+goldenID+"/1", nil)
+	putFormatOne(t, server)
 	v := newVM(t, server)
 	if result := v.restore(RestoreOptions{}, Restored); result.Checkpoint.ID != goldenID {
 		t.Errorf("restored %+v", result)
@@ -64,37 +65,70 @@ func TestFormatOneIsStillRestored(t *testing.T) {
 	if result := v.save(nil); result.Sent != 0 {
 		t.Errorf("its hashes no longer match: %+v", result)
 	}
+
+	server.Put(prefix+"files/"+goldenID+"/step 7/model.pt", []byte("123456780"))
+	if _, err := newVM(t, server).Restore(t.Context(), RestoreOptions{Checkpoint: goldenID}); err == nil {
+		t.Error("an altered object was restored")
+	}
 }
 
-func TestAnEditedIndexIsRefusedOrStaysInsideItsRoot(t *testing.T) {
-	text := golden(t, "index.jsonl")
-	rapid.Check(t, func(t *rapid.T) {
-		at := rapid.IntRange(0, len(text)-1).Draw(t, "at")
-		insert := rapid.SampledFrom([]string{"", "../", "/", "..", `\u0000`, "\n", "-", "9999999999999", "latest/"}).Draw(t, "insert")
-		end := min(len(text), at+rapid.IntRange(0, 8).Draw(t, "cut"))
-		ix, err := decodeIndex(gzipped(bytes.Join([][]byte{text[:at], text[end:]}, []byte(insert))))
-		if err != nil {
-			if !errors.Is(err, errDamaged) && !errors.Is(err, errTooNew) {
-				t.Fatal(err)
-			}
-			return
+// The agent is upgraded under a running job, so no restore comes between its two builds.
+func TestTheFirstUploadAfterAnUpgradeFollowsFormatOne(t *testing.T) {
+	for _, name := range []string{"v1/state.json", "v1/state-with-instance.json"} {
+		server := gcstest.Start(t, gcstest.Options{})
+		putFormatOne(t, server)
+		v := newVM(t, server).as(maker)
+		v.filesystem = func(string) string { return "made 1772323200.000000000" }
+		archivetest.Write(t, filepath.Dir(v.StateFile), files{"ckpt.json": strings.Replace(string(golden(t, name)), "/data/ckpt", v.Path, 1)})
+		result := v.save(files{"step 7/model.pt": "123456789", "step 8/model.pt": "8"})
+		if result.isAside() || result.Parent != goldenID || result.Line != 1 || result.Sent != 1 {
+			t.Errorf("%s: %+v", name, result)
 		}
-		for _, e := range ix.entries {
-			if !filepath.IsLocal(e.Path) || strings.HasPrefix(e.Path, "latest/") || e.Mode&0o6000 != 0 {
-				t.Fatalf("accepted %+v", e)
-			}
-		}
-	})
+		expectLatest(t, server, v.tree())
+	}
 }
 
-func TestPartsCoverAFileInTwoRounds(t *testing.T) {
-	shipped := New(Config{}).tuning
-	rapid.Check(t, func(t *rapid.T) {
-		size := rapid.Int64Range(0, maxFileSize).Draw(t, "size")
-		parts := partCount(size, shipped.partSize(size))
-		offset, length := partRange(size, shipped.partSize(size), parts-1)
-		if parts > maxParts || offset%4096 != 0 || offset+length != size || length == 0 && size > 0 {
-			t.Fatalf("%d parts, the last %d+%d", parts, offset, length)
-		}
+func stateIn(file string) *Archive {
+	return New(Config{Location: store.Location{Scheme: "gs", Bucket: "checkpoints", Prefix: prefix}, Path: "/data/ckpt", StateFile: file})
+}
+
+func TestStateOfFormatOneKeepsItsInstance(t *testing.T) {
+	if s := stateIn("testdata/v1/state-with-instance.json").loadState(); s.Instance != maker || s.Checkpoint != goldenID || len(s.Stamps) != 16 {
+		t.Errorf("read %+v", s)
+	}
+}
+
+func TestStateOfFormatTwoIsReadWhole(t *testing.T) {
+	written, err := json.Marshal(stateIn("testdata/v2/state.json").loadState())
+	must(t, err)
+	if diff := cmp.Diff(string(golden(t, "v2/state.json")), string(written)+"\n"); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+// v2/objects.json is a store after two uploads and a prune. The second changed latest.json.
+func TestFormatTwoIsStillRestored(t *testing.T) {
+	server := start(t)
+	putObjects(t, server, "v2/objects.json")
+	v := newVM(t, server).withAccounts(map[string]uint32{"trainer": 4242})
+	if result := v.restore(RestoreOptions{}, Restored); result.Damage != nil || len(v.kept()) != 2 {
+		t.Errorf("kept %v, damage: %v", v.kept(), result.Damage)
+	}
+	v.expectContents(files{
+		"latest.json": `{"step":2}`, "caf\xe9\n": "not UTF-8", "empty": "", "step 1/model.pt": "weights", "best.pt": "weights",
+		"private": "for one reader", "image": strings.Repeat("\x00", 1<<20) + "the end", "link": "-> step 1",
 	})
+	folder, image := v.stat("step 1"), v.stat("image")
+	if folder.Mode&0o7777 != 0o2770 || isRoot() && folder.Uid != 4242 || image.Mtim.Nano() != 1798000000000500000 || image.Blocks*512 > block ||
+		v.stat("best.pt").Ino != v.stat("step 1/model.pt").Ino || v.acl("private") != oneReader(4242) {
+		t.Errorf("restored %v", v.tree())
+	}
+	if result := v.save(nil); !result.Unchanged {
+		t.Errorf("its content is summed up differently: %+v", result)
+	}
+
+	server.Remove(prefix + format.ManifestName)
+	if kept := v.kept(); len(kept) != 2 {
+		t.Errorf("the manifest's copy lists %v", kept)
+	}
 }

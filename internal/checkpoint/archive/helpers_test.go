@@ -2,24 +2,26 @@ package archive
 
 import (
 	"context"
+	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
 	"spot-agent/internal/checkpoint/archive/archivetest"
+	"spot-agent/internal/checkpoint/chunk"
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/store"
 	"spot-agent/internal/store/gcs/gcstest"
 )
 
-// testPart is the size of a part in tests, so that small files have many.
 const (
-	testPart = 4 << 10
-	prefix   = "run/"
+	// block is the average size of one in a small checkpoint.
+	block  = chunk.MinAverage
+	prefix = "run/"
 )
 
 type files = map[string]string
@@ -43,9 +45,9 @@ func newVM(t *testing.T, server *gcstest.Server) vm {
 		Location:  store.Location{Scheme: "gs", Bucket: gcstest.Bucket, Prefix: prefix},
 		Path:      filepath.Join(disk, "data", "ckpt"),
 		StateFile: filepath.Join(disk, "state", "ckpt.json"),
+		SpareFile: filepath.Join(disk, "run", "ckpt.json"),
 		Client:    store.Options{Emulator: server.Host},
 	})
-	a.minPart, a.maxPart = testPart, testPart
 	return vm{Archive: a, t: t}
 }
 
@@ -69,12 +71,47 @@ func (v vm) try(ctx context.Context) (UploadResult, error) {
 // save writes f and uploads the tree.
 func (v vm) save(f files) UploadResult {
 	v.t.Helper()
+	return v.saveFor("preemption", f)
+}
+
+func (v vm) saveFor(reason string, f files) UploadResult {
+	v.t.Helper()
 	v.write(f)
-	result, err := v.try(v.t.Context())
+	result, err := v.Upload(v.t.Context(), UploadOptions{Instance: "vm", Reason: reason})
 	if err != nil || result.Warning != nil {
 		v.t.Errorf("upload: %v, warning: %v", err, result.Warning)
 	}
 	return result
+}
+
+func (r UploadResult) isAside() bool { return r.Setback != nil }
+
+// kept lists the IDs of the store's checkpoints, newest first.
+func (v vm) kept() (ids []string) {
+	v.t.Helper()
+	checkpoints, err := v.Checkpoints(v.t.Context())
+	must(v.t, err)
+	for _, c := range checkpoints {
+		ids = append(ids, c.ID)
+	}
+	return ids
+}
+
+// indexOf reads the index of a kept checkpoint.
+func (v vm) indexOf(id string) *index.Index {
+	v.t.Helper()
+	r, head, err := v.openHead(v.t.Context())
+	must(v.t, err)
+	ix, err := r.ReadIndex(v.t.Context(), head.Find(id).Index)
+	must(v.t, err)
+	return ix
+}
+
+// packOf names the object that holds the start of a file.
+func (v vm) packOf(id, name string) string {
+	v.t.Helper()
+	ix := v.indexOf(id)
+	return v.Location.Prefix + ix.Packs[ix.Blocks[index.ByPath(ix.Entries)[name].Blocks[0]].Pack].Name
 }
 
 func (v vm) restore(opts RestoreOptions, want Outcome) RestoreResult {
@@ -100,7 +137,7 @@ func (v vm) expect(want map[string]string) {
 	if diff := cmp.Diff(want, v.tree()); diff != "" {
 		v.t.Errorf("the tree differs (-want +got):\n%s", diff)
 	}
-	if left, _ := filepath.Glob(filepath.Join(filepath.Dir(v.Path), stagingName+"*")); left != nil {
+	if left, _ := filepath.Glob(filepath.Join(filepath.Dir(v.Path), tree.StagingName+"*")); left != nil {
 		v.t.Errorf("left behind: %v", left)
 	}
 }
@@ -113,6 +150,28 @@ func expectLatest(t *testing.T, server *gcstest.Server, want map[string]string) 
 		t.Errorf("damage: %v", result.Damage)
 	}
 	fresh.expect(want)
+}
+
+// expectKept restores a checkpoint by its ID on a new VM.
+func expectKept(t *testing.T, server *gcstest.Server, id string, want map[string]string) {
+	t.Helper()
+	fresh := newVM(t, server)
+	fresh.restore(RestoreOptions{Checkpoint: id}, Restored)
+	fresh.expect(want)
+}
+
+// storedBytes sums up the objects whose names start alike.
+func storedBytes(server *gcstest.Server, start string) (size int64) {
+	for _, name := range server.Names(start) {
+		size += int64(len(server.Get(name)))
+	}
+	return size
+}
+
+func needRoot(t *testing.T) {
+	if !isRoot() {
+		t.Skip("only root can make another user's files")
+	}
 }
 
 func must(t *testing.T, errs ...error) {
@@ -151,23 +210,4 @@ func once(server *gcstest.Server, op gcstest.Op, inName string, fault func() gcs
 	})
 }
 
-// watchWrites returns a function that lists the files written since, by their last name.
-func watchWrites(server *gcstest.Server) func() []string {
-	var mu sync.Mutex
-	var names []string
-	server.SetHook(func(r gcstest.Request) gcstest.Fault {
-		mu.Lock()
-		defer mu.Unlock()
-		if is(r, gcstest.Insert, filesFolder) || is(r, gcstest.Insert, partsFolder) {
-			names = append(names, filepath.Base(r.Object))
-		}
-		return nil
-	})
-	return func() []string {
-		mu.Lock()
-		defer mu.Unlock()
-		return slices.Compact(slices.Sorted(slices.Values(names)))
-	}
-}
-
-func fileObject(id, name string) string { return prefix + filesFolder + id + "/" + name }
+func forbidden() gcstest.Fault { return gcstest.Status(http.StatusForbidden, "") }

@@ -7,6 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"spot-agent/internal/checkpoint/format"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/store/gcs/gcstest"
 )
 
@@ -43,18 +45,18 @@ func TestWhatIsInUseIsNeverMoved(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			defer use()()
 			v := vm{v.Archive, t}
-			v.expectRefusal(RestoreOptions{}, ErrInUse)
-			v.expectRefusal(RestoreOptions{Force: true}, ErrInUse)
+			v.expectRefusal(RestoreOptions{}, tree.ErrInUse)
+			v.expectRefusal(RestoreOptions{Force: true}, tree.ErrInUse)
 		})
 	}
 
 	opened := make(chan *os.File, 1)
-	once(server, gcstest.Download, filesFolder, func() gcstest.Fault {
+	once(server, gcstest.Download, format.PackFolder, func() gcstest.Fault {
 		file, _ := os.Open(v.file("sub/step"))
 		opened <- file
 		return nil
 	})
-	v.expectRefusal(RestoreOptions{}, ErrInUse)
+	v.expectRefusal(RestoreOptions{}, tree.ErrInUse)
 	must(t, (<-opened).Close())
 
 	defer hold(".", "same")()

@@ -1,10 +1,12 @@
 package archive
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"testing"
+
+	"spot-agent/internal/checkpoint/format"
 )
 
 // released-objects.json holds every object, by name and in base64, that the build
@@ -12,11 +14,7 @@ import (
 // latest.json, and shares the other files with the first.
 func TestWhatTheReleasedBuildUploadedIsRestored(t *testing.T) {
 	server := start(t)
-	var objects map[string][]byte
-	must(t, json.Unmarshal(golden(t, "released-objects.json"), &objects))
-	for name, data := range objects {
-		server.Put(name, data)
-	}
+	putObjects(t, server, "v1/released-objects.json")
 	// Root uploaded them, and anyone else owns what they restore.
 	line := func(mode string, modified int64, content string) string {
 		return fmt.Sprintf("%s %d:%d %d %q", mode, os.Geteuid(), os.Getegid(), modified, content)
@@ -39,9 +37,22 @@ func TestWhatTheReleasedBuildUploadedIsRestored(t *testing.T) {
 	}
 	v.expect(uploaded)
 
-	if result := v.save(nil); result.Sent != 0 {
-		t.Errorf("its objects were not reused: %+v", result)
+	// The first upload follows it, and takes its objects for packs.
+	released := v.kept()
+	v.MustRestore, v.Keep = true, 1
+	if result := v.save(nil); result.Sent != 0 || result.isAside() || result.Parent != released[0] || result.Line != 1 {
+		t.Errorf("result: %+v", result)
 	}
 	v.prune()
 	expectLatest(t, server, uploaded)
+
+	for _, name := range []string{"caf\xe9\n", "latest.json", "step 1", "what?x=1&y #%2F 重み"} {
+		must(t, os.RemoveAll(v.file(name)))
+	}
+	v.save(files{"new": "1"})
+	v.prune()
+	if left := slices.Concat(server.Names(prefix+format.FilesFolder), server.Names(prefix+format.RenamedFolder)); len(left) > 0 {
+		t.Errorf("objects of version 1 are left: %v", left)
+	}
+	expectLatest(t, server, v.tree())
 }

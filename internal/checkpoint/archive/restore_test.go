@@ -1,21 +1,22 @@
 package archive
 
 import (
-	"bytes"
-	"compress/gzip"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"spot-agent/internal/checkpoint/archive/archivetest"
-	"spot-agent/internal/store"
+	"spot-agent/internal/checkpoint/format"
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/format/manifest"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/store/gcs/gcstest"
 )
 
@@ -27,7 +28,7 @@ func TestNothingInTheBucketIsSuccess(t *testing.T) {
 
 func TestRestoreReportsProgress(t *testing.T) {
 	server := start(t)
-	size := newVM(t, server).save(files{"a": random(1, 3*testPart), "b": "1"}).Bytes
+	size := newVM(t, server).save(files{"a": random(1, 3*block), "b": "1"}).Bytes
 	var finished atomic.Int32
 	newVM(t, server).restore(RestoreOptions{Progress: func(done, total int64) {
 		if done == size && total == size {
@@ -80,11 +81,11 @@ func TestWorkWrittenDuringARestoreStays(t *testing.T) {
 	server := start(t)
 	newVM(t, server).save(files{"a": "1"})
 	v := newVM(t, server)
-	once(server, gcstest.Download, filesFolder, func() gcstest.Fault {
+	once(server, gcstest.Download, format.PackFolder, func() gcstest.Fault {
 		v.write(files{"eager": "2"})
 		return nil
 	})
-	if _, err := v.Restore(t.Context(), RestoreOptions{}); !errors.Is(err, ErrInUse) {
+	if _, err := v.Restore(t.Context(), RestoreOptions{}); !errors.Is(err, tree.ErrInUse) {
 		t.Errorf("got %v", err)
 	}
 	readFile(t, v.file("eager"))
@@ -92,21 +93,26 @@ func TestWorkWrittenDuringARestoreStays(t *testing.T) {
 
 func TestRestoreFallsBackWhenTheLatestIsDamaged(t *testing.T) {
 	server := start(t)
-	for name, damage := range map[string]func(id string){
-		"file missing":  func(id string) { server.Remove(fileObject(id, "small")) },
-		"file altered":  func(id string) { server.Put(fileObject(id, "small"), []byte("XX")) },
-		"file longer":   func(id string) { server.Put(fileObject(id, "small"), []byte("v2X")) },
-		"file emptied":  func(id string) { server.Put(fileObject(id, "small"), nil) },
-		"large altered": func(id string) { server.Put(fileObject(id, "big"), []byte(random(9, 3*testPart))) },
-		"large cut":     func(id string) { server.Put(fileObject(id, "big"), []byte(random(2, testPart))) },
-		"index missing": func(id string) { server.Remove(prefix + indexName(id)) },
-		"index cut":     func(id string) { server.Put(prefix+indexName(id), server.Get(prefix + indexName(id))[:200]) },
+	edit := func(change func(data []byte) []byte) func(string) {
+		return func(object string) { server.Put(object, change(server.Get(object))) }
+	}
+	flip := edit(func(data []byte) []byte { data[len(data)/2] ^= 1; return data })
+	cut := edit(func(data []byte) []byte { return data[:len(data)/2] })
+	empty := edit(func([]byte) []byte { return nil })
+	for name, damage := range map[string]func(object string){
+		"pack missing": server.Remove, "pack altered": flip, "pack cut": cut, "pack emptied": empty,
+		"index missing": server.Remove, "index altered": flip, "index cut": cut,
 	} {
 		v, fresh := newVM(t, server), newVM(t, server)
-		previous := v.save(files{"small": "v1", "big": random(1, 3*testPart)})
+		v.Location.Prefix, fresh.Location.Prefix = name+"/", name+"/"
+		previous := v.save(files{"small": "v1", "big": random(1, 3*block)})
 		want := v.tree()
-		latest := v.save(files{"small": "v2", "big": random(2, 3*testPart)})
-		damage(latest.ID)
+		latest := v.save(files{"small": "v2", "big": random(2, 3*block)})
+		if strings.HasPrefix(name, "pack") {
+			damage(v.packOf(latest.ID, "big"))
+		} else {
+			damage(name + "/" + format.IndexName(latest.ID))
+		}
 		result := fresh.restore(RestoreOptions{}, Restored)
 		if result.Checkpoint.ID != previous.ID || len(result.Damage) != 1 || !strings.Contains(result.Damage[0].Error(), latest.ID) {
 			t.Errorf("%s: %+v", name, result)
@@ -119,9 +125,9 @@ func TestADamagedManifestIsRebuilt(t *testing.T) {
 	server := start(t)
 	v := newVM(t, server)
 	for i, damage := range []func(){
-		func() { server.Put(prefix+manifestName, []byte(`{"version": 1, "checkp`)) },
-		func() { server.Put(prefix+manifestName, nil) },
-		func() { server.Remove(prefix + manifestName) },
+		func() { server.Put(prefix+format.ManifestName, []byte(`{"version": 1, "checkp`)) },
+		func() { server.Put(prefix+format.ManifestName, nil) },
+		func() { server.Remove(prefix + format.ManifestName) },
 	} {
 		v.save(files{"step": fmt.Sprint(i)})
 		expectLatest(t, server, v.tree())
@@ -142,12 +148,13 @@ func TestAFailedRestoreChangesNothing(t *testing.T) {
 	before := v.tree()
 	v.Client.RetryTimeout = 50 * time.Millisecond
 	first := source.save(files{"a": "1", "b": "1"})
+	shared := source.packOf(first.ID, "a")
 	source.save(files{"b": "2"})
 
 	// An outage is no damage, so it is no reason to go back to an older checkpoint.
 	for _, status := range []int{http.StatusServiceUnavailable, http.StatusForbidden} {
 		server.SetHook(func(r gcstest.Request) gcstest.Fault {
-			if is(r, gcstest.Download, "/b") && !strings.Contains(r.Object, first.ID) {
+			if is(r, gcstest.Download, format.PackFolder) && !strings.Contains(r.Object, first.ID) {
 				return gcstest.Status(status, "")
 			}
 			return nil
@@ -159,7 +166,7 @@ func TestAFailedRestoreChangesNothing(t *testing.T) {
 	}
 
 	server.SetHook(nil)
-	server.Remove(fileObject(first.ID, "a"))
+	server.Remove(shared)
 	if result, err := v.Restore(t.Context(), RestoreOptions{}); err == nil || len(result.Damage) != 2 {
 		t.Errorf("with every checkpoint damaged: %+v, %v", result, err)
 	}
@@ -174,7 +181,7 @@ func TestRestoreIntoAMountPoint(t *testing.T) {
 	source.save(files{"a": "1", "sub/b": "2"})
 
 	// As a cut in the middle of a swap leaves it.
-	v.write(files{"a": "half", "stale": "x", swapMarker: "", "lost+found/inode": "stays"})
+	v.write(files{"a": "half", "stale": "x", tree.SwapMarker: "", "lost+found/inode": "stays"})
 	if _, err := v.try(t.Context()); err == nil || !strings.Contains(err.Error(), "cut short") {
 		t.Errorf("a half-swapped tree was uploaded: %v", err)
 	}
@@ -196,71 +203,115 @@ func TestRestoreIntoAMountPoint(t *testing.T) {
 	}
 }
 
-func gunzip(t *testing.T, data []byte) []byte {
-	text, err := gzip.NewReader(bytes.NewReader(data))
-	must(t, err)
-	plain, err := io.ReadAll(text)
-	must(t, err)
-	return plain
-}
-
-func gzipped(text []byte) []byte {
-	var out bytes.Buffer
-	zipper := gzip.NewWriter(&out)
-	_, _ = zipper.Write(text)
-	_ = zipper.Close()
-	return out.Bytes()
-}
-
-// forge replaces a checkpoint's index with one that lists entries below a root folder.
-func forge(t *testing.T, server *gcstest.Server, id string, entries ...entry) {
-	ix := &index{Checkpoint: Checkpoint{ID: id}, entries: append([]entry{{Path: rootPath, Kind: kindFolder, Mode: 0o2755}}, entries...)}
-	ix.Files, ix.Bytes = measure(ix.entries)
-	data, err := ix.encode()
-	must(t, err)
-	server.Put(prefix+indexName(id), data)
+// forge commits a changed index in place of a checkpoint's own.
+func (v vm) forge(id string, change func(*index.Index)) {
+	v.t.Helper()
+	r, head, err := v.openHead(v.t.Context())
+	must(v.t, err)
+	ix := v.indexOf(id)
+	ix.ID = format.NewID(time.Now())
+	change(ix)
+	data, err := ix.Encode()
+	must(v.t, err)
+	next := head.Next(time.Now())
+	next.Find(id).Index, err = r.WriteIndex(v.t.Context(), ix.ID, data)
+	must(v.t, err, r.Commit(v.t.Context(), head, next))
 }
 
 func TestAnIndexCannotWriteOutsideThePath(t *testing.T) {
 	server := start(t)
-	id := newVM(t, server).save(files{"f": "x"}).ID
 	server.Put("private", []byte("x"))
-	v := newVM(t, server)
 	outside := t.TempDir()
 	untouched := archivetest.Describe(t, outside)
-	stored := func(path, object string) entry {
-		return entry{Path: path, Kind: kindFile, Mode: 0o644, Size: 1, content: content{Object: object, CRC: store.CRC(0).Update([]byte("x"))}}
+	file := func(path string) index.Entry {
+		return index.Entry{Path: path, Kind: index.File, Mode: 0o644, Size: 1, Blocks: []index.Ref{0}}
 	}
-	file := func(path string) entry { return stored(path, filesFolder+id+"/f") }
-	link := entry{Path: "link", Kind: kindSymlink, Target: outside}
-	for name, entries := range map[string][]entry{
+	link := index.Entry{Path: "link", Kind: index.Symlink, Target: outside}
+	for name, entries := range map[string][]index.Entry{
 		"parent":             {file("../f")},
 		"absolute":           {file(filepath.Join(outside, "f"))},
-		"back out":           {{Path: "d", Kind: kindFolder}, file("d/../../f")},
+		"back out":           {{Path: "d", Kind: index.Folder}, file("d/../../f")},
 		"through a symlink":  {link, file("link/f")},
 		"symlink, then file": {link, file("link")},
-		"folder and symlink": {{Path: "link", Kind: kindFolder}, link, file("link/f")},
-		"second root":        {{Path: rootPath, Kind: kindSymlink, Target: outside}, file("f")},
-		"device":             {{Path: "null", Kind: "device"}, file("f")},
-		"foreign object":     {stored("f", filesFolder+id+"/../../../private")},
+		"folder and symlink": {{Path: "link", Kind: index.Folder}, link, file("link/f")},
+		"second root":        {{Path: index.RootPath, Kind: index.Symlink, Target: outside}, file("f")},
+		"device":             {file("f"), {Path: "null", Kind: "device"}},
+		"hard link out":      {file("f"), {Path: "g", Kind: index.File, Size: 1, Target: "../../state/ckpt.json"}},
+		"foreign object":     {file("f")},
 	} {
-		forge(t, server, id, entries...)
+		source, v := newVM(t, server), newVM(t, server)
+		source.Location.Prefix, v.Location.Prefix = name+"/", name+"/"
+		source.forge(source.save(files{"f": "x"}).ID, func(ix *index.Index) {
+			if ix.Entries = append(ix.Entries[:1], entries...); name == "foreign object" {
+				ix.Packs[0].Name += "/../../../private"
+			}
+		})
 		result, err := v.Restore(t.Context(), RestoreOptions{Force: true})
-		if err == nil || len(result.Damage) != 1 || !errors.Is(result.Damage[0], errDamaged) {
+		if err == nil || len(result.Damage) != 1 || !errors.Is(result.Damage[0], format.ErrDamaged) {
 			t.Errorf("%s: %+v, %v", name, result, err)
 		}
 		if beside, _ := os.ReadDir(filepath.Dir(v.Path)); len(beside) > 0 || fmt.Sprint(archivetest.Describe(t, outside)) != fmt.Sprint(untouched) {
 			t.Errorf("%s: something was written", name)
 		}
 	}
+}
 
-	setuid := file("f")
-	setuid.Mode = 0o6755
-	forge(t, server, id, setuid)
-	v.restore(RestoreOptions{}, Restored)
-	for _, path := range []string{v.Path, v.file("f")} {
-		if info, err := os.Stat(path); err != nil || info.Mode()&^os.ModeDir != 0o755 {
-			t.Errorf("%s: %v, %v", path, info.Mode(), err)
-		}
+func TestARestoreEndsWhileAnotherVMKeepsSavingAndPruning(t *testing.T) {
+	server := start(t)
+	busy := newVM(t, server)
+	busy.Keep = 1
+	busy.save(files{"still": random(0, 4*block)})
+	still := busy.packOf(busy.save(files{"step": "0"}).ID, "still")
+
+	// Each time, the pack of "step" goes just before it is fetched, but not before the other has landed.
+	var stillFetches, overtakes atomic.Int32
+	restore := func(v vm, times int32) (RestoreResult, error) {
+		stillFetches.Store(0)
+		overtakes.Store(0)
+		landed := make(chan struct{})
+		announce := sync.OnceFunc(func() { close(landed) })
+		server.SetHook(func(r gcstest.Request) gcstest.Fault {
+			if is(r, gcstest.Download, still) {
+				stillFetches.Add(1)
+			} else if is(r, gcstest.Download, format.PackFolder) && overtakes.Load() < times {
+				<-landed
+				busy.save(files{"step": fmt.Sprint(times, overtakes.Add(1))})
+				busy.prune()
+			}
+			return nil
+		})
+		return v.Restore(t.Context(), RestoreOptions{Progress: func(done, _ int64) {
+			if done >= 4*block {
+				announce()
+			}
+		}})
+	}
+	v := newVM(t, server)
+	if result, err := restore(v, 3); err != nil || result.Damage != nil || stillFetches.Load() != 1 {
+		t.Errorf("fetched what had not changed %d times: %+v, %v", stillFetches.Load(), result, err)
+	}
+	v.expect(busy.tree())
+
+	v = newVM(t, server)
+	if _, err := restore(v, 1000); err == nil || !strings.Contains(err.Error(), "raise its `keep`") || overtakes.Load() != maxOvertaken {
+		t.Errorf("after %d prunes: %v", overtakes.Load(), err)
+	}
+	v.expect(nil)
+}
+
+func TestAManifestOfMissingCheckpointsEndsARestoreSoon(t *testing.T) {
+	server := start(t)
+	v := newVM(t, server)
+	v.save(files{"a": "1"})
+	r, head, err := v.openHead(t.Context())
+	must(t, err)
+	next := head.Next(time.Now())
+	for next.Checkpoints = nil; len(next.Checkpoints) < manifest.MaxCheckpoints; {
+		id := format.NewID(time.Now())
+		next.Checkpoints = append(next.Checkpoints, Checkpoint{ID: id, Line: 1, Index: manifest.IndexRef{ID: id}})
+	}
+	must(t, r.Commit(t.Context(), head, next))
+	if result, err := newVM(t, server).Restore(t.Context(), RestoreOptions{}); err == nil || len(result.Damage) != maxDamaged {
+		t.Errorf("tried %d: %v", len(result.Damage), err)
 	}
 }

@@ -1,13 +1,17 @@
 package archive
 
 import (
+	"errors"
 	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"spot-agent/event"
-	"spot-agent/internal/store"
+	"spot-agent/internal/store/gcs/gcstest"
+	"spot-agent/internal/testutil/mountns"
 )
 
 var maker = event.Instance{Name: "vm-1", Zone: "us-central1-a", ID: "1234567890123456789", Project: "42"}
@@ -37,7 +41,7 @@ func TestStateBelongsToTheInstanceThatMadeIt(t *testing.T) {
 			saved := v.tree()
 			v.write(files{"step": "2"})
 			v = v.as(test.next)
-			if s, err := v.Preflight(t.Context()); err != nil || s.Aside == test.keeps {
+			if s, err := v.Preflight(t.Context()); err != nil || (s.Setback == nil) != test.keeps {
 				t.Errorf("preflight: %+v, %v", s, err)
 			}
 			if test.keeps {
@@ -46,7 +50,7 @@ func TestStateBelongsToTheInstanceThatMadeIt(t *testing.T) {
 				v.expectAside(v.restore(RestoreOptions{}, Restored), files{"step": "2"})
 				v.expect(saved)
 			}
-			if v.save(nil).Aside || !v.as(event.Instance{Name: "vm-3", ID: "3"}).save(nil).Aside {
+			if v.save(nil).isAside() || !v.as(event.Instance{Name: "vm-3", ID: "3"}).save(files{"step": "3"}).isAside() {
 				t.Error("the state does not belong to the VM that restored, and to it alone")
 			}
 		})
@@ -62,19 +66,43 @@ func TestAnUploadWaitsAMomentToLearnWhoseStateItHas(t *testing.T) {
 			}
 			return event.Instance{Name: "vm-2"}
 		}})
-		if s, _ := a.adopt(t.Context(), state{Instance: maker, ContinuedOn: "disk"}); s.ContinuedOn != "" {
+		if s := a.adopt(t.Context(), state{Instance: maker, Continued: true}); s.Continued {
 			t.Errorf("took over %+v", s)
 		}
 	})
 }
 
-func TestStateWithAnInstanceIsStillReadAndWritten(t *testing.T) {
-	const name = "state-with-instance.json"
-	a := New(Config{Location: store.Location{Scheme: "gs", Bucket: "checkpoints", Prefix: prefix}, Path: "/data/ckpt", StateFile: "testdata/v1/" + name})
-	s := a.loadState()
-	a.StateFile = filepath.Join(t.TempDir(), name)
-	must(t, a.saveState(s))
-	if got := readFile(t, a.StateFile); s.Instance != maker || string(got) != string(golden(t, name)) {
-		t.Errorf("read %+v, and wrote %s", s, got)
+func TestAFullStateFolderFailsNoRestoreOrUpload(t *testing.T) {
+	mountns.Run(t, func(dir string) {
+		mountns.Shell(t, dir, "mount -t tmpfs -o size=4k none . && cd $PWD && head -c 4096 /dev/zero >filler")
+		server := gcstest.Start(t, gcstest.Options{})
+		source, v := newVM(t, server), newVM(t, server)
+		source.save(files{"step": "1"})
+		v.MustRestore, v.StateFile = true, filepath.Join(dir, "ckpt.json")
+		if result := v.restore(RestoreOptions{}, Restored); len(result.Warnings) != 1 || !strings.Contains(result.Warnings[0], "no space left") {
+			t.Errorf("warnings: %q", result.Warnings)
+		}
+		v.expect(source.tree())
+
+		// The daemon is another process than the one that restored.
+		v = v.restarted()
+		v.write(files{"step": "2"})
+		if result, err := v.try(t.Context()); err != nil || result.isAside() || !errors.Is(result.Warning, syscall.ENOSPC) {
+			t.Errorf("%+v, %v", result, err)
+		}
+		expectLatest(t, server, v.tree())
+	})
+}
+
+func TestStateVouchesForNothingUntilTheFilesAreOnTheDisk(t *testing.T) {
+	v := newVM(t, start(t))
+	first := v.save(files{"step": "1"})
+	v.write(files{"step": "2"})
+	second, err := v.Upload(t.Context(), UploadOptions{Unsynced: true})
+	if must(t, err); v.restarted().loadState().Checkpoint != first.ID {
+		t.Error("the state was written before the caller had synced")
+	}
+	if must(t, v.SaveState()); v.restarted().loadState().Checkpoint != second.ID {
+		t.Error("the state was not written")
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"spot-agent/internal/checkpoint/archive/archivetest"
+	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/store/gcs/gcstest"
 )
@@ -18,9 +19,7 @@ const app = 54321
 
 // inHome returns a VM whose path is home/run/data. app owns home, and run is missing.
 func inHome(t *testing.T, server *gcstest.Server) (v vm, disk string) {
-	if !isRoot() {
-		t.Skip("only root can make another user's files")
-	}
+	needRoot(t)
 	v, disk = newVM(t, server), t.TempDir()
 	v.Path = disk + "/home/run/data"
 	must(t, os.Chmod(filepath.Dir(disk), 0o755), os.Chmod(disk, 0o755), os.Mkdir(disk+"/home", 0o755), os.Chown(disk+"/home", app, app))
@@ -108,7 +107,7 @@ func TestAFolderSwappedForASymlinkLeadsNowhere(t *testing.T) {
 	}
 
 	v.write(files{"sub/f": "public"})
-	once(server, gcstest.Download, manifestName, func() gcstest.Fault {
+	once(server, gcstest.Download, format.ManifestName, func() gcstest.Fault {
 		swapSub()
 		return nil
 	})
@@ -128,8 +127,8 @@ func TestAFolderSwappedForASymlinkLeadsNowhere(t *testing.T) {
 func TestTheStateFileIsNotWrittenBeyondTheUsersReach(t *testing.T) {
 	v, disk := inHome(t, start(t))
 	must(t, os.Mkdir(disk+"/vault", 0o755), os.Symlink("../vault", disk+"/home/state"))
-	v.StateFile = disk + "/home/state/ckpt.json"
-	expectRefused(t, "saving", v.saveState(state{}))
+	v.StateFile, v.SpareFile = disk+"/home/state/ckpt.json", ""
+	expectRefused(t, "saving", v.saveState(&state{}))
 }
 
 func expectOwner(t *testing.T, path string, want uint32) {

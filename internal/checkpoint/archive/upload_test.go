@@ -2,20 +2,22 @@ package archive
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
+	"spot-agent/internal/checkpoint/format"
+	"spot-agent/internal/checkpoint/repo"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/store"
 	"spot-agent/internal/store/gcs/gcstest"
 )
@@ -28,12 +30,12 @@ func TestATreeComesBackAsItWas(t *testing.T) {
 		"模型/重み.pt": "7", "контрольная точка": "8", "نقطة": "9", "🙂": "10", `q"\`: "11",
 		"line\nbreak": "12", "latin1-\xe9/f": "13", "..dots": "14", "compose": "15", "sub/acl": "16",
 		strings.Repeat(strings.Repeat("d", 200)+"/", 6) + "deep": "longer than an object's name",
-		"empty": "", "one-part": random(1, testPart), "two-parts": random(2, testPart+1),
-		"two-rounds": random(3, 33*testPart), "bin/run": "#!/bin/sh", "sealed/f": "x",
+		"empty": "", "one-block": random(1, block/4), "blocks": random(2, 5*block),
+		"packs": random(3, 33*block), "bin/run": "#!/bin/sh", "sealed/f": "x",
 	})
 	must(t,
 		os.MkdirAll(v.file("hollow/inner"), 0o700), os.Chmod(v.file("hollow"), 0o777|os.ModeSticky),
-		os.Chmod(v.file("bin/run"), 0o751), os.Chmod(v.file("two-parts"), 0o400), os.Chmod(v.Path, 0o750),
+		os.Chmod(v.file("bin/run"), 0o751), os.Chmod(v.file("blocks"), 0o400), os.Chmod(v.Path, 0o750),
 		os.Symlink("bin/run", v.file("link")), os.Symlink("/no/such/\xff", v.file("dangling")),
 		os.Chtimes(v.file("a#b"), time.Time{}, time.Unix(1e9, 123456789)),
 	)
@@ -45,26 +47,16 @@ func TestATreeComesBackAsItWas(t *testing.T) {
 		t.Errorf("result: %+v", result)
 	}
 	expectLatest(t, server, v.tree())
-
-	for _, name := range []string{"what?x=1&y", "模型/重み.pt", "two-rounds"} {
-		if string(server.Get(fileObject(result.ID, name))) != string(readFile(t, v.file(name))) {
-			t.Errorf("%s is not stored as a plain object", name)
-		}
-	}
-	if parts := server.Names(prefix + partsFolder); parts != nil {
-		t.Errorf("parts were left: %v", parts)
-	}
 }
 
 func TestASingleFile(t *testing.T) {
 	server := start(t)
 	v, fresh := newVM(t, server), newVM(t, server)
-	v.write(files{"model.pt": random(1, 3*testPart), "beside": "not part of it"})
+	v.write(files{"model.pt": random(1, 3*block), "beside": "not part of it"})
 	fresh.write(files{"neighbour": "stays"})
 	v.Path, fresh.Path = v.file("model.pt"), fresh.file("model.pt")
-	result := v.save(nil)
-	if got := server.Names(prefix + filesFolder); !slices.Equal(got, []string{fileObject(result.ID, "model.pt")}) {
-		t.Errorf("stored %v", got)
+	if v.save(nil); storedBytes(server, prefix+format.PackFolder) != 3*block {
+		t.Errorf("stored %v", server.Names(prefix))
 	}
 	fresh.restore(RestoreOptions{}, Restored)
 	fresh.expect(v.tree())
@@ -78,8 +70,8 @@ func TestSymlinksAreNotFollowedAndSpecialFilesAreSkipped(t *testing.T) {
 	v.write(files{"f": "1", "lost+found/x": "2"})
 	must(t, os.Symlink(outside.Path, v.file("folder")), os.Symlink(outside.file("secret"), v.file("file")), syscall.Mkfifo(v.file("pipe"), 0o600))
 	result := v.save(nil)
-	if got := server.Names(prefix + filesFolder); len(got) != 1 || result.Skipped != 1 {
-		t.Errorf("stored %v, skipped %d", got, result.Skipped)
+	if got := storedBytes(server, prefix+format.PackFolder); got != 1 || result.Skipped != 1 {
+		t.Errorf("stored %d bytes, skipped %d", got, result.Skipped)
 	}
 	v.Path = v.file("folder")
 	if _, err := v.try(t.Context()); err == nil || !strings.Contains(err.Error(), "is a symlink") {
@@ -101,53 +93,6 @@ func TestAnEmptyFolderIsNeverUploaded(t *testing.T) {
 	}
 }
 
-// sealed ends data in its own CRC32C, so that all such files have one checksum.
-func sealed(data string) string {
-	return string(binary.LittleEndian.AppendUint32([]byte(data), uint32(store.CRC(0).Update([]byte(data)))))
-}
-
-func TestOnlyChangedFilesAreSent(t *testing.T) {
-	server := start(t)
-	v := newVM(t, server)
-	big := random(1, 5*testPart)
-	v.save(files{"still": "1", "big": big, "rewritten": "same", "edited": "old", "sealed": sealed("aaaa"), "gone": "x"})
-	if store.CRC(0).Update([]byte(sealed("aaaa"))) != store.CRC(0).Update([]byte(sealed("bbbb"))) {
-		t.Fatal("the test needs two files with one CRC")
-	}
-
-	before, err := os.Stat(v.file("edited"))
-	must(t, err, os.Remove(v.file("gone")))
-	v.write(files{"rewritten": "same", "big": big, "edited": "new", "sealed": sealed("bbbb"), "added": "2"})
-	must(t, os.Chtimes(v.file("edited"), time.Time{}, before.ModTime()))
-	written := watchWrites(server)
-	result := v.restarted().save(nil)
-	if got := written(); !slices.Equal(got, []string{"added", "edited", "sealed"}) || result.Sent != 12 || result.Reused != result.Bytes-12 {
-		t.Errorf("sent %v: %+v", got, result)
-	}
-
-	replacement := newVM(t, server)
-	replacement.restore(RestoreOptions{}, Restored)
-	replacement.expect(v.tree())
-	written = watchWrites(server)
-	replacement.save(files{"still": "3"})
-	if got := written(); !slices.Equal(got, []string{"still"}) {
-		t.Errorf("after a restore, sent %v", got)
-	}
-	expectLatest(t, server, replacement.tree())
-}
-
-func TestAnObjectLostFromTheBucketIsSentAgain(t *testing.T) {
-	server := start(t)
-	v := newVM(t, server)
-	first := v.save(files{"expired": "1", "altered": "2", "fine": "3"})
-	server.Remove(fileObject(first.ID, "expired"))
-	server.Put(fileObject(first.ID, "altered"), []byte("x"))
-	if result := v.save(nil); result.Sent != 2 || result.Reused != 1 {
-		t.Errorf("result: %+v", result)
-	}
-	expectLatest(t, server, v.tree())
-}
-
 func TestAFileThatChangesUnderTheUploadLeavesTheLastCheckpoint(t *testing.T) {
 	server := start(t)
 	v := newVM(t, server)
@@ -155,24 +100,24 @@ func TestAFileThatChangesUnderTheUploadLeavesTheLastCheckpoint(t *testing.T) {
 	good := v.tree()
 	big := v.file("big")
 	for name, change := range map[string]func() error{
-		"rewritten": func() error { return os.WriteFile(big, []byte(random(2, 200*testPart)), 0o644) },
+		"rewritten": func() error { return os.WriteFile(big, []byte(random(2, 3*block)), 0o644) },
 		"truncated": func() error { return os.Truncate(big, 1) },
-		"grown":     func() error { return os.Truncate(big, 201*testPart) },
+		"grown":     func() error { return os.Truncate(big, 4*block) },
 		"removed":   func() error { return os.Remove(big) },
 		"linked":    func() error { return errors.Join(os.Remove(big), os.Symlink("a", big)) },
 		"unsent":    func() error { return os.WriteFile(v.file("a"), []byte("evil"), 0o644) },
 	} {
-		for _, op := range []gcstest.Op{gcstest.Insert, gcstest.Compose} {
+		for _, at := range []gcstest.Request{{Op: gcstest.Download, Object: format.ManifestName}, {Op: gcstest.Insert, Object: format.PackFolder}} {
 			must(t, os.RemoveAll(big))
-			v.write(files{"a": "good", "big": random(1, 3*testPart)})
-			once(server, op, "", func() gcstest.Fault {
+			v.write(files{"a": "good", "big": name + random(1, block/4)})
+			once(server, at.Op, at.Object, func() gcstest.Fault {
 				if err := change(); err != nil {
 					t.Error(err)
 				}
 				return nil
 			})
-			if _, err := v.try(t.Context()); !errors.Is(err, ErrChanged) {
-				t.Errorf("%s during %s: %v", name, op, err)
+			if _, err := v.try(t.Context()); !errors.Is(err, tree.ErrChanged) {
+				t.Errorf("%s during %s: %v", name, at.Op, err)
 			}
 		}
 	}
@@ -199,7 +144,7 @@ func TestPassingFaultsAreRetried(t *testing.T) {
 			v, fresh := newVM(t, server), newVM(t, server)
 			v.Location.Prefix, v.Client.StallTimeout = name+"/", 50*time.Millisecond
 			fresh.Location, fresh.Client = v.Location, v.Client
-			v.save(files{"small": "some text", "empty": "", "big": random(1, 3*testPart+5)})
+			v.save(files{"small": "some text", "empty": "", "big": random(1, 3*block+5)})
 			if result := fresh.restore(RestoreOptions{}, Restored); result.Damage != nil {
 				t.Errorf("damage: %v", result.Damage)
 			}
@@ -214,26 +159,17 @@ func TestPassingFaultsAreRetried(t *testing.T) {
 func TestBytesThatNeverArriveWholeAreNoCheckpoint(t *testing.T) {
 	server := start(t)
 	v := newVM(t, server)
-	v.write(files{"big": random(1, 2*testPart)})
+	v.write(files{"big": random(1, 2*block)})
 	server.SetHook(func(r gcstest.Request) gcstest.Fault {
-		if is(r, gcstest.Insert, partsFolder) {
+		if is(r, gcstest.Insert, format.PackFolder) {
 			return gcstest.FlipBit
 		}
 		return nil
 	})
-	if _, err := v.try(t.Context()); !errors.Is(err, store.ErrCorrupt) {
+	if _, err := v.try(t.Context()); !errors.Is(err, store.ErrCorrupt) || !strings.Contains(err.Error(), `"big"`) {
 		t.Errorf("damaged on the way: %v", err)
 	}
-	v = v.restarted()
-	once(server, gcstest.Compose, "", func() gcstest.Fault {
-		for _, part := range server.Names(prefix + partsFolder) {
-			server.Put(part, []byte(random(2, testPart)))
-		}
-		return nil
-	})
-	if _, err := v.try(t.Context()); !errors.Is(err, store.ErrCorrupt) {
-		t.Errorf("damaged before they were joined: %v", err)
-	}
+	server.SetHook(nil)
 	newVM(t, server).restore(RestoreOptions{}, NothingSaved)
 	v.save(nil)
 	expectLatest(t, server, v.tree())
@@ -242,52 +178,72 @@ func TestBytesThatNeverArriveWholeAreNoCheckpoint(t *testing.T) {
 func TestTheNextUploadCarriesOnFromACutOne(t *testing.T) {
 	server := start(t)
 	v := newVM(t, server)
-	v.write(files{"small": "1", "big": random(1, 4*testPart)})
+	v.write(files{"big": random(1, 40*block)})
 
-	// Two parts get through; the cut comes once the upload has counted them.
+	// One pack gets through. The cut comes once the upload has counted it, and waits for another.
+	var packs atomic.Int32
 	server.SetHook(func(r gcstest.Request) gcstest.Fault {
-		if r.Op == gcstest.Insert && (strings.HasSuffix(r.Object, "/2") || strings.HasSuffix(r.Object, "/3")) {
+		if is(r, gcstest.Insert, format.PackFolder) && packs.Add(1) > 1 {
 			return gcstest.Stall
 		}
 		return nil
 	})
-	var cut UploadResult
-	for limit := 100 * time.Millisecond; cut.Left != 2*testPart; limit *= 2 {
-		ctx, cancel := context.WithTimeout(t.Context(), limit)
-		var err error
-		cut, err = v.try(ctx)
-		cancel()
-		if !errors.Is(err, context.DeadlineExceeded) || cut.Left < 2*testPart && cut.Bytes > 0 || limit > time.Minute {
-			t.Fatalf("%+v: %v", cut, err)
+	ctx, cancel := context.WithCancel(t.Context())
+	cut, err := v.Upload(ctx, UploadOptions{Progress: func(r UploadResult) {
+		if r.Sent > 0 && r.Awaited == `"big"` {
+			cancel()
 		}
+	}})
+	if !errors.Is(err, context.Canceled) || cut.Sent == 0 || cut.Sent+cut.Left != cut.Bytes {
+		t.Fatalf("%+v: %v", cut, err)
 	}
 	newVM(t, server).restore(RestoreOptions{}, NothingSaved)
 
-	written := watchWrites(server)
-	result := v.save(nil)
-	if got := written(); !slices.Equal(got, []string{"2", "3"}) || result.Sent != 2*testPart || result.Reused != 2*testPart+1 {
-		t.Errorf("sent %v: %+v", got, result)
+	server.SetHook(nil)
+	if result := v.save(nil); result.Sent != cut.Left || result.Reused != cut.Sent || result.NewBytes != result.Bytes {
+		t.Errorf("after %+v: %+v", cut.Progress, result)
 	}
 	v.prune()
 	expectLatest(t, server, v.tree())
 }
 
+func TestAnObjectThatStallsIsKnownByItsFile(t *testing.T) {
+	server := start(t)
+	v := newVM(t, server)
+	v.save(files{"settings": "1"})
+	v.write(files{"step 7/model.pt": "2"})
+	v.Client.StallTimeout = 20 * time.Millisecond
+	server.SetHook(func(r gcstest.Request) gcstest.Fault {
+		if is(r, gcstest.Insert, format.PackFolder) {
+			return gcstest.Stall
+		}
+		return nil
+	})
+	v = v.restarted()
+	ctx, cancel := context.WithCancel(t.Context())
+	result, err := v.Upload(ctx, UploadOptions{Progress: func(r UploadResult) {
+		if r.Fault != nil && r.Awaited != "" {
+			cancel()
+		}
+	}})
+	if err == nil || !strings.Contains(err.Error(), `"step 7/model.pt"`) || result.Left != 1 {
+		t.Errorf("%+v, %v", result, err)
+	}
+}
+
 // The cut comes after the service has acted, and before the agent hears of it.
 func TestACutAtAnyRequestIsMadeGoodByTheNextUpload(t *testing.T) {
 	server := start(t)
-	for i, at := range []gcstest.Request{
-		{Op: gcstest.Insert, Object: "/small"}, {Op: gcstest.Insert, Object: partsFolder}, {Op: gcstest.Compose, Object: "group-"},
-		{Op: gcstest.Compose, Object: "/big"}, {Op: gcstest.Insert, Object: indexFolder}, {Op: gcstest.Insert, Object: manifestName},
-	} {
+	for i, at := range []string{format.PackFolder, format.IndexFolder, format.ManifestName, format.CopyFolder} {
 		v, fresh := newVM(t, server), newVM(t, server)
 		v.Location.Prefix, v.MustRestore, v.Keep = fmt.Sprint(i, "/"), true, 1
 		fresh.Location = v.Location
-		v.write(files{"small": "1", "big": random(i, 34*testPart)})
+		v.write(files{"small": "1", "big": random(i, 3*block)})
 		ctx, cancel := context.WithCancel(t.Context())
-		once(server, at.Op, at.Object, func() gcstest.Fault { return gcstest.Then(cancel) })
+		once(server, gcstest.Insert, at, func() gcstest.Fault { return gcstest.Then(cancel) })
 		_, _ = v.try(ctx) // the last one may hear the reply after all
 		cancel()
-		if result := v.save(files{"later": "2"}); result.Aside {
+		if result := v.save(files{"later": "2"}); result.isAside() {
 			t.Errorf("cut at %v: set aside", at)
 		}
 		v.prune()
@@ -296,64 +252,20 @@ func TestACutAtAnyRequestIsMadeGoodByTheNextUpload(t *testing.T) {
 	}
 }
 
-func TestAVMThatHasNotRestoredDoesNotBecomeTheLatest(t *testing.T) {
-	server := start(t)
-	first, second := newVM(t, server), newVM(t, server)
-	first.MustRestore, second.MustRestore = true, true
-	first.save(files{"step": "100"})
-	if first.restarted().save(files{"step": "200"}).Aside {
-		t.Error("the VM that made the latest was set aside")
-	}
-
-	if s, err := second.Preflight(t.Context()); err != nil || !s.Aside {
-		t.Errorf("preflight: %+v, %v", s, err)
-	}
-	var aside UploadResult
-	for i := range 2 * DefaultKeep {
-		if aside = second.save(files{"step": fmt.Sprint(i)}); !aside.Aside {
-			t.Error("not set aside")
-		}
-	}
-	second.prune()
-	expectLatest(t, server, first.tree())
-	byName := newVM(t, server)
-	byName.restore(RestoreOptions{Checkpoint: aside.ID}, Restored)
-	byName.expect(second.tree())
-
-	if _, err := second.Restore(t.Context(), RestoreOptions{}); !errors.Is(err, ErrNewerLocal) || !second.save(nil).Aside {
-		t.Errorf("a refused restore counted: %v", err)
-	}
-	second.restore(RestoreOptions{KeepLocal: true}, KeptLocal)
-	second.save(nil)
-	expectLatest(t, server, second.tree())
-}
-
-func TestStateThatOutlivesItsDiskDoesNotCount(t *testing.T) {
-	server := start(t)
-	v := newVM(t, server)
-	v.MustRestore = true
-	v.save(files{"step": "100"})
-	v = v.restarted()
-	v.filesystem = func(string) string { return "a new local SSD" }
-	if !v.save(files{"step": "1"}).Aside {
-		t.Error("work begun from nothing became the latest")
-	}
-}
-
 func TestAnotherVMPrunesWhatAnUploadBuiltOn(t *testing.T) {
 	server := start(t)
 	slow, fast := newVM(t, server), newVM(t, server)
 	fast.Keep = 1
 	slow.save(files{"still": "1", "step": "1"})
-	once(server, gcstest.Insert, manifestName, func() gcstest.Fault {
-		fast.save(files{"other": "2"})
+	fast.restore(RestoreOptions{}, Restored)
+	once(server, gcstest.Insert, format.ManifestName, func() gcstest.Fault {
+		fast.save(files{"still": "3", "step": "4"})
 		if fast.prune() == 0 {
 			t.Error("nothing was pruned")
 		}
 		return nil
 	})
-	slow.save(files{"step": "2"})
-	expectLatest(t, server, slow.tree())
+	expectKept(t, server, slow.save(files{"step": "2"}).ID, slow.tree())
 }
 
 func TestAnUploadTakenForAbandonedStartsAgain(t *testing.T) {
@@ -361,7 +273,7 @@ func TestAnUploadTakenForAbandonedStartsAgain(t *testing.T) {
 	slow, janitor := newVM(t, server), newVM(t, server)
 	janitor.abandonAfter = -time.Hour // its clock is far ahead
 	slow.save(files{"a": "1"})
-	once(server, gcstest.Insert, manifestName, func() gcstest.Fault {
+	once(server, gcstest.Insert, format.ManifestName, func() gcstest.Fault {
 		if janitor.prune() == 0 {
 			t.Error("nothing was pruned")
 		}
@@ -378,10 +290,10 @@ func TestTwoVMsOnOnePrefixKeepEveryCheckpointWhole(t *testing.T) {
 	for seed := range 2 {
 		v, dice := newVM(t, server), rand.New(rand.NewPCG(uint64(seed), 0))
 		v.Keep = 2
-		v.write(files{"shared": "1", "own": random(seed, 2*testPart)})
+		v.write(files{"shared": "1", "own": random(seed, 2*block)})
 		both.Go(func() {
 			for step := range 12 {
-				result := v.save(files{fmt.Sprint("f", dice.IntN(3)): random(100*seed+step, dice.IntN(2*testPart))})
+				result := v.save(files{fmt.Sprint("f", dice.IntN(3)): random(100*seed+step, dice.IntN(2*block))})
 				trees.Store(result.ID, v.tree())
 				v.prune()
 			}
@@ -389,7 +301,7 @@ func TestTwoVMsOnOnePrefixKeepEveryCheckpointWhole(t *testing.T) {
 	}
 	both.Wait()
 	kept, err := newVM(t, server).Checkpoints(t.Context())
-	if err != nil || len(kept) != 2 {
+	if err != nil || len(kept) < 2 {
 		t.Fatalf("kept %v: %v", kept, err)
 	}
 	for _, c := range kept {
@@ -403,18 +315,18 @@ func TestTwoVMsOnOnePrefixKeepEveryCheckpointWhole(t *testing.T) {
 func TestAManifestOfALaterFormatIsLeftAlone(t *testing.T) {
 	server := start(t)
 	v := newVM(t, server)
-	const later = `{"version": 2, "checkpoints": {"shape": "new"}}`
-	server.Put(prefix+manifestName, []byte(later))
+	const later = `{"version": 3, "checkpoints": {"shape": "new"}}`
+	server.Put(prefix+format.ManifestName, []byte(later))
 	v.write(files{"a": "1"})
 	_, uploadErr := v.try(t.Context())
 	_, pruneErr := v.Prune(t.Context())
 	_, restoreErr := v.Restore(t.Context(), RestoreOptions{})
 	for _, err := range []error{uploadErr, pruneErr, restoreErr} {
-		if !errors.Is(err, errTooNew) {
+		if !errors.Is(err, format.ErrTooNew) {
 			t.Errorf("got %v", err)
 		}
 	}
-	if got := string(server.Get(prefix + manifestName)); got != later {
+	if got := string(server.Get(prefix + format.ManifestName)); got != later {
 		t.Errorf("the manifest became %s", got)
 	}
 }
@@ -426,22 +338,8 @@ func TestAMissingBucketIsNamed(t *testing.T) {
 	_, uploadErr := v.try(t.Context())
 	_, restoreErr := v.Restore(t.Context(), RestoreOptions{})
 	for _, err := range []error{uploadErr, restoreErr} {
-		if !errors.Is(err, ErrNoBucket) {
+		if !errors.Is(err, repo.ErrNoBucket) {
 			t.Errorf("got %v", err)
 		}
 	}
-}
-
-func TestAStoreThatCannotComposeGetsWholeFiles(t *testing.T) {
-	server := start(t)
-	v := newVM(t, server)
-	r, err := v.connect()
-	must(t, err)
-	v.client = struct{ store.Store }{r.Store}
-	written := watchWrites(server)
-	v.save(files{"big": random(1, 3*testPart), "empty": ""})
-	if got := written(); !slices.Equal(got, []string{"big", "empty"}) {
-		t.Errorf("wrote %v", got)
-	}
-	expectLatest(t, server, v.tree())
 }
