@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// maxEntries is what two extended attributes of 64 KiB can hold.
-const maxEntries = 16 << 10
+// maxEntries is what one extended attribute can hold. A folder has two.
+const maxEntries = (maxAttribute - headerSize) / entrySize
 
 // Tag says whom an entry is for. The values are the kernel's.
 type Tag uint16
@@ -64,19 +64,41 @@ func (l List) String() string {
 	return strings.Join(words, ",")
 }
 
-// Parse reads what String wrote.
+// Parse reads what String wrote, and refuses a list that the kernel would for its shape.
 func Parse(text string) (list List, err error) {
 	if text == "" {
 		return nil, nil
 	}
 	for word := range strings.SplitSeq(text, ",") {
 		e, ok := parseEntry(word)
-		if !ok || len(list) == maxEntries {
+		if !ok || len(list) == 2*maxEntries {
 			return nil, fmt.Errorf("%.40q is no entry of an ACL, or one too many", word)
 		}
 		list = append(list, e)
 	}
+	access := list
+	if i := slices.IndexFunc(list, func(e Entry) bool { return e.Default }); i >= 0 {
+		access = list[:i]
+	}
+	if !access.isComplete() || !list[len(access):].isComplete() {
+		return nil, fmt.Errorf("%.80q is not a complete ACL in the order of getfacl", text)
+	}
 	return list, nil
+}
+
+// isComplete reports whether l can be one extended attribute, or the lack of one.
+func (l List) isComplete() bool {
+	var seen Tag
+	needed := Owner | OwningGroup | Other
+	for i, e := range l {
+		if i > 0 && (e.Default != l[0].Default || e.Tag < l[i-1].Tag || e.Tag == l[i-1].Tag && !e.IsNamed()) {
+			return false
+		}
+		if seen |= e.Tag; e.IsNamed() {
+			needed |= Mask
+		}
+	}
+	return len(l) == 0 || seen&needed == needed && len(l) <= maxEntries
 }
 
 func parseEntry(word string) (e Entry, ok bool) {
@@ -94,11 +116,13 @@ func parseEntry(word string) (e Entry, ok bool) {
 }
 
 // Renumbered gives each named entry the ID that lookup returns for it, and drops it if there is none.
+// Entries that come to share an ID grant only what all of them did.
 func (l List) Renumbered(lookup func(Entry) (uint32, bool)) (renumbered List) {
 	for _, e := range l {
 		keep := true
 		if e.IsNamed() {
 			e.ID, keep = lookup(e)
+			keep = keep && e.ID != noID // Read gives that for an ID from outside a user namespace
 		}
 		if keep {
 			renumbered = append(renumbered, e)
@@ -111,6 +135,11 @@ func (l List) Renumbered(lookup func(Entry) (uint32, bool)) (renumbered List) {
 		return cmp.Or(cmp.Compare(a.Tag, b.Tag), cmp.Compare(a.ID, b.ID))
 	}
 	slices.SortStableFunc(renumbered, order)
+	for i := len(renumbered) - 1; i > 0; i-- {
+		if order(renumbered[i-1], renumbered[i]) == 0 {
+			renumbered[i-1].Permissions &= renumbered[i].Permissions
+		}
+	}
 	return slices.CompactFunc(renumbered, func(a, b Entry) bool { return order(a, b) == 0 })
 }
 
