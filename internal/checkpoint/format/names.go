@@ -54,8 +54,10 @@ func NewToken() string {
 	return hex.EncodeToString(random[:])
 }
 
-func isToken(text string) bool {
-	return len(text) == 2*tokenBytes && strings.Trim(text, "0123456789abcdef") == ""
+func isToken(text string) bool { return isHex(text, tokenBytes) }
+
+func isHex(text string, bytes int) bool {
+	return len(text) == 2*bytes && strings.Trim(text, "0123456789abcdef") == ""
 }
 
 // NewID names an upload, and the checkpoint that it becomes.
@@ -114,7 +116,8 @@ func RevisionOf(object string) (int64, bool) {
 	name, inFolder := strings.CutPrefix(object, CopyFolder)
 	number, rest, _ := strings.Cut(name, "-")
 	revision, err := strconv.ParseUint(number, 10, 63)
-	return int64(revision), inFolder && err == nil && len(number) >= 12 && len(rest) == len("00000000.json") && strings.HasSuffix(rest, ".json")
+	sum, isJSON := strings.CutSuffix(rest, ".json")
+	return int64(revision), inFolder && err == nil && len(number) >= 12 && isJSON && isHex(sum, crc32.Size)
 }
 
 // IsOwn reports whether the agent could read, replace or prune an object of this name.

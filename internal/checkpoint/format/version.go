@@ -31,12 +31,13 @@ func CheckVersion(version int, decodeErr error) error {
 	return nil
 }
 
-// Damaged marks an error, unless it is nil, as a fault of what is stored.
+// Damaged marks an error, unless it is nil, as a fault of what is stored. It cuts the
+// message short, since a decoder quotes the whole of a value that it refuses.
 func Damaged(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%w: %w", ErrDamaged, err)
+	return fmt.Errorf("%w: %.1000w", ErrDamaged, err)
 }
 
 // IsDamage reports whether something in the store is gone, or is not what was written.

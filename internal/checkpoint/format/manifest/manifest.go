@@ -5,13 +5,11 @@ package manifest
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"spot-agent/internal/checkpoint/format"
-	"spot-agent/internal/checkpoint/format/index"
 )
 
 // Limits on a manifest.
@@ -76,10 +74,14 @@ type Manifest struct {
 	AbandonedBefore time.Time `json:"abandoned_before,omitzero"`
 }
 
-// Encode gives the same bytes for the same manifest.
+// Encode gives the same bytes for the same manifest. It refuses what Decode would.
 func (m *Manifest) Encode() ([]byte, error) {
-	m.Version = format.Version
-	data, err := json.MarshalIndent(m, "", "  ")
+	if err := m.check(); err != nil {
+		return nil, err
+	}
+	current := *m
+	current.Version = format.Version
+	data, err := json.MarshalIndent(&current, "", "  ")
 	return append(data, '\n'), err
 }
 
@@ -88,14 +90,17 @@ func Decode(data []byte) (*Manifest, error) {
 	// The lists are counted first, since "{}," stands for a hundred times its size.
 	var outline struct {
 		Version              int
-		Checkpoints, Retired []ignored
+		Checkpoints, Retired count
 	}
 	err := json.Unmarshal(data, &outline) // fills in what it can, so the version comes first
 	if err := format.CheckVersion(outline.Version, err); err != nil {
 		return nil, err
 	}
-	if len(outline.Checkpoints) > MaxCheckpoints || len(outline.Retired) > maxRetired {
-		return nil, format.Damaged(fmt.Errorf("it lists more than %d checkpoints, or %d uploads", MaxCheckpoints, maxRetired))
+	if len(data) > MaxSize {
+		return nil, format.Damaged(fmt.Errorf("it is larger than %d MiB", MaxSize>>20))
+	}
+	if err := checkLists(int(outline.Checkpoints), int(outline.Retired)); err != nil {
+		return nil, format.Damaged(err)
 	}
 	m := &Manifest{}
 	if err := json.Unmarshal(data, m); err != nil {
@@ -108,6 +113,16 @@ func Decode(data []byte) (*Manifest, error) {
 		return nil, format.Damaged(err)
 	}
 	return m, nil
+}
+
+// count adds up the items of a list, over every time that its key is given.
+type count int
+
+func (c *count) UnmarshalJSON(data []byte) error {
+	var items []ignored
+	_ = json.Unmarshal(data, &items) // what is no list may be of a later version
+	*c += count(len(items))
+	return nil
 }
 
 type ignored struct{}
@@ -129,30 +144,6 @@ func FromV1(checkpoints []Checkpoint, retired []string, abandonedBefore time.Tim
 		m.Checkpoints, m.Retired = append(m.Checkpoints, c), append(m.Retired, c.ID)
 	}
 	return m
-}
-
-func (m *Manifest) check() error {
-	if m.Revision < 1 || m.Revision > maxCount || m.Lines < 0 || m.Lines > maxCount || len(m.Retired) > maxRetired {
-		return errors.New("an impossible count")
-	}
-	seen := map[string]bool{}
-	for _, c := range m.Checkpoints {
-		switch {
-		case !format.IsID(c.ID) || !format.IsID(c.Index.ID) || c.Parent != "" && !format.IsID(c.Parent):
-			return fmt.Errorf("checkpoint %.40q has no valid ID, index or parent", c.ID)
-		case seen[c.ID]:
-			return fmt.Errorf("checkpoint %s is listed twice", c.ID)
-		case c.Line < 1 || c.Line > m.Lines || c.Index.Size < 0 || c.Index.Size > index.MaxSize:
-			return fmt.Errorf("checkpoint %s has an impossible line or index size", c.ID)
-		case len(c.Instance)+len(c.Writer)+len(c.Reason) > maxLabel:
-			return fmt.Errorf("checkpoint %s has labels of more than %d bytes", c.ID, maxLabel)
-		}
-		seen[c.ID] = true
-	}
-	if i := slices.IndexFunc(m.Retired, func(id string) bool { return !format.IsID(id) }); i >= 0 {
-		return fmt.Errorf("%.40q is not an upload's ID", m.Retired[i])
-	}
-	return nil
 }
 
 // Find returns nil unless the checkpoint is kept.

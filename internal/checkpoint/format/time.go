@@ -1,0 +1,22 @@
+package format
+
+import "time"
+
+// Storable returns t in UTC, moved into the years 0 to 9998. JSON and IDs have four
+// digits for the year, and some times are stored again with a margin added.
+func Storable(t time.Time) time.Time {
+	first, last := time.Date(0, time.January, 1, 0, 0, 0, 0, time.UTC), time.Date(9998, time.December, 31, 0, 0, 0, 0, time.UTC)
+	switch { // in seconds, since a Time wraps around before a file's time does
+	case t.Unix() < first.Unix():
+		return first
+	case t.Unix() >= last.Unix():
+		return last
+	}
+	return t.UTC()
+}
+
+// IsStorable is false for some times that JSON reads, such as one whose zone is 24 hours off.
+func IsStorable(t time.Time) bool {
+	_, err := t.MarshalJSON()
+	return err == nil && t.Equal(Storable(t))
+}
