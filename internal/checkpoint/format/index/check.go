@@ -12,16 +12,29 @@ import (
 	"spot-agent/internal/store"
 )
 
-func (h *Header) checkCounts() error {
+func (h *Header) check() error {
+	for _, names := range []map[uint32]string{h.Users, h.Groups} {
+		if len(names) > maxOwners {
+			return fmt.Errorf("more than %d users or groups", maxOwners)
+		}
+		for _, name := range names {
+			if len(name) > maxLabel {
+				return fmt.Errorf("the name %.40q has more than %d bytes", name, maxLabel)
+			}
+		}
+	}
 	switch lines := h.Lines; {
+	case len(h.ID) > maxLabel || len(h.Writer)+len(h.Instance)+len(h.Reason) > maxLabel || len(h.Source) > MaxPath:
+		return fmt.Errorf("labels of more than %d bytes, or a source of more than %d", maxLabel, MaxPath)
+	case !format.IsStorable(h.Created) || h.Files < 0 || h.Bytes < 0:
+		return errors.New("an impossible time or total")
+	case h.Version == 1:
 	case lines.Entries < 1 || lines.Entries > MaxEntries:
 		return fmt.Errorf("%d entries, where 1 to %d fit", lines.Entries, MaxEntries)
 	case lines.Blocks < 0 || lines.Blocks > MaxBlocks:
 		return fmt.Errorf("%d blocks, where up to %d fit", lines.Blocks, MaxBlocks)
 	case lines.Packs < 0 || lines.Packs > lines.Blocks:
 		return fmt.Errorf("%d packs for %d blocks", lines.Packs, lines.Blocks)
-	case len(h.Users) > maxOwners || len(h.Groups) > maxOwners:
-		return fmt.Errorf("more than %d users or groups", maxOwners)
 	case !chunk.IsAverage(h.BlockSize):
 		return fmt.Errorf("%d is no block size", h.BlockSize)
 	}
@@ -29,7 +42,10 @@ func (h *Header) checkCounts() error {
 }
 
 func (h *Header) checkTotals(entries, files int, size int64) error {
-	if files == 0 || files != h.Files || size != h.Bytes || h.Version > 1 && entries != h.Lines.Entries {
+	if files == 0 {
+		return errors.New("it lists no file")
+	}
+	if files != h.Files || size != h.Bytes || h.Version > 1 && entries != h.Lines.Entries {
 		return fmt.Errorf("it lists %d entries, with %d files of %d bytes, which is not what its header says", entries, files, size)
 	}
 	return nil
@@ -56,8 +72,17 @@ func (p *Pack) check() error {
 	switch {
 	case format.UploadOf(p.Name) == "" || !format.IsRelative(p.Name) || !store.IsName(p.Name):
 		return fmt.Errorf("%.200q is not one of the agent's objects", p.Name)
-	case p.Size < 0 || p.Size > MaxFileSize || p.Used < 0:
+	case p.Size < 0 || p.Size > MaxFileSize || p.Used < 0 || p.Used > MaxFileSize:
 		return fmt.Errorf("%.200q has an impossible size", p.Name)
+	}
+	return nil
+}
+
+func checkPacks(packs []Pack) error {
+	for i := range packs {
+		if err := packs[i].check(); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -108,14 +133,14 @@ func (e *Entry) check(table *Table) error {
 }
 
 // checkPlace looks at how an entry stands to those before it.
-func (ix *Index) checkPlace(e *Entry, places map[string]int32) error {
+func (e *Entry) checkPlace(before []Entry, places map[string]int32) error {
 	find := func(name string) *Entry {
 		if i, found := places[name]; found {
-			return &ix.Entries[i]
+			return &before[i]
 		}
 		return &Entry{}
 	}
-	switch first := len(ix.Entries) == 0; {
+	switch first := len(before) == 0; {
 	case first && (e.Path != RootPath || e.Kind == Symlink):
 		return errors.New("the first entry must be the root file or folder")
 	case find(e.Path).Kind != "":

@@ -29,6 +29,7 @@ const (
 	maxBlockSize = 64 << 20
 	maxNames     = 128 << 20 // all paths, targets and ACLs together
 	maxOwners    = 65_536
+	maxLabel     = 256 // an owner's name, or the writer, instance and reason together
 	maxText      = 768 << 20
 	maxLine      = 8 << 20
 )

@@ -1,9 +1,8 @@
 package index
 
 import (
-	"bufio"
 	"bytes"
-	"compress/gzip"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,32 +16,48 @@ import (
 // Its errors are those of package format, or the context's.
 type Reader struct {
 	Header
-	ctx   context.Context
-	lines *bufio.Scanner
+	ctx  context.Context
+	text *textReader
 }
 
 // Open reads the header. Call one of EachPack, Table and Decode next.
 func Open(ctx context.Context, data []byte) (*Reader, error) {
-	text, err := gzip.NewReader(bytes.NewReader(data))
+	text, err := newTextReader(data, maxGrowth)
 	if err != nil {
-		return nil, format.Damaged(err)
+		return nil, err
 	}
-	r := &Reader{ctx: ctx, lines: bufio.NewScanner(io.LimitReader(text, maxText))}
-	r.lines.Buffer(make([]byte, 64<<10), maxLine)
-	r.lines.Scan()
-	err = json.Unmarshal(r.lines.Bytes(), &r.Header) // fills in what it can, so the version comes first
-	if err := format.CheckVersion(r.Version, err); err != nil {
+	line, err := text.next()
+	if format.IsDamage(err) {
+		return nil, err
+	}
+	r := &Reader{ctx: ctx, text: text}
+	if err := r.decode(line); err != nil {
 		return nil, err
 	}
 	if r.Version == 1 {
-		r.Lines, r.BlockSize = Header{}.Lines, 0
-		return r, nil
+		r.Lines, r.BlockSize, text.growth = Header{}.Lines, 0, maxGrowthV1
 	}
-	// A hash does not compress, so a small index cannot have many.
-	if r.Lines.Blocks > len(data)/16 {
-		return nil, format.Damaged(fmt.Errorf("%d bytes cannot hold %d blocks", len(data), r.Lines.Blocks))
+	if err := r.check(); err != nil {
+		return nil, format.Damaged(err)
 	}
-	return r, format.Damaged(r.checkCounts())
+	if err := text.checkRoom(lineWeight * int64(r.Lines.Packs+r.Lines.Blocks+r.Lines.Entries)); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// decode takes the version first and by itself, since a later one may give any other field another type.
+func (h *Header) decode(line []byte) error {
+	var outline struct{ Version int }
+	err := json.Unmarshal(line, &outline)
+	if err := format.CheckVersion(outline.Version, err); err != nil {
+		return err
+	}
+	const maxValues = 3 * maxOwners // users, groups, and room to spare
+	if bytes.Count(line, []byte{','}) > maxValues {
+		return format.Damaged(fmt.Errorf("its header has more than %d values", maxValues))
+	}
+	return format.Damaged(json.Unmarshal(line, h))
 }
 
 // next decodes the next line, or returns io.EOF.
@@ -50,13 +65,11 @@ func (r *Reader) next(into any) error {
 	if err := r.ctx.Err(); err != nil {
 		return err
 	}
-	if r.lines.Scan() {
-		return format.Damaged(json.Unmarshal(r.lines.Bytes(), into))
+	line, err := r.text.next()
+	if err != nil {
+		return err
 	}
-	if err := r.lines.Err(); err != nil {
-		return format.Damaged(err)
-	}
-	return io.EOF
+	return format.Damaged(json.Unmarshal(line, into))
 }
 
 // expect decodes a line that the header has promised.
@@ -126,7 +139,7 @@ func (r *Reader) EachEntry(table *Table, visit func(*Entry, *Table) error) error
 		} else if err != nil {
 			return err
 		} else if count == MaxEntries {
-			return format.Damaged(fmt.Errorf("more than %d entries", MaxEntries))
+			return errTooManyEntries()
 		}
 		e := &stored.Entry
 		if stored.RawPath != nil {
@@ -136,7 +149,14 @@ func (r *Reader) EachEntry(table *Table, visit func(*Entry, *Table) error) error
 			e.Target = string(stored.RawTarget)
 		}
 		if r.Version == 1 {
-			table, err = stored.upgrade(&spent)
+			parts := stored.parts()
+			r.text.weight += partWeight * parts
+			if err := r.text.checkRoom(0); err != nil {
+				return err
+			}
+			if err = spent.addRefs(int(parts)); err == nil {
+				table, err = stored.upgrade()
+			}
 		} else {
 			err = spent.add(e)
 		}
@@ -146,7 +166,7 @@ func (r *Reader) EachEntry(table *Table, visit func(*Entry, *Table) error) error
 		if err != nil {
 			return format.Damaged(fmt.Errorf("entry %.200q: %w", e.Path, err))
 		}
-		e.Mode &= e.Kind.ModeBits()
+		e.Mode, e.Modified = e.Mode&e.Kind.ModeBits(), format.Storable(e.Modified)
 		moreFiles, moreBytes := Measure([]Entry{*e})
 		files, size = files+moreFiles, size+moreBytes
 		if err := visit(e, table); err != nil {
@@ -157,17 +177,21 @@ func (r *Reader) EachEntry(table *Table, visit func(*Entry, *Table) error) error
 
 // Decode reads the rest. It accepts only a tree that can be written without leaving its root.
 func (r *Reader) Decode() (*Index, error) {
+	count, err := r.countEntries()
+	if err != nil {
+		return nil, err
+	}
 	table, err := r.Table()
 	if err != nil {
 		return nil, err
 	}
-	ix := &Index{Header: r.Header, Table: *table, Entries: make([]Entry, 0, r.Lines.Entries)}
-	places := make(map[string]int32, r.Lines.Entries)
+	ix := &Index{Header: r.Header, Table: *table, Entries: make([]Entry, 0, count)}
+	places := make(map[string]int32, count)
 	err = r.EachEntry(table, func(e *Entry, own *Table) error {
 		if own != table {
 			ix.merge(e, own)
 		}
-		if err := ix.checkPlace(e, places); err != nil {
+		if err := e.checkPlace(ix.Entries, places); err != nil {
 			return format.Damaged(fmt.Errorf("entry %.200q: %w", e.Path, err))
 		}
 		if e.IsHardLink() {
@@ -182,6 +206,25 @@ func (r *Reader) Decode() (*Index, error) {
 	}
 	return ix, nil
 }
+
+// countEntries unpacks the whole text once without decoding it, so that an index
+// which is too large is refused before any of it is held.
+func (r *Reader) countEntries() (int, error) {
+	text, err := newTextReader(r.text.stored, r.text.growth)
+	if err != nil {
+		return 0, err
+	}
+	for count := -1 - r.Lines.Packs - r.Lines.Blocks; count <= MaxEntries; count++ {
+		if _, err := text.next(); errors.Is(err, io.EOF) {
+			return max(count, 0), nil
+		} else if err := cmp.Or(r.ctx.Err(), err); err != nil {
+			return 0, err
+		}
+	}
+	return 0, errTooManyEntries()
+}
+
+func errTooManyEntries() error { return format.Damaged(fmt.Errorf("more than %d entries", MaxEntries)) }
 
 // merge moves an entry's own table into t.
 func (t *Table) merge(e *Entry, own *Table) {

@@ -3,9 +3,9 @@ package index
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"io"
-
-	"spot-agent/internal/checkpoint/format"
 )
 
 // Relocate returns a version 2 index anew, under another ID, with each block where move puts it.
@@ -14,6 +14,9 @@ func Relocate(ctx context.Context, data []byte, id string, move func(from Pack, 
 	r, err := Open(ctx, data)
 	if err != nil {
 		return nil, err
+	}
+	if r.Version == 1 {
+		return nil, errors.New("the blocks of version 1 cannot move")
 	}
 	table, err := r.Table()
 	if err != nil {
@@ -34,18 +37,29 @@ func Relocate(ctx context.Context, data []byte, id string, move func(from Pack, 
 		packs[place].Used += b.Size
 	}
 	r.ID, r.Lines.Packs = id, len(packs)
+	for i := range table.Blocks {
+		if err := table.Blocks[i].check(packs); err != nil {
+			return nil, fmt.Errorf("block %d: %w", i, err)
+		}
+	}
+	if err := checkPacks(packs); err != nil {
+		return nil, err
+	}
 	return compress(func(text io.Writer, lines *json.Encoder) error {
 		if err := encodeTable(lines, &r.Header, packs, func(i int) Block { return table.Blocks[i] }); err != nil {
 			return err
 		}
-		for r.lines.Scan() && ctx.Err() == nil {
-			if _, err := text.Write(append(r.lines.Bytes(), '\n')); err != nil {
+		for ctx.Err() == nil {
+			line, err := r.text.next()
+			if errors.Is(err, io.EOF) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			if _, err := text.Write(append(line, '\n')); err != nil {
 				return err
 			}
 		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		return format.Damaged(r.lines.Err())
+		return ctx.Err()
 	})
 }

@@ -6,7 +6,11 @@ import (
 	"spot-agent/internal/store"
 )
 
-const xxh64Size = 8
+const (
+	xxh64Size = 8
+	// partWeight is what a part takes as a block of a table that grows. Its line does not show that.
+	partWeight = 256
+)
 
 // objectV1 is where version 1 keeps a file: in an object of its own.
 type objectV1 struct {
@@ -17,8 +21,11 @@ type objectV1 struct {
 	PartSize int64  `json:"part_size,omitempty"`
 }
 
+// parts is the most blocks that upgrade makes.
+func (o *objectV1) parts() int64 { return int64(len(o.Hashes) / xxh64Size) }
+
 // upgrade makes the file's object a pack, and each of its parts a block.
-func (s *storedEntry) upgrade(spent *budget) (*Table, error) {
+func (s *storedEntry) upgrade() (*Table, error) {
 	own := &Table{XXH64: true}
 	if s.Blocks, s.ACL = nil, ""; s.Kind != File {
 		return own, nil
@@ -41,5 +48,5 @@ func (s *storedEntry) upgrade(spent *budget) (*Table, error) {
 		s.Blocks, own.Blocks = append(s.Blocks, Ref(len(own.Blocks))), append(own.Blocks, block)
 		offset += block.Size
 	}
-	return own, spent.addRefs(len(s.Blocks))
+	return own, nil
 }

@@ -1,8 +1,7 @@
 package index
 
 import (
-	"bytes"
-	"compress/gzip"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,13 +20,16 @@ type storedEntry struct {
 }
 
 // Encode writes the entries, with only the blocks and packs that they use. It fills in the
-// header's counts, and refuses what a Reader would.
+// header's counts, and refuses what is past a limit. Check looks at the tree itself.
 func (ix *Index) Encode() ([]byte, error) {
+	if ix.XXH64 {
+		return nil, errors.New("the hashes of version 1 cannot be written")
+	}
 	used := ix.usage()
 	ix.Version = format.Version
 	ix.Files, ix.Bytes = Measure(ix.Entries)
 	ix.Lines.Packs, ix.Lines.Blocks, ix.Lines.Entries = len(used.packs), len(used.blocks), len(ix.Entries)
-	if err := ix.checkCounts(); err != nil {
+	if err := cmp.Or(ix.Header.check(), ix.checkTotals(len(ix.Entries), ix.Files, ix.Bytes)); err != nil {
 		return nil, err
 	}
 	return compress(func(_ io.Writer, lines *json.Encoder) error {
@@ -43,20 +45,25 @@ func (ix *Index) Encode() ([]byte, error) {
 	})
 }
 
-// compress collects the lines that write makes, as text or from values.
-func compress(write func(text io.Writer, lines *json.Encoder) error) ([]byte, error) {
-	var out bytes.Buffer
-	zipper, _ := gzip.NewWriterLevel(&out, gzip.BestSpeed) // fails only for a bad level
-	text := &limitedLines{to: zipper}
-	lines := json.NewEncoder(text)
-	lines.SetEscapeHTML(false)
-	if err := errors.Join(write(text, lines), zipper.Close()); err != nil {
-		return nil, err
+// Check refuses the entries, blocks and packs that a Reader would.
+func (ix *Index) Check() error {
+	places := make(map[string]int32, len(ix.Entries))
+	for i, e := range ix.Entries {
+		if e.IsHardLink() {
+			e.Blocks = nil
+		}
+		if err := cmp.Or(e.check(&ix.Table), e.checkPlace(ix.Entries[:i], places)); err != nil {
+			return fmt.Errorf("entry %.200q: %w", e.Path, err)
+		}
+		places[e.Path] = int32(i)
 	}
-	if out.Len() > MaxSize {
-		return nil, fmt.Errorf("the index is larger than %d MiB", MaxSize>>20)
+	used := ix.usage()
+	for _, i := range used.blocks {
+		if err := ix.Blocks[i].check(ix.Packs); err != nil {
+			return fmt.Errorf("block %d: %w", i, err)
+		}
 	}
-	return out.Bytes(), nil
+	return checkPacks(used.packs)
 }
 
 // usage numbers blocks and packs in the order of their first use.
@@ -70,6 +77,9 @@ type usage struct {
 func (ix *Index) usage() usage {
 	u := usage{packPlaces: make([]int32, len(ix.Packs)), blockPlaces: make([]int32, len(ix.Blocks))}
 	for i := range ix.Entries {
+		if ix.Entries[i].IsHardLink() {
+			continue
+		}
 		for _, ref := range ix.Entries[i].Blocks {
 			if ref < 0 || u.blockPlaces[ref] != 0 {
 				continue
@@ -110,6 +120,9 @@ func (ix *Index) encodeEntries(lines *json.Encoder, used usage) error {
 	var refs []Ref
 	var spent budget
 	for _, e := range ix.Entries {
+		if e.Modified = format.Storable(e.Modified); e.IsHardLink() {
+			e.Blocks = nil
+		}
 		stored, refs = storedEntry{Entry: e}, refs[:0]
 		for _, ref := range e.Blocks {
 			if ref >= 0 {
@@ -117,9 +130,7 @@ func (ix *Index) encodeEntries(lines *json.Encoder, used usage) error {
 			}
 			refs = append(refs, ref)
 		}
-		if stored.Blocks = refs; e.IsHardLink() {
-			stored.Blocks = nil
-		}
+		stored.Blocks = refs
 		if err := spent.add(&stored.Entry); err != nil {
 			return err
 		}
@@ -134,17 +145,4 @@ func (ix *Index) encodeEntries(lines *json.Encoder, used usage) error {
 		}
 	}
 	return nil
-}
-
-// limitedLines gets one line in each Write.
-type limitedLines struct {
-	to    io.Writer
-	total int
-}
-
-func (l *limitedLines) Write(line []byte) (int, error) {
-	if l.total += len(line); len(line) >= maxLine || l.total >= maxText {
-		return 0, fmt.Errorf("the index would have more than %d MiB of text, or %d MiB in a line", maxText>>20, maxLine>>20)
-	}
-	return l.to.Write(line)
 }
