@@ -29,7 +29,11 @@ func read(t *testing.T, patterns ...string) map[string]string {
 	return files
 }
 
-func pages(t *testing.T) map[string]string { return read(t, "README.md", "docs/*.md") }
+func pages(t *testing.T) map[string]string { return read(t, "README.md", "CHANGELOG.md", "docs/*.md") }
+
+func page(t *testing.T, name string) string {
+	return read(t, "docs/"+name)[filepath.Join(harness.Root(), "docs", name)]
+}
 
 var fence = regexp.MustCompile("(?ms)^ *```(\\w*)\n(.*?)^ *```")
 
@@ -89,18 +93,33 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 				t.Errorf("%s: the link %s is dead", path, match[0])
 			}
 		}
-		if name := filepath.Base(path); name != "README.md" && !strings.Contains(all[filepath.Join(harness.Root(), "README.md")], "(docs/"+name+")") {
+		if name := filepath.Base(path); filepath.Dir(path) != harness.Root() && !strings.Contains(all[filepath.Join(harness.Root(), "README.md")], "(docs/"+name+")") {
 			t.Errorf("the README does not list %s", name)
 		}
 	}
 }
 
 func TestEveryMetricIsInTheManual(t *testing.T) {
-	page := read(t, "docs/operating.md")[filepath.Join(harness.Root(), "docs/operating.md")]
+	text := page(t, "operating.md")
 	for _, source := range read(t, "internal/daemon/metrics/*.go") {
 		for _, name := range regexp.MustCompile(`"spot_agent_(\w+)"`).FindAllStringSubmatch(source, -1) {
-			if !strings.Contains(page, "`"+name[1]+"`") {
+			if !strings.Contains(text, "`"+name[1]+"`") {
 				t.Errorf("operating.md lacks %s", name[0])
+			}
+		}
+	}
+}
+
+func TestEveryFlagThatIsShownExists(t *testing.T) {
+	root, flag := cli.NewRootCommand(), regexp.MustCompile(` --([a-z-]+)`)
+	for path, text := range pages(t) {
+		for _, cmd := range root.Commands() {
+			for _, shown := range regexp.MustCompile("(?:spot-agent |`)"+cmd.Name()+" [^`|;&#\n]*").FindAllString(text, -1) {
+				for _, name := range flag.FindAllStringSubmatch(shown, -1) {
+					if cmd.Flag(name[1]) == nil && name[1] != "help" {
+						t.Errorf("%s shows %q, but there is no --%s", path, shown, name[1])
+					}
+				}
 			}
 		}
 	}
