@@ -17,6 +17,6 @@ func (s *Saver) checkExport(c *handlers.Config) {
 	case s.Upload == "":
 		c.Errorf(&s.Export, "`export` follows each commit, so it needs an `upload`")
 	case s.Export.To == "" || len(s.Export.Files) == 0:
-		c.Errorf(&s.Export, "`export` needs `to` and `files`, as in `export: {to: gs://my-bucket/results, files: ['*.csv']}`")
+		c.Errorf(&s.Export, "`export` needs `to` and `files`, as in `export: {to: URL, files: ['*.csv']}`")
 	}
 }
