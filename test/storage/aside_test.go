@@ -85,7 +85,7 @@ func TestAPathThatAUserPointsAtRootsFolderIsRefusedEverywhere(t *testing.T) {
 	expectText(t, v.restore(1, "--force"), refusal)
 	v.expectFinding("upload", finding.Fail, refusal)
 	expectText(t, v.preempt(event.Failed).Error, refusal)
-	if sent := objects(server, "secret"); len(sent) > 0 || v.Read("vault/data/secret") != "root's" {
+	if sent := packsWith(server, "root's"); len(sent) > 0 || v.Read("vault/data/secret") != "root's" {
 		t.Errorf("sent %v, and the file holds %q", sent, v.Read("vault/data/secret"))
 	}
 }

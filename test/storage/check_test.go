@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"spot-agent/internal/config"
-	"spot-agent/internal/store/gcs/gcstest"
 )
 
 func TestWhatCheckRefuses(t *testing.T) {
@@ -24,6 +23,16 @@ func TestWhatCheckRefuses(t *testing.T) {
 		"command: save, every: 10m":                                "",
 		"path: /data, upload: ' GS://bucket/${SPOT_INSTANCE}/ '":   "",
 		sent + second + "path: /more, upload: gs://bucket/run/sub": "",
+
+		"path: /data, upload: 'file:///mnt/disk/run'":                    "",
+		"path: /data, upload: 'file:///data/store', exclude: [/store]":   "",
+		sent + ", export: {to: 'file:///mnt/results', files: ['*.csv']}": "",
+
+		"path: /data, upload: 'file:///data/store'":              "path holds this store",
+		"path: /data, exclude: ['*.log']":                        "it needs an `upload`",
+		"path: /data, export: {to: gs://bucket/out, files: [a]}": "it needs an `upload`",
+		sent + ", export: {to: gs://bucket/out}":                 "needs `to` and `files`",
+		sent + ", export: {to: 'file:///data/out', files: [a]}":  "path holds this folder",
 
 		sent + ", " + signals:                                "`upload` after a signal needs evidence",
 		"command: save, upload: gs://bucket":                 "`upload` needs a `path`",
@@ -54,12 +63,7 @@ func TestWhatCheckRefuses(t *testing.T) {
 }
 
 func TestCheckShowsTheUploadAndNeedsNoNetwork(t *testing.T) {
-	server := start(t)
-	v := newVM(t, server, restoring+", every: 10m, signal: TERM, process: {name: job}, until: {file: /f}")
-	server.SetHook(func(r gcstest.Request) gcstest.Fault {
-		t.Errorf("a request: %v", r)
-		return nil
-	})
+	v := newVM(t, startUnused(t), restoring+", every: 10m, signal: TERM, process: {name: job}, until: {file: /f}")
 	check := v.Run(0, "check")
 	expectText(t, check.Stdout.String(), "upload it to gs://checkpoints/run; also every 10m")
 	expectText(t, check.Stderr.String(), "SIGTERM ends most programs")

@@ -3,14 +3,15 @@ package storage
 import (
 	"net/http"
 	"os"
-	"path"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
 	"spot-agent/handlers/finding"
+	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
 )
@@ -35,7 +36,7 @@ func TestPeriodicRunsNeverOverlapAndAreNoEvent(t *testing.T) {
 	}
 	daemon.Stop(syscall.SIGTERM)
 	expectText(t, v.Read("log")+"\n", `^(periodic\nend\n){3,}$`)
-	expectText(t, v.restore(0, "job", "--list"), "periodic +spot-sim +latest")
+	expectText(t, v.restore(0, "job", "--list"), "spot-sim +periodic .* latest")
 
 	findings := v.expectFinding("periodic", finding.Pass, "this checkpoint takes at most")
 	if slices.ContainsFunc(findings, func(f finding.Finding) bool { return strings.Contains(f.Message, "never timed") }) {
@@ -48,28 +49,22 @@ func TestPeriodicRunsNeverOverlapAndAreNoEvent(t *testing.T) {
 func TestANoticeTakesOverAPeriodicUpload(t *testing.T) {
 	server := start(t)
 	v := newVM(t, server, upload+", every: 50ms, command: echo $SPOT_REASON >data/reason")
-	v.write(files{"large": random(1, 17*mib)})
-	// Of the file's three parts, the last gets through only in the event.
-	var folders sync.Map
+	v.write(files{"large": random(1, 3*mib)})
+	// The index follows the packs, and gets through only in the event.
+	var packsSent atomic.Bool
 	server.SetHook(func(r gcstest.Request) gcstest.Fault {
-		if r.Op != gcstest.Insert || !strings.Contains(r.Object, "/parts/") {
+		if r.Op != gcstest.Insert || !strings.Contains(r.Object, format.IndexFolder) || v.Read("data/reason") == "preemption" {
 			return nil
 		}
-		if folders.Store(path.Dir(r.Object), true); path.Base(r.Object) == "2" && v.Read("data/reason") != "preemption" {
-			return gcstest.Status(http.StatusServiceUnavailable, "")
-		}
-		return nil
+		packsSent.Store(true)
+		return gcstest.Status(http.StatusServiceUnavailable, "")
 	})
 	daemon := v.Daemon("--once", "--json")
-	harness.Eventually(t, "two parts", func() bool { return len(server.Names("run/parts/")) == 2 })
-	sent := path.Dir(server.Names("run/parts/")[0])
+	harness.Eventually(t, "the periodic run's packs", packsSent.Load)
 	v.Metadata.Preempt()
-	harness.WantResults(t, daemon.Report(), "job=ok")
-	for folder := range folders.Range {
-		if folder != sent {
-			t.Errorf("the event started over in %s", folder)
-		}
-	}
+	report := daemon.Report()
+	harness.WantResults(t, report, "job=ok")
+	expectText(t, report.Handlers[0].Detail, `sent 11 B at .*, reused 3.0 MiB$`)
 	expectLatest(t, server, v.tree())
 }
 
@@ -79,7 +74,7 @@ func TestASecondSaveUnderTheTakeoverIsUploadedInstead(t *testing.T) {
 	v.write(files{"model": "old"})
 	// The test plays a slow workload that answers each of the two asks.
 	var once sync.Once
-	inflict(server, gcstest.Insert, "/model", gcstest.Then(func() {
+	inflict(server, gcstest.Insert, format.PackFolder, gcstest.Then(func() {
 		once.Do(func() { v.write(files{"model": "the second answer"}) })
 	}))
 	daemon := v.Daemon("--once", "--json")

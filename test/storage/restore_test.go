@@ -46,7 +46,7 @@ func TestAVMThatHasNotRestoredIsSetAside(t *testing.T) {
 	first, second := saved(t, server), newVM(t, server, restoring)
 	second.write(files{"model": "from scratch"})
 	second.expectFinding("restore", finding.Fail, "has not restored")
-	expectText(t, second.preempt(event.OK).Detail, "set aside")
+	expectText(t, second.preempt(event.Failed).Error, "set aside.* because this VM has not restored")
 	expectLatest(t, server, first.tree())
 
 	own := second.tree()
@@ -85,9 +85,8 @@ func TestRestoreFallsBackAndSaysSo(t *testing.T) {
 	previous := v.tree()
 	v.write(files{"extra": "second"})
 	v.preempt(event.OK)
-	var listing restore.Listing
-	harness.Must(t, json.Unmarshal([]byte(v.restore(0, "--list", "--json")), &listing))
-	latest, before := listing.Checkpoints[0].ID, listing.Checkpoints[1].ID
+	kept := v.checkpoints()
+	latest, before := kept[0].ID, kept[1].ID
 
 	byName := newVM(t, server, restoring)
 	var result restore.Result
@@ -96,7 +95,7 @@ func TestRestoreFallsBackAndSaysSo(t *testing.T) {
 		t.Errorf("result: %+v", result)
 	}
 
-	server.Put(objects(server, "extra")[0], []byte("sekond"))
+	server.Put(packsWith(server, "second")[0], []byte("sekond"))
 	fresh := newVM(t, server, restoring)
 	expectText(t, fresh.restore(0), "damaged.*"+latest, "restored .* from checkpoint "+before)
 	fresh.expect(previous)

@@ -13,6 +13,7 @@ import (
 	"spot-agent/event"
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/checkpoint/archive/archivetest"
+	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/store/gcs"
 	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
@@ -21,8 +22,9 @@ import (
 func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }
 
 const (
-	mib    = 1 << 20
-	upload = "upload: gs://" + gcstest.Bucket + "/run"
+	mib       = 1 << 20
+	bucketURL = "gs://" + gcstest.Bucket + "/run"
+	upload    = "upload: " + bucketURL
 	// restoring is the usual pair of keys.
 	restoring = upload + ", restore: true"
 )
@@ -55,7 +57,7 @@ func newVM(t *testing.T, server *gcstest.Server, keys string) vm {
 
 // configure gives the handlers minutes, so that a loaded machine cuts none.
 func (v vm) configure(settings, keys string) {
-	v.Configure("budget: 10m\n" + settings + "\nhandlers:\n- {name: job, type: checkpoint, path: $DIR/data, " + keys + "}")
+	v.Configure("budget: 10m\n" + settings + "\nhandlers:\n- {name: job, type: checkpoint, path: " + v.data + ", " + keys + "}")
 }
 
 func (v vm) write(f files) { archivetest.Write(v.t, v.data, f) }
@@ -128,7 +130,9 @@ func inflict(server *gcstest.Server, op gcstest.Op, inName string, fault gcstest
 	})
 }
 
-// objects lists the stored files with this name.
-func objects(server *gcstest.Server, name string) []string {
-	return slices.DeleteFunc(server.Names("run/files/"), func(object string) bool { return !strings.HasSuffix(object, "/"+name) })
+// packsWith lists the packs that hold this text.
+func packsWith(server *gcstest.Server, text string) []string {
+	return slices.DeleteFunc(server.Names("run/"+format.PackFolder), func(pack string) bool {
+		return !strings.Contains(string(server.Get(pack)), text)
+	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/handlers/finding"
+	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
 	"spot-agent/watcher/gce"
@@ -19,12 +20,10 @@ import (
 func TestAnOddTreeReachesAnotherVM(t *testing.T) {
 	server := start(t)
 	v := newVM(t, server, restoring)
-	tree := files{
+	v.write(files{
 		"with space/a b.txt": "1", "#hash": "2", "100%": "3", "%2F": "4", "what?x=1&y": "5", "a+b": "6", "-rf": "7",
-		"модель/权重/وزن.bin": "8", "empty": "", "large.bin": random(1, 9*mib),
-	}
-	v.write(tree)
-	v.write(files{"line\nbreak": "9", "latin1-\xe9": "10"})
+		"модель/权重/وزن.bin": "8", "empty": "", "large.bin": random(1, 9*mib), "line\nbreak": "9", "latin1-\xe9": "10",
+	})
 	old := time.Date(2020, 2, 2, 2, 2, 2, 123456789, time.UTC)
 	harness.Must(t, os.Mkdir(filepath.Join(v.data, "empty folder"), 0o710))
 	harness.Must(t, os.Symlink("../config.yaml", filepath.Join(v.data, "link")))
@@ -36,11 +35,6 @@ func TestAnOddTreeReachesAnotherVM(t *testing.T) {
 
 	expectText(t, v.preempt(event.OK).Detail, `^uploaded 13 files \(9.0 MiB\) to gs://checkpoints/run: sent 9.0 MiB at [\d.]+ .iB/s$`)
 	expectLatest(t, server, v.tree())
-	for name, content := range tree {
-		if stored := objects(server, name); len(stored) != 1 || string(server.Get(stored[0])) != content {
-			t.Errorf("%q is not one plain object: %q", name, stored)
-		}
-	}
 
 	v.write(files{"#hash": "changed"})
 	expectText(t, v.preempt(event.OK).Detail, `sent 7 B at .*, reused 9.0 MiB$`)
@@ -71,23 +65,40 @@ func TestOnlyAConfirmedCheckpointReplacesTheLast(t *testing.T) {
 	expectLatest(t, server, good)
 }
 
-func TestACutUploadSaysHowMuchWasLeft(t *testing.T) {
+func TestACutUploadSaysWhatWasLeft(t *testing.T) {
 	server := start(t)
 	v := newVM(t, server, upload)
 	v.write(files{"small": "1"})
 	v.preempt(event.OK)
 	good := v.tree()
 
-	v.write(files{"large": random(1, mib)})
-	inflict(server, gcstest.Insert, "/large", gcstest.Status(http.StatusServiceUnavailable, "busy"))
+	v.write(files{"large": random(1, mib/2)})
+	inflict(server, gcstest.Insert, format.PackFolder, gcstest.Status(http.StatusServiceUnavailable, "busy"))
 	// A loaded machine may need longer to get as far as the fault.
 	var outcome event.Outcome
 	for timeout := 2; timeout < 30 && !strings.Contains(outcome.Error, "last fault"); timeout *= 2 {
 		v.configure("", fmt.Sprint(upload, ", timeout: ", timeout))
 		outcome = v.preempt(event.Timeout)
 	}
-	expectText(t, outcome.Error, `still uploading to gs://checkpoints/run: sent 0 B at 0 B/s, reused 1 B, 1.0 MiB of 1.0 MiB left.*; last fault: HTTP 503 "busy"`)
+	expectText(t, outcome.Error, `still uploading to gs://checkpoints/run: sent 0 B at 0 B/s, reused 1 B, 512.0 KiB of 512.0 KiB left.*; waiting longest for "large"; last fault: HTTP 503 "busy"`)
 	expectLatest(t, server, good)
+}
+
+func TestAStalledUploadNamesTheFile(t *testing.T) {
+	server := start(t)
+	v := newVM(t, server, upload)
+	v.write(files{"a": "1", "z": "2"})
+	v.Run(0, "save")
+
+	v.write(files{"shards/7.pt": random(1, 1000)})
+	inflict(server, gcstest.Insert, format.PackFolder, gcstest.Stall)
+	// A loaded machine may need longer to get as far as the stall.
+	var outcome event.Outcome
+	for timeout := 2; timeout < 30 && !strings.Contains(outcome.Error, "waiting longest"); timeout *= 2 {
+		v.configure("", fmt.Sprint(upload, ", timeout: ", timeout))
+		outcome = v.preempt(event.Timeout)
+	}
+	expectText(t, outcome.Error, `still uploading .*; waiting longest for "shards/7.pt"`)
 }
 
 func TestThePrefixMayHoldTheVMsName(t *testing.T) {
@@ -109,17 +120,17 @@ func TestThePrefixMayHoldTheVMsName(t *testing.T) {
 
 func TestTheDaemonPrunesBetweenEvents(t *testing.T) {
 	server := start(t)
-	server.Put("run/files/notes.txt", []byte("not the agent's"))
+	server.Put("run/packs/notes.txt", []byte("not the agent's"))
 	v := newVM(t, server, upload+", keep: 2, command: echo $SPOT_EVENT_ID >data/model")
 	v.write(files{"vocabulary": "never changes"})
 	v.Daemon()
 	for range 4 {
 		v.Run(0, "rehearse", "--yes")
 	}
-	harness.Eventually(t, "pruning", func() bool { return len(objects(server, "model")) == 2 })
-	expectText(t, v.restore(0, "job", "--list"), "job: 2 checkpoints", "rehearsal +spot-sim +latest")
+	harness.Eventually(t, "pruning", func() bool { return len(server.Names("run/"+format.IndexFolder)) == 2 })
+	expectText(t, v.restore(0, "job", "--list"), "job: 2 checkpoints", "spot-sim +rehearsal .* latest")
 	expectLatest(t, server, v.tree())
-	if len(objects(server, "notes.txt")) != 1 {
+	if len(packsWith(server, "not the agent's")) != 1 {
 		t.Error("pruning took an object of someone else")
 	}
 }
