@@ -91,7 +91,7 @@ func (c *restoreCommand) sources(names []string) ([]restore.Source, error) {
 		return nil, usageError{err}
 	}
 	if c.opts.IntoFolder = c.Flags().Changed("from"); c.opts.IntoFolder {
-		source, err := restore.FromURL(c.from, c.to)
+		source, err := restore.FromURL(c.from, c.to, c.opts)
 		if err != nil {
 			return nil, usageError{err}
 		}

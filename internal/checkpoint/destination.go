@@ -44,9 +44,14 @@ func folderOf(at store.Location) string {
 	return confine.RealPath(filepath.Clean("/" + at.Prefix))
 }
 
-// IsInFolder reports whether a store lies in a local folder, or is that folder.
-func IsInFolder(at store.Location, folder string) bool {
-	return folderOf(at) != "" && confine.IsWithin(folderOf(at), confine.RealPath(folder))
+// PathInFolder returns where a store lies in a local folder: "." if it is that folder,
+// and "" if it is elsewhere.
+func PathInFolder(at store.Location, folder string) string {
+	below, err := filepath.Rel(confine.RealPath(folder), folderOf(at))
+	if folderOf(at) == "" || err != nil || !filepath.IsLocal(below) {
+		return ""
+	}
+	return below
 }
 
 // UnmarshalText checks the URL with stand-ins for its variables.

@@ -14,7 +14,10 @@ import (
 	"spot-agent/event"
 	"spot-agent/internal/checkpoint"
 	"spot-agent/internal/checkpoint/archive"
+	"spot-agent/internal/checkpoint/repo"
 	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/store"
+	"spot-agent/internal/store/backend"
 	"spot-agent/internal/ui/humanize"
 )
 
@@ -31,7 +34,7 @@ type Source struct {
 }
 
 // FromURL restores into a folder, which a listing does not need, and leaves no note on this machine.
-func FromURL(url, folder string) (Source, error) {
+func FromURL(url, folder string, opts archive.RestoreOptions) (Source, error) {
 	at, err := checkpoint.ParseURL(url)
 	if err != nil {
 		return Source{}, fmt.Errorf("--from: %w", err)
@@ -40,11 +43,26 @@ func FromURL(url, folder string) (Source, error) {
 	if err != nil {
 		return Source{}, fmt.Errorf("--to: %w", err)
 	}
-	if folder != "" && checkpoint.IsInFolder(at, path) { // a restore would move the store itself aside
-		return Source{}, errors.New("--from names a store inside the folder --to")
+	var below string
+	if folder != "" {
+		below = checkpoint.PathInFolder(at, path)
 	}
-	remote := archive.New(archive.Config{Location: at, Path: path})
-	return Source{open: func(context.Context) (*archive.Archive, error) { return remote, nil }, noteGood: func(logrus.FieldLogger, time.Time) {}}, nil
+	switch {
+	case below == ".":
+		return Source{}, errors.New("--to names the store itself")
+	case below != "" && len(opts.Only) == 0: // the restore would move the store aside
+		return Source{}, errors.New("--from names a store inside the folder --to: choose another folder, or pick files with --only")
+	}
+	open := func(ctx context.Context) (_ *archive.Archive, err error) {
+		config := archive.Config{Location: at, Path: path}
+		if below != "" {
+			if config.Store, err = backend.Open(at, store.Options{}); err == nil {
+				err = checkSparesStore(ctx, repo.Repo{Store: config.Store}, below, opts)
+			}
+		}
+		return archive.New(config), err
+	}
+	return Source{open: open, noteGood: func(logrus.FieldLogger, time.Time) {}}, nil
 }
 
 // Host is the machine that restores.
