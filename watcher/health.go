@@ -27,6 +27,9 @@ type Health struct {
 // healthTracker tracks Health, and logs each outage once at either end.
 type healthTracker struct {
 	log logrus.FieldLogger
+	// level is that of an outage's line in the log, and onOutage is called as one begins.
+	level    logrus.Level
+	onOutage func()
 
 	mu    sync.Mutex
 	now   Health
@@ -49,11 +52,12 @@ func (h *healthTracker) lose(cause error) {
 	if !h.blind {
 		h.blind = true
 		h.now = Health{Since: time.Now(), Outages: h.now.Outages + 1}
+		h.onOutage()
 	}
 	h.now.Cause = cause.Error()
 	if !h.logged && h.logPace.Allow() {
 		h.logged = true
-		h.log.WithError(cause).Warn("blind: cannot read the preempted key; still trying")
+		h.log.WithError(cause).Log(h.level, "blind: cannot read the preempted key; still trying")
 	}
 }
 

@@ -51,7 +51,7 @@ func (w *Watcher) watchPreempted(ctx context.Context, emit func(Announcement)) {
 		}
 		w.health.regain()
 		if last.Value == "" {
-			go func() { <-w.identified; close(w.looked) }()
+			go func() { <-w.identified; w.endFirstLook() }()
 		}
 		last = reply
 	}

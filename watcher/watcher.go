@@ -36,6 +36,7 @@ type Watcher struct {
 	// Each is closed in turn: the preempted key was first read, the VM's name
 	// was first asked for, and the key's first state was emitted as well.
 	answered, identified, looked chan struct{}
+	endFirstLook                 func()
 	// named is closed once the VM's name is known.
 	named      chan struct{}
 	created    time.Time
@@ -49,11 +50,19 @@ func New(log logrus.FieldLogger) *Watcher {
 		answered: make(chan struct{}), identified: make(chan struct{}), looked: make(chan struct{}), named: make(chan struct{}),
 	}
 	w.health.log, w.health.logPace = log, rate.NewLimiter(rate.Every(time.Minute), 10)
+	w.health.level, w.health.onOutage = logrus.WarnLevel, func() {}
+	w.endFirstLook = sync.OnceFunc(func() { close(w.looked) })
 	w.failures = keyFailures{log: log, health: &w.health, keys: map[string]*keyState{}}
 	w.health.now = Health{Since: time.Now(), Cause: "no answer yet"}
 	w.instance.Store(&event.Instance{})
 	w.machine.Store(&gce.Machine{Devices: os.DirFS(gce.PCIDevices), InPod: kube.OwnPod() != ""})
 	return w
+}
+
+// MakeOptional is for a command that works without the server too. An outage is then no
+// warning, and AwaitFirstLook does not wait for its end. Call it before Run.
+func (w *Watcher) MakeOptional() {
+	w.health.level, w.health.onOutage = logrus.DebugLevel, w.endFirstLook
 }
 
 // Run watches until ctx ends, whatever the server does. It calls emit, from

@@ -95,6 +95,25 @@ func TestOutage(t *testing.T) {
 	}
 }
 
+func TestAnOptionalWatcherNeitherWaitsForAnAbsentServerNorWarns(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.setFault(refused)
+		r.watcher.MakeOptional()
+		go r.start()
+		began := time.Now()
+		if r.watcher.AwaitFirstLook(t.Context()); time.Since(began) > 0 {
+			t.Errorf("waited for %s", time.Since(began))
+		}
+		pass(time.Minute)
+		r.Preempt()
+		r.setFault(simulator.Healthy)
+		pass(time.Second)
+		if len(r.raised()) != 1 || r.logged("blind") != 0 {
+			t.Errorf("notices %+v, logged blind %d times", r.raised(), r.logged("blind"))
+		}
+	})
+}
+
 func TestSilentConnectionIsDropped(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.start()

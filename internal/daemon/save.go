@@ -89,6 +89,7 @@ func (d *Daemon) Save(ctx, kill context.Context, options shutdown.SaveOptions, s
 	defer d.stop(end)
 	calm, endCalm := context.WithCancel(life)
 	defer endCalm()
+	d.watcher.MakeOptional()
 	d.tasks.Go(func() {
 		d.watcher.Run(life, func() watcher.Timing { return cfg.Timing }, func(notice event.Notice) {
 			if notice.Reason == event.Preemption || notice.Reason == event.Shutdown {

@@ -198,6 +198,14 @@ func TestWithNoDaemonASaveGoesOnAfterANoticeAndLeavesTheJobPaused(t *testing.T) 
 	expect(t, "steps", logOf(m), "begin-save end-save")
 }
 
+func TestASaveNeedsNoMetadataServer(t *testing.T) {
+	m := newMachine(t, patient+"handlers: {name: job, type: checkpoint, command: 'sleep 0.2', resume: 'true'}")
+	m.Env = append(m.Env, "GCE_METADATA_HOST=127.0.0.1:1")
+	save := m.Run(0, "save")
+	harness.WantText(t, save.Stdout.String(), "job: ok", "job: resumed")
+	expect(t, "the log", save.Stderr.String(), "")
+}
+
 func TestWhatStartsBesideASaveWithNoDaemonWaitsForIt(t *testing.T) {
 	t.Parallel()
 	for reason, args := range map[string][]string{"periodic": {"run"}, "preemption": {"rehearse", "--yes"}} {
