@@ -47,7 +47,8 @@ func (v *version) contents() files {
 }
 
 // The large file has several blocks, so a change to a part of it leaves a pack partly used.
-const largeFile, largeSize = "model.bin", 320 << 10
+// It sorts last, since a worker that reads it is the likeliest to be interrupted.
+const largeFile, largeSize = "weights.bin", 320 << 10
 
 func (w *world) noise(size int) string {
 	var seed [32]byte

@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"testing"
+	"testing/cryptotest"
 	"testing/synctest"
 
 	"spot-agent/internal/store"
@@ -18,6 +21,7 @@ var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
 	seeds     = flag.Uint64("seeds", fewSeeds, "how many seeds to run")
 	steps     = flag.Int("steps", 700, "the length of each run")
+	trace     = flag.Bool("trace", false, "log the steps of the runs that pass too")
 )
 
 // An event is something that a run must come across, for its invariants to mean anything.
@@ -60,6 +64,9 @@ const (
 
 func TestVMsOnOnePrefix(t *testing.T) {
 	t.Setenv("GCE_METADATA_HOST", "127.0.0.1:1")
+	// An upload's workers race for its files. Unless one is interrupted, the first gets all.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // the schedule collects between steps
 	var missing []event
 	if *seeds >= manySeeds {
 		missing = slices.Concat(usualEvents, rareEvents)
@@ -84,6 +91,7 @@ func TestVMsOnOnePrefix(t *testing.T) {
 func runSeed(t *testing.T, seed uint64, seen map[event]int) {
 	scheme, mustRestore := []string{"gs", "file"}[seed%2], seed/2%2 == 0
 	t.Run(fmt.Sprintf("seed=%d,%s,restore=%t", seed, scheme, mustRestore), func(t *testing.T) {
+		cryptotest.SetGlobalRandom(t, seed)
 		dir := scratchDir(t)
 		remote := startRemote(t, openStore(t, scheme, dir))
 		synctest.Test(t, func(t *testing.T) { newWorld(t, seed, mustRestore, dir, remote, seen).run(*steps) })

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -89,6 +90,9 @@ func (w *world) run(steps int) {
 	w.rest(day + time.Hour)
 	w.restoreAll()
 	w.rest(31 * day)
+	if *trace {
+		w.t.Log(strings.Join(w.log, "\n"))
+	}
 	if kept := len(w.kept); kept > w.keep {
 		w.fail("%d checkpoints are kept after a month of rest", kept)
 	}
@@ -98,7 +102,9 @@ func (w *world) run(steps int) {
 func (w *world) pass(d time.Duration) {
 	time.Sleep(d)
 	w.collect()
-	w.step++
+	if w.step++; w.step%100 == 0 {
+		runtime.GC()
+	}
 }
 
 func (w *world) act() {
