@@ -88,7 +88,7 @@ func (u *upload) commit(ctx context.Context, ix *index.Index) (err error) {
 		if err = u.repo.Commit(ctx, u.head, next); errors.Is(err, store.ErrConflict) {
 			if u.head, err = u.repo.ReadHead(ctx); err != nil {
 				return err
-			} else if u.head.WithIndex(u.id) == nil {
+			} else if !u.hasCommitted() {
 				u.state.catchUp(u.head.Manifest) // an upload that was cut may have got through only now
 				continue
 			}
@@ -103,6 +103,12 @@ func (u *upload) commit(ctx context.Context, ix *index.Index) (err error) {
 		cancel()
 		return nil
 	}
+}
+
+// hasCommitted holds even if other VMs have since dropped the checkpoint, or given it another
+// index: only its own commit retires an upload that is running.
+func (u *upload) hasCommitted() bool {
+	return slices.Contains(u.head.Retired, u.id) || u.head.Find(u.id) != nil || u.head.WithIndex(u.id) != nil
 }
 
 func (u *upload) writeIndex(ctx context.Context, ix *index.Index) (manifest.IndexRef, error) {
