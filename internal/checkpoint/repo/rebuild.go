@@ -15,6 +15,12 @@ import (
 // How many objects a rebuild reads at most.
 const maxCopiesTried, maxIndexesTried = 16, 200
 
+// maxRebuilds ends a rebuild that other VMs keep overtaking.
+const maxRebuilds = 4
+
+// errCopyGone means that another VM has written the manifest anew, and pruned. An older copy is then no substitute.
+var errCopyGone = errors.New("it is missing or damaged, and a copy that " + format.CopyFolder + " lists is gone")
+
 // rebuild stands in for a manifest that is missing or damaged. It is empty if nothing was ever committed.
 func (r Repo) rebuild(ctx context.Context) (*manifest.Manifest, error) {
 	copies, err := r.listNewest(ctx, format.CopyFolder, maxCopiesTried, func(name string) bool {
@@ -27,7 +33,9 @@ func (r Repo) rebuild(ctx context.Context) (*manifest.Manifest, error) {
 	for _, name := range copies {
 		data, _, err := r.Read(ctx, name, manifest.MaxSize)
 		var m *manifest.Manifest
-		if err == nil {
+		if errors.Is(err, store.ErrNotFound) {
+			return nil, errCopyGone
+		} else if err == nil {
 			m, err = manifest.Decode(data)
 		}
 		if !format.IsDamage(err) {

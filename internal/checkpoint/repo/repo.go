@@ -38,6 +38,14 @@ type Head struct {
 // ReadHead does not mistake a missing bucket, or a manifest that was deleted or
 // damaged, for a job that has not saved yet.
 func (r Repo) ReadHead(ctx context.Context) (*Head, error) {
+	for tries := 1; ; tries++ {
+		if head, err := r.readHeadOnce(ctx); !errors.Is(err, errCopyGone) || tries == maxRebuilds {
+			return head, err
+		}
+	}
+}
+
+func (r Repo) readHeadOnce(ctx context.Context) (*Head, error) {
 	data, generation, err := r.Read(ctx, format.ManifestName, manifest.MaxSize)
 	head := &Head{generation: generation}
 	if err == nil {
