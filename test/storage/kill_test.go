@@ -50,7 +50,7 @@ const (
 
 // killAt has the agent killed around a write of this kind.
 func (v vm) killAt(server *gcstest.Server, agent *harness.Process, kind, moment int, dice *rand.Rand) {
-	delay := time.Duration(dice.IntN(5000))*time.Microsecond
+	delay := time.Duration(dice.IntN(5000)) * time.Microsecond
 	kill := func() { agent.Signal(syscall.SIGKILL) }
 	var mu sync.Mutex
 	reached, spared := -1, dice.IntN(6)
