@@ -53,6 +53,8 @@ func describeStored(r archive.UploadResult, to store.Location) string {
 	}
 	if r.Exported > 0 {
 		text += "; exported " + humanize.Count(r.Exported, "file")
+	} else if r.NothingToExport {
+		text += "; no file matches `export.files`"
 	}
 	switch {
 	case r.Setback == nil:

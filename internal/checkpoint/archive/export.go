@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,8 +26,11 @@ type Export struct {
 	Files ignore.Patterns
 }
 
-// export writes the files that have changed since it last did. The newest goes last: it is
-// likely the status that tells a reader to fetch the rest.
+// errHeldBack stands for the newest file when another has failed.
+var errHeldBack = errors.New("held back")
+
+// export writes the files that have changed since it last did. The newest goes last, and only
+// if all others are there: it is likely the status that tells a reader to fetch the rest.
 func (u *upload) export(ctx context.Context) error {
 	if len(u.Export.Files) == 0 {
 		return nil
@@ -43,7 +47,7 @@ func (u *upload) export(ctx context.Context) error {
 		return e.Kind == index.File && u.Export.Files.Selects(u.tree.NameOf(e), false)
 	})
 	slices.SortStableFunc(selected, func(a, b *index.Entry) int { return a.Modified.Compare(b.Modified) })
-	// One file's failure does not keep the others back.
+	u.update(func(r *UploadResult) { r.NothingToExport = len(selected) == 0 })
 	failures := make([]error, len(selected))
 	put := func(ctx context.Context, i int) error {
 		if e := selected[i]; !had[e.Stamp] {
@@ -55,7 +59,11 @@ func (u *upload) export(ctx context.Context) error {
 	}
 	if last := len(selected) - 1; last >= 0 {
 		_ = async.ForEach(context.WithoutCancel(ctx), transfer.Requests, last, func(_ context.Context, i int) error { return put(ctx, i) })
-		_ = put(ctx, last)
+		if cmp.Or(failures...) == nil {
+			_ = put(ctx, last)
+		} else if !had[selected[last].Stamp] {
+			failures[last] = errHeldBack
+		}
 	}
 	u.state.Exported, u.state.ExportedTo = nil, to.String()
 	for i, e := range selected {

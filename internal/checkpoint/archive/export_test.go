@@ -67,20 +67,30 @@ func TestWorkThatIsSetAsideIsNotExported(t *testing.T) {
 func TestAnExportThatFailsLeavesTheCheckpointAndIsTriedAgain(t *testing.T) {
 	server := start(t)
 	v := newVM(t, server).exporting("out/", "*")
-	v.write(files{"a": "1", "b": "2"})
+	v.writeOld(files{"a": "1", "b": "2"})
+	v.write(files{"status": "done"})
 	once(server, gcstest.Insert, "out/a", forbidden)
 	if result, err := v.try(t.Context()); err == nil || !strings.Contains(err.Error(), `"a"`) || result.ID == "" || result.Exported != 1 {
 		t.Errorf("%+v, %v", result, err)
 	}
 	expectLatest(t, server, v.tree())
+	expectObjects(t, server, "out/", files{"b": "2"})
 	v.save(nil)
-	expectObjects(t, server, "out/", files{"a": "1", "b": "2"})
+	expectObjects(t, server, "out/", files{"a": "1", "b": "2", "status": "done"})
+}
+
+func TestAnExportThatSelectsNothingSaysSo(t *testing.T) {
+	v := newVM(t, start(t)).exporting("out/", "*.csv")
+	if !v.save(files{"a.tsv": "1"}).NothingToExport || v.save(files{"a.csv": "1"}).NothingToExport || v.save(nil).NothingToExport {
+		t.Error("it must hold only while no file matches")
+	}
 }
 
 func TestAnExportNeverReplacesTheAgentsOwnObjects(t *testing.T) {
 	server := start(t)
 	v := newVM(t, server).exporting(prefix, "*.json")
-	v.write(files{format.ManifestName: "{}", "status.json": "1"})
+	v.writeOld(files{"status.json": "1"})
+	v.write(files{format.ManifestName: "{}"})
 	if result, err := v.try(t.Context()); err == nil || result.Exported != 1 {
 		t.Errorf("%+v, %v", result, err)
 	}

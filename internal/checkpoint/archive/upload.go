@@ -60,7 +60,9 @@ type UploadResult struct {
 	Setback *Setback
 	// Exported counts the files that were written as plain objects.
 	Exported int
-	Elapsed  time.Duration
+	// NothingToExport says that the export's globs select no file.
+	NothingToExport bool
+	Elapsed         time.Duration
 	// Skipped counts sockets, pipes and devices.
 	Skipped int
 	// Fault is the last one that was retried.
