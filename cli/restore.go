@@ -77,8 +77,8 @@ func (c *restoreCommand) checkFlags(names []string) error {
 		return errors.New("--from needs --to FOLDER, or --list")
 	}
 	for _, glob := range c.only {
-		pattern, err := ignore.Parse(glob)
-		if err != nil {
+		var pattern ignore.Pattern
+		if err := pattern.UnmarshalText([]byte(glob)); err != nil {
 			return fmt.Errorf("--only: %w", err)
 		}
 		c.opts.Only = append(c.opts.Only, pattern)

@@ -8,6 +8,7 @@ import (
 	"spot-agent/handlers"
 	"spot-agent/internal/checkpoint/archive"
 	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/fsutil/ignore"
 	"spot-agent/internal/store"
 )
 
@@ -47,6 +48,7 @@ func (s *Saver) checkUpload(c *handlers.Config) {
 	if s.Path == "" {
 		c.Errorf(&s.Upload, "`upload` needs a `path` to send")
 	}
+	s.checkGlobs(c, &s.Exclude)
 	if ask := s.ask.Keys(); ask.Signal && !ask.Until {
 		c.Errorf(&s.Upload, "`upload` after a signal needs evidence, or it would send a half-written checkpoint: add `until: {file: PATH}`")
 	}
@@ -54,6 +56,19 @@ func (s *Saver) checkUpload(c *handlers.Config) {
 		c.Errorf(&s.Keep, "keep takes a number from 1 to %d, not %d", archive.MaxKeep, s.Keep)
 	}
 }
+
+// checkGlobs refuses an absolute path, which would match nothing.
+func (s *Saver) checkGlobs(c *handlers.Config, globs *ignore.Patterns) {
+	for _, glob := range *globs {
+		if rest, found := glob.Below(string(s.Path)); found && s.Path != "" {
+			c.Errorf(globs, "pattern %q is matched below `path`, so write /%s; for a folder %s inside `path`, leave out the first slash",
+				glob, rest, strings.TrimPrefix(string(s.Path), "/"))
+		}
+	}
+}
+
+// replaces reports whether a restore may change what is at a path.
+func (s *Saver) replaces(path string) bool { return s.Restore && s.Path != "" && s.uploads(path) }
 
 // uploads reports whether a folder is `path`, or lies below it and is not excluded.
 func (s *Saver) uploads(folder string) bool {
@@ -80,8 +95,8 @@ func (s *Saver) checkOverlaps(c *handlers.Config, earlier Savers) {
 		if other.place == s.place && s.place != (store.Location{}) {
 			c.Errorf(&s.Upload, "handler %q uploads there too, and each would replace the other's checkpoint: give each its own prefix", other.Name())
 		}
-		if s.Restore && other.Restore && other.Path != "" && (confine.IsWithin(string(s.Path), string(other.Path)) || confine.IsWithin(string(other.Path), string(s.Path))) {
-			c.Errorf(&s.Restore, "handler %q restores %s, so one restore would undo the other", other.Name(), other.Path)
+		if s.Restore && other.Restore && (s.replaces(string(other.Path)) || other.replaces(string(s.Path))) {
+			c.Errorf(&s.Restore, "handler %q restores %s, so one restore would undo the other: `exclude` the inner path from the outer", other.Name(), other.Path)
 		}
 	}
 }

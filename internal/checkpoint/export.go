@@ -18,5 +18,7 @@ func (s *Saver) checkExport(c *handlers.Config) {
 		c.Errorf(&s.Export, "`export` follows each commit, so it needs an `upload`")
 	case s.Export.To == "" || len(s.Export.Files) == 0:
 		c.Errorf(&s.Export, "`export` needs `to` and `files`, as in `export: {to: URL, files: ['*.csv']}`")
+	default:
+		s.checkGlobs(c, &s.Export.Files)
 	}
 }

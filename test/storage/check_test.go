@@ -34,6 +34,12 @@ func TestWhatCheckRefuses(t *testing.T) {
 		sent + ", export: {to: gs://bucket/out}":                 "needs `to` and `files`",
 		sent + ", export: {to: 'file:///data/out', files: [a]}":  "path holds this folder",
 
+		sent + ", exclude: [/data/cache]":                                "so write /cache",
+		sent + ", exclude: [data/cache]":                                 "",
+		sent + ", exclude: '*.{log,tmp}'":                                "which .gitignore lacks",
+		sent + ", export: {to: gs://bucket/out, files: [/data/a/*.csv]}": "so write /a/*.csv",
+		sent + ", restore: true, exclude: [/b]" + second + "path: /data/b, upload: gs://bucket/b, restore: true": "",
+
 		sent + ", " + signals:                                "`upload` after a signal needs evidence",
 		"command: save, upload: gs://bucket":                 "`upload` needs a `path`",
 		"path: /data, restore: true":                         "`restore` needs an `upload`",

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -108,6 +109,10 @@ var (
 	}
 	noContent    = regexp.MustCompile(`^\s*(#|$)`)
 	bareVariable = regexp.MustCompile(`[{\[][^"']*\$\{`)
+	quoted       = regexp.MustCompile(`"[^"]*"|'[^']*'`)
+	// YAML reads a leading * as an alias, and a leading ! as a tag that swallows the ] after it.
+	bareGlob     = regexp.MustCompile(`^[^#]*([\[,]\s*|[:-]\s+)(\*[\w-]*[^\w\s,\]}-]|\*\s*([,\]}]|$)|![^\s,]*\])`)
+	unknownAlias = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
 )
 
 // explain turns a syntax error into a line and a cause.
@@ -135,6 +140,13 @@ func explain(data []byte, err error) (line int, cause string) {
 		if bareVariable.MatchString(lines[i]) {
 			return i + 1, "inside {…} or […], a value with ${…} needs quotes"
 		}
+		if bareGlob.MatchString(quoted.ReplaceAllString(lines[i], `""`)) {
+			return i + 1, "a value that starts with * or ! needs quotes, as in '*.log'"
+		}
+	}
+	if alias := unknownAlias.FindStringSubmatch(cause); alias != nil {
+		at := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, "*"+alias[1]) })
+		return at + 1, fmt.Sprintf("no anchor is named &%s: if *%[1]s is a glob, put it in quotes", alias[1])
 	}
 	if strings.Contains(cause, "UTF-8") {
 		return 0, "not valid YAML: " + cause + ": save the file as UTF-8"

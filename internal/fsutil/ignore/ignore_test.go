@@ -17,8 +17,8 @@ import (
 func parseAll(t testing.TB, lines ...string) (ps Patterns) {
 	t.Helper()
 	for _, line := range lines {
-		var p Pattern
-		if err := p.UnmarshalText([]byte(line)); err != nil || p.String() != line {
+		p, err := Parse(line)
+		if err != nil || p.String() != line {
 			t.Fatalf("%q became %q: %v", line, p, err)
 		}
 		ps = append(ps, p)
@@ -67,6 +67,24 @@ func TestALineThatCanMatchNothingIsAMistake(t *testing.T) {
 	} {
 		if _, err := Parse(line); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.20q gave %v, want %q", line, err, want)
+		}
+	}
+}
+
+func TestASlipOfTheHandIsRefusedUnlessItIsEscaped(t *testing.T) {
+	for _, c := range []struct{ slip, advice, escaped, name string }{
+		{"*.{log,tmp}", "{a,b}", `*.\{log,tmp}`, "a.{log,tmp}"},
+		{"*.log, cache", "a list", `*.log\, cache`, "a.log, cache"},
+		{"*.log,*.tmp", "a list", `*.log\,*.tmp`, "a.log,b.tmp"},
+		{" cache", "a space", `\ cache`, " cache"},
+		{"“*.log”", "curly", `\“*.log”`, "“a.log”"},
+	} {
+		var p Pattern
+		if err := p.UnmarshalText([]byte(c.slip)); err == nil || !strings.Contains(err.Error(), c.advice) {
+			t.Errorf("%q gave %v", c.slip, err)
+		}
+		if err := p.UnmarshalText([]byte(c.escaped)); err != nil || !p.matches(runePerByte(c.name), false) {
+			t.Errorf("%q does not match %q: %v", c.escaped, c.name, err)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package ignore
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 )
 
@@ -38,10 +39,33 @@ func (p Pattern) String() string { return p.text }
 // MarshalText returns the text that was parsed.
 func (p Pattern) MarshalText() ([]byte, error) { return []byte(p.text), nil }
 
-// UnmarshalText is Parse.
+// slips are valid in git, but seldom mean what it takes them for. A backslash says that they do.
+var slips = []struct {
+	pattern *regexp.Regexp
+	advice  string
+}{
+	{regexp.MustCompile(`(^|[^\\])\{[^}]*,[^}]*\}`), `has {a,b}, which .gitignore lacks: give each glob by itself, or write \{ for one in a name`},
+	{regexp.MustCompile(`(^|[^\\]),[ *]`), `looks like a list: give each glob by itself, or write \, for one in a name`},
+	{regexp.MustCompile(`^!?[ \x{00A0}]`), `starts with a space: remove it, or put a backslash before it`},
+	{regexp.MustCompile(`^[“”‘’„]`), `starts with a curly quote: use ' instead, or put a backslash before it`},
+}
+
+// UnmarshalText is Parse for what a person typed. It also refuses what would match nothing by a slip.
 func (p *Pattern) UnmarshalText(text []byte) (err error) {
-	*p, err = Parse(string(text))
-	return err
+	if *p, err = Parse(string(text)); err != nil {
+		return err
+	}
+	for _, slip := range slips {
+		if slip.pattern.Match(text) {
+			return fmt.Errorf("pattern %q %s", text, slip.advice)
+		}
+	}
+	return nil
+}
+
+// Below returns the rest of a pattern that starts with an absolute folder's own path.
+func (p Pattern) Below(folder string) (rest string, found bool) {
+	return strings.CutPrefix(strings.TrimPrefix(p.text, "!"), folder+"/")
 }
 
 func (p *Pattern) compile() error {
