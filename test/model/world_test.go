@@ -240,9 +240,11 @@ func (w *world) rest(d time.Duration) {
 // loseManifest deletes or spoils it. The design has no answer to two cases, so those are left out:
 // a write that expects no manifest is on its way, or a copy is.
 func (w *world) loseManifest() {
-	isCreating := func(t *task) bool { return t.sawNoManifest && t.wroteIndex }
-	orphans := w.network.find(func(r *request) bool { return r.isOrphan && !r.isPack() })
-	if w.isLost || len(w.history) == 0 || len(orphans) > 0 || slices.ContainsFunc(w.tasks, isCreating) {
+	onTheirWay := w.network.find(func(r *request) bool {
+		isCreating := r.task.sawNoManifest && (r.op == "replace" || r.name == "commits/" && r.landed)
+		return isCreating || r.isOrphan && !r.isPack()
+	})
+	if w.isLost || len(w.history) == 0 || len(onTheirWay) > 0 {
 		return
 	}
 	spoil := w.chance(30)

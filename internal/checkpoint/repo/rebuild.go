@@ -21,15 +21,25 @@ const maxRebuilds = 4
 // errCopyGone means that another VM has written the manifest anew, and pruned. An older copy is then no substitute.
 var errCopyGone = errors.New("it is missing or damaged, and a copy that " + format.CopyFolder + " lists is gone")
 
-// rebuild stands in for a manifest that is missing or damaged. It is empty if nothing was ever committed.
-func (r Repo) rebuild(ctx context.Context) (*manifest.Manifest, error) {
-	copies, err := r.listNewest(ctx, format.CopyFolder, maxCopiesTried, func(name string) bool {
+func (r Repo) listCopies(ctx context.Context) ([]string, error) {
+	return r.listNewest(ctx, format.CopyFolder, maxCopiesTried, func(name string) bool {
 		_, isCopy := format.RevisionOf(name)
 		return isCopy
 	})
-	if err != nil {
-		return nil, err
+}
+
+// checkNoNewCopy goes before a write that expects no manifest. That condition also holds if one
+// has come and gone during a long upload, and the write would then bury all that it listed.
+func (r Repo) checkNoNewCopy(ctx context.Context, known []string) error {
+	copies, err := r.listCopies(ctx)
+	if err == nil && len(copies) > 0 && !slices.Contains(known, copies[0]) {
+		return store.ErrConflict
 	}
+	return err
+}
+
+// rebuild stands in for a manifest that is missing or damaged. It is empty if nothing was ever committed.
+func (r Repo) rebuild(ctx context.Context, copies []string) (*manifest.Manifest, error) {
 	for _, name := range copies {
 		data, _, err := r.Read(ctx, name, manifest.MaxSize)
 		var m *manifest.Manifest

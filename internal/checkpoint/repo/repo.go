@@ -33,6 +33,8 @@ type Head struct {
 	Damage error
 
 	generation int64 // 0 if the store has no manifest
+	// copies are the newest that the store had, if it had to be rebuilt.
+	copies []string
 }
 
 // ReadHead does not mistake a missing bucket, or a manifest that was deleted or
@@ -55,7 +57,10 @@ func (r Repo) readHeadOnce(ctx context.Context) (*Head, error) {
 		if head.Damage = err; errors.Is(err, store.ErrNotFound) {
 			head.Damage, head.generation = errors.New("missing"), 0
 		}
-		if head.Manifest, err = r.rebuild(ctx); err == nil && head.generation == 0 && head.Revision == 0 {
+		if head.copies, err = r.listCopies(ctx); err == nil {
+			head.Manifest, err = r.rebuild(ctx, head.copies)
+		}
+		if err == nil && head.generation == 0 && head.Revision == 0 {
 			head.Damage = nil
 		}
 	}
@@ -71,6 +76,9 @@ func (r Repo) readHeadOnce(ctx context.Context) (*Head, error) {
 // store.ErrConflict, which may also mean that this very write got through unheard.
 func (r Repo) Commit(ctx context.Context, head *Head, next *manifest.Manifest) error {
 	data, err := next.Encode()
+	if err == nil && head.generation == 0 {
+		err = r.checkNoNewCopy(ctx, head.copies)
+	}
 	if err == nil {
 		err = r.Replace(ctx, format.ManifestName, data, head.generation)
 	}

@@ -22,6 +22,19 @@ func TestACommitFailsIfTheManifestHasChanged(t *testing.T) {
 	}
 }
 
+func TestACommitFailsIfAManifestHasComeAndGone(t *testing.T) {
+	f := newFixture(t)
+	for _, letters := range []string{"a", "b"} { // in an empty store, then after a rebuild
+		stale := f.head()
+		latest := f.save(letters)
+		f.server.Remove(format.ManifestName)
+		if err := f.Commit(t.Context(), stale, stale.Next(time.Now())); !errors.Is(err, store.ErrConflict) {
+			t.Errorf("got %v", err)
+		}
+		f.expectKept(latest)
+	}
+}
+
 func TestAMissingBucketIsNotAnEmptyStore(t *testing.T) {
 	f := newFixture(t)
 	_, err := f.once("list", "", func(func() error) error { return store.ErrNotFound }).ReadHead(t.Context())
