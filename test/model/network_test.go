@@ -49,6 +49,8 @@ type request struct {
 	data     []byte // of a write
 	call     call
 	sent     time.Time
+	// expectsNone marks a write of the manifest where there is none.
+	expectsNone bool
 
 	landed bool
 	err    error
@@ -125,7 +127,7 @@ func (n *network) Create(ctx context.Context, want store.Object, src io.ReaderAt
 }
 
 func (n *network) Replace(ctx context.Context, name string, data []byte, generation int64) error {
-	return n.send(ctx, &request{op: "replace", name: name, data: data, call: func(ctx context.Context, s store.Store) error {
+	return n.send(ctx, &request{op: "replace", name: name, data: data, expectsNone: generation == 0, call: func(ctx context.Context, s store.Store) error {
 		return s.Replace(ctx, name, data, generation)
 	}})
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"spot-agent/internal/checkpoint/archive"
 )
@@ -95,7 +96,7 @@ func (w *world) judgeOutcome(t *task, opts archive.RestoreOptions, outcome archi
 		v.claim, v.hasClaim, v.isPinned, v.rolledBackTo, v.isUnsure = claim, true, true, nil, v.isUnsure || v.version == nil
 		return
 	case outcome == archive.NothingSaved && t.sawLatest(nil):
-		v.claim, v.hasClaim = claim, true
+		v.claim, v.hasClaim, v.foundEmpty = claim, true, time.Now()
 		return
 	case outcome == archive.KeptLocal && c == nil && (v.isPinned || v.isUnsure):
 		return

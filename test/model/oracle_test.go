@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -14,6 +15,8 @@ type oracle struct {
 	commits map[string]*commit
 	// holder is when the VM that made the latest checkpoint got the right to.
 	holder span
+	// began is the date of the first manifest.
+	began time.Time
 }
 
 // span is the steps between which something happened.
@@ -26,7 +29,7 @@ type commit struct {
 	version *version
 	vm      *vm
 	isAside bool
-	// wasHeard says that an upload has reported it, and wasOK as the latest, with no warning.
+	// wasHeard says that its own VM has reported it, and wasOK that any has, as the latest and with no warning.
 	wasOK, wasHeard bool
 	// replaced is when it was set aside, or stopped being the latest.
 	replaced time.Time
@@ -52,6 +55,8 @@ type standing struct {
 	// claim is its last restore, and hasClaim says that this succeeded and no commit has followed.
 	claim    span
 	hasClaim bool
+	// foundEmpty is when a restore last ended with nothing saved.
+	foundEmpty time.Time
 	// isPinned says that a person chose its files, and rolledBackTo which checkpoint, if any.
 	isPinned     bool
 	rolledBackTo *commit
@@ -68,19 +73,20 @@ func (s *standing) wipe() {
 func (s *standing) isIdle() bool { return s.version == s.restored && !s.isPinned }
 
 // judgeWrite sees each manifest just before it comes into force. A store tells no time,
-// so a checkpoint's 30 days count from when the write was sent.
-func (w *world) judgeWrite(t *task, next *listing, sent time.Time) {
+// so a checkpoint's 30 days count from when its writer made it.
+func (w *world) judgeWrite(t *task, next *listing, made time.Time) {
+	w.began = cmp.Or(w.began, made)
 	old, c := w.latest(), next.latest()
 	if len(next.kept) > 0 && !slices.Contains(w.kept, next.kept[0]) {
 		w.note("    adds %s, aside: %t", t.commit, t.commit.isAside)
 		if w.judgeCommit(t, t.commit); t.commit.isAside {
-			t.commit.replaced = sent
+			t.commit.replaced = made
 		}
 	} else if c != old {
 		w.fail("%s made %s the latest in place of %s", t, c, old)
 	}
 	if old != nil && c != old {
-		old.replaced = sent
+		old.replaced = made
 	}
 	for _, c := range w.kept {
 		if index, stays := next.indexOf[c]; !stays {
@@ -161,6 +167,8 @@ func (w *world) judgeSetback(t *task, s *standing, latest *commit) {
 	case s.isUnsure, t.reason == rehearsal && (latest.vm != t.vm || latest != s.base || s.isPinned || s.restored != nil || s.hasClaim):
 	case latest == s.base:
 		w.fail("%s builds on %s, and was set aside", t, latest)
+	case s.base == nil && !s.foundEmpty.Before(w.began):
+		// Its restore overlapped the first commit, which cannot be told from a look at the wrong store.
 	case s.hasClaim && s.claim.from > w.holder.to && !s.isIdle():
 		w.fail("%s restored after the writer of %s, and was set aside", t.vm.name, latest)
 	case !w.mustRestore && s.base == nil && s.claim == span{}:
@@ -185,7 +193,7 @@ func (w *world) judgeUpload(t *task, result archive.UploadResult, err error) {
 	if c == nil || c.version != v.version || !t.sawKept(c) {
 		w.fail("%s reports %s for %s, which the store does not keep", t, result.ID, v.version)
 	}
-	if c.wasHeard = true; result.Unchanged {
+	if c.wasHeard = c.wasHeard || c.vm == v; result.Unchanged {
 		w.seen[unchanged]++
 	}
 	switch {

@@ -66,6 +66,8 @@ func (w *world) observe(r *request) {
 		w.seen[overtaken]++
 	case r.op == "replace" && errors.Is(r.err, store.ErrConflict):
 		w.seen[commitRace]++
+	case r.op == "list" && r.name == "commits/":
+		t.listedCopies = r.sent
 	case !r.isWrite():
 	case r.err != nil:
 		w.fail("the store refused to %s %s: %v", r.op, r.name, r.err)
@@ -79,8 +81,11 @@ func (w *world) observe(r *request) {
 		delete(w.objects, r.name)
 		w.checkWhole()
 	default:
-		next := w.readManifest(t, r.data)
-		w.judgeWrite(t, next, r.sent)
+		next, made := w.readManifest(t, r.data), r.sent
+		if r.expectsNone { // a look at the copies comes in between
+			made = t.listedCopies
+		}
+		w.judgeWrite(t, next, made)
 		w.history, w.isLost = append(w.history, next), false
 		w.setListing(next)
 	}

@@ -60,6 +60,7 @@ type task struct {
 	// isDisturbed says that it has a reason to fail, and isDead that nobody saw its result.
 	isDisturbed, isDead       bool
 	sawNoManifest, wroteIndex bool
+	listedCopies              time.Time
 
 	began   int
 	beganAt time.Time

@@ -241,7 +241,7 @@ func (w *world) rest(d time.Duration) {
 // a write that expects no manifest is on its way, or a copy is.
 func (w *world) loseManifest() {
 	onTheirWay := w.network.find(func(r *request) bool {
-		isCreating := r.task.sawNoManifest && (r.op == "replace" || r.name == "commits/" && r.landed)
+		isCreating := r.expectsNone || r.task.sawNoManifest && r.name == "commits/" && r.landed
 		return isCreating || r.isOrphan && !r.isPack()
 	})
 	if w.isLost || len(w.history) == 0 || len(onTheirWay) > 0 {
