@@ -20,6 +20,9 @@ func FuzzDecode(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, text string) {
+		for line := range strings.SplitSeq(text, "\n") {
+			expectAsJSON(t, line)
+		}
 		ix, err := decode(zipText(text))
 		if err != nil {
 			if errors.Is(err, format.ErrDamaged) == errors.Is(err, format.ErrTooNew) {

@@ -69,6 +69,9 @@ func (r *Reader) next(into any) error {
 	if err != nil {
 		return err
 	}
+	if b, isBlock := into.(*Block); isBlock && b.parse(line) {
+		return nil
+	}
 	return format.Damaged(json.Unmarshal(line, into))
 }
 

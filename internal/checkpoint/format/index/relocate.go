@@ -46,7 +46,7 @@ func Relocate(ctx context.Context, data []byte, id string, move func(from Pack, 
 		return nil, err
 	}
 	return compress(func(text io.Writer, lines *json.Encoder) error {
-		if err := encodeTable(lines, &r.Header, packs, func(i int) Block { return table.Blocks[i] }); err != nil {
+		if err := encodeTable(text, lines, &r.Header, packs, func(i int) Block { return table.Blocks[i] }); err != nil {
 			return err
 		}
 		for ctx.Err() == nil {

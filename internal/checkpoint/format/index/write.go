@@ -32,8 +32,8 @@ func (ix *Index) Encode() ([]byte, error) {
 	if err := cmp.Or(ix.Header.check(), ix.checkTotals(len(ix.Entries), ix.Files, ix.Bytes)); err != nil {
 		return nil, err
 	}
-	return compress(func(_ io.Writer, lines *json.Encoder) error {
-		err := encodeTable(lines, &ix.Header, used.packs, func(i int) Block {
+	return compress(func(text io.Writer, lines *json.Encoder) error {
+		err := encodeTable(text, lines, &ix.Header, used.packs, func(i int) Block {
 			block := ix.Blocks[used.blocks[i]]
 			block.Pack = used.packPlaces[block.Pack] - 1
 			return block
@@ -102,15 +102,16 @@ func (ix *Index) usage() usage {
 // UsedPacks lists the packs that the entries need.
 func (ix *Index) UsedPacks() []Pack { return ix.usage().packs }
 
-func encodeTable(lines *json.Encoder, header *Header, packs []Pack, blockAt func(int) Block) error {
+func encodeTable(text io.Writer, lines *json.Encoder, header *Header, packs []Pack, blockAt func(int) Block) error {
 	err := lines.Encode(header)
 	for i := 0; i < len(packs) && err == nil; i++ {
 		err = lines.Encode(&packs[i])
 	}
-	var block Block
+	var line []byte
 	for i := 0; i < header.Lines.Blocks && err == nil; i++ {
-		block = blockAt(i)
-		err = lines.Encode(&block)
+		block := blockAt(i)
+		line = block.appendLine(line[:0])
+		_, err = text.Write(line)
 	}
 	return err
 }
