@@ -29,7 +29,7 @@ func (ix *Index) Encode() ([]byte, error) {
 	ix.Version = format.Version
 	ix.Files, ix.Bytes = Measure(ix.Entries)
 	ix.Lines.Packs, ix.Lines.Blocks, ix.Lines.Entries = len(used.packs), len(used.blocks), len(ix.Entries)
-	if err := cmp.Or(ix.Header.check(), ix.checkTotals(len(ix.Entries), ix.Files, ix.Bytes)); err != nil {
+	if err := cmp.Or(ix.check(), ix.checkTotals(len(ix.Entries), ix.Files, ix.Bytes)); err != nil {
 		return nil, err
 	}
 	return compress(func(text io.Writer, lines *json.Encoder) error {
