@@ -135,6 +135,9 @@ func (s *state) catchUp(m *manifest.Manifest) {
 	for i := range m.Checkpoints {
 		if c := &m.Checkpoints[i]; s.isUnheard(c) {
 			if c.Parent == s.Checkpoint {
+				// One that was set aside is work too. Version 1 has no Content to tell by.
+				followsV1 := s.Checkpoint != "" && s.Content == format.Hash{}
+				s.Worked = s.Worked || c.Content != s.Content && !followsV1
 				s.noteCommit(c)
 			}
 			return
