@@ -73,6 +73,7 @@ func (u *upload) commit(ctx context.Context, ix *index.Index) (err error) {
 		v := u.judge(content)
 		if v.same != nil && !v.amends && u.head.Damage == nil {
 			u.conclude(v, *v.same)
+			u.copyManifest(ctx, u.repo.EnsureCopy, u.head.Manifest) // its writer may have died first
 			return nil
 		}
 		if written.ID == "" && (v.same == nil || v.amends) {
@@ -98,11 +99,16 @@ func (u *upload) commit(ctx context.Context, ix *index.Index) (err error) {
 		}
 		u.carried.Clear()
 		u.conclude(v, c)
-		copying, cancel := withShare(ctx, 4, copyTimeout)
-		u.warn(u.repo.Copy(copying, next))
-		cancel()
+		u.copyManifest(ctx, u.repo.Copy, next)
 		return nil
 	}
+}
+
+// copyManifest lets what is about to be reported outlast the loss of the manifest.
+func (u *upload) copyManifest(ctx context.Context, save func(context.Context, *manifest.Manifest) error, m *manifest.Manifest) {
+	ctx, cancel := withShare(ctx, 4, copyTimeout)
+	defer cancel()
+	u.warn(save(ctx, m))
 }
 
 // hasCommitted holds even if other VMs have since dropped the checkpoint, or given it another

@@ -2,6 +2,7 @@ package archive
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"testing"
 
@@ -53,5 +54,62 @@ func TestAnUnheardCommitIsNotMadeTwice(t *testing.T) {
 			}
 			expectLatest(t, server, other.tree())
 		})
+	}
+}
+
+// unanswered is a store whose writes of the manifest get through, and fail.
+type unanswered struct{ store.Store }
+
+func (u unanswered) Replace(ctx context.Context, name string, document []byte, generation int64) error {
+	return errors.Join(u.Store.Replace(ctx, name, document, generation), context.DeadlineExceeded)
+}
+
+// saveUnanswered commits f, and hears no reply.
+func (v vm) saveUnanswered(reason string, f files) {
+	v.t.Helper()
+	v = v.restarted()
+	client, err := v.connect(v.Location)
+	must(v.t, err)
+	v.clients[v.Location] = unanswered{client}
+	v.write(f)
+	if _, err := v.Upload(v.t.Context(), UploadOptions{Reason: reason}); !errors.Is(err, context.DeadlineExceeded) {
+		v.t.Fatalf("got %v", err)
+	}
+}
+
+func TestWorkThatWasSetAsideUnheardIsNotIdleness(t *testing.T) {
+	server := start(t)
+	v := newVM(t, server)
+	newVM(t, server).save(files{"step": "1"})
+	v.saveUnanswered(ReasonRehearsal, files{"step": "2"})
+	if result := v.save(nil); result.isAside() {
+		t.Errorf("set aside because %s", result.Setback.Cause)
+	}
+	expectLatest(t, server, v.tree())
+}
+
+func TestIdlenessThatWasSetAsideUnheardIsNotWork(t *testing.T) {
+	server := start(t)
+	idle, busy := newVM(t, server), newVM(t, server)
+	busy.Keep = 1
+	busy.save(files{"step": "10"})
+	idle.restore(RestoreOptions{}, Restored)
+	busy.save(files{"step": "5000"})
+	idle.saveUnanswered("periodic", nil)
+	idle.save(nil)
+	expectLatest(t, server, busy.tree())
+}
+
+func TestAnUnchangedUploadOutlastsTheLossOfTheManifest(t *testing.T) {
+	server := start(t)
+	v := newVM(t, server)
+	v.save(files{"step": "1"})
+	v.saveUnanswered("periodic", files{"step": "2"})
+	next := newVM(t, server)
+	next.restore(RestoreOptions{}, Restored)
+	result := next.save(nil)
+	server.Remove(prefix + format.ManifestName)
+	if kept := next.kept(); !result.Unchanged || kept[0] != result.ID {
+		t.Errorf("%s was ok (unchanged: %t), and the store keeps %s", result.ID, result.Unchanged, kept)
 	}
 }

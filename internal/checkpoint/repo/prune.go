@@ -182,7 +182,9 @@ func (r Repo) renewCopy(ctx context.Context, m *manifest.Manifest) (old []string
 			old = append(old, o.Name)
 		}
 	})
-	if err == nil && !hasCopy {
+	if err != nil {
+		return nil, fmt.Errorf("listing %s: %w", format.CopyFolder, err)
+	} else if !hasCopy {
 		err = r.Copy(ctx, m)
 	}
 	return old, err

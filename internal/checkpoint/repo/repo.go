@@ -100,6 +100,12 @@ func (r Repo) Copy(ctx context.Context, committed *manifest.Manifest) error {
 	return nil
 }
 
+// EnsureCopy is Copy for a manifest that most likely has one. It then writes nothing.
+func (r Repo) EnsureCopy(ctx context.Context, committed *manifest.Manifest) error {
+	_, err := r.renewCopy(ctx, committed)
+	return err
+}
+
 func copyOf(m *manifest.Manifest) (name string, data []byte, err error) {
 	data, err = m.Encode()
 	return format.CopyName(m.Revision, data), data, err
