@@ -30,6 +30,9 @@ func (w *world) judgeRestore(t *task, opts archive.RestoreOptions, result archiv
 		w.checkOwnWorkStays(t, opts, c, isRefused)
 	}
 	if isReplaced {
+		for _, kept := range w.kept {
+			kept.seemsFollowed = kept.seemsFollowed || t.isDead && v.version.follows(kept.version)
+		}
 		v.version, v.isTouched = c.version, false
 		v.life++
 	}
