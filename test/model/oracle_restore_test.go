@@ -128,7 +128,7 @@ func (w *world) judgeOutcome(t *task, opts archive.RestoreOptions, outcome archi
 		w.fail("%s is %s, but has %s in place of %s", t, outcome, v.version, c)
 	case outcome != archive.KeptLocal:
 		v.restored = v.version
-	case v.version.follows(c.version) || t.before.isUnsure:
+	case v.version.follows(c.version) || t.before.isUnsure || c.seemsFollowed:
 		w.seen[keptLocal]++
 		v.restored = nil
 	default:
