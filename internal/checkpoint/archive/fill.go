@@ -8,10 +8,8 @@ import (
 	"slices"
 	"strconv"
 
-	"spot-agent/internal/async"
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/transfer"
-	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/acl"
 	"spot-agent/internal/ui/humanize"
 )
@@ -36,7 +34,8 @@ func (r *restore) fill(ctx context.Context, stays map[string]bool) error {
 			files, r.result.Fetched = append(files, e), r.result.Fetched+e.Size
 		}
 	}
-	if s.download = transfer.NewDownload(s.root, s.top, &r.index.Table, files, r.Progress); earlier != nil {
+	s.download = transfer.NewDownload(s.root, s.top, &r.index.Table, files, r.Progress)
+	if s.download.Finish = setAttributes; earlier != nil {
 		s.download.Salvage(ctx, earlier)
 		if err := s.root.RemoveAll(earlierTop); err != nil {
 			return err
@@ -45,17 +44,14 @@ func (r *restore) fill(ctx context.Context, stays map[string]bool) error {
 	if err := s.download.Run(ctx, r.repo.Store); err != nil {
 		return err
 	}
-	if err := s.finish(ctx, entries, files, stays); err != nil {
+	if err := s.finish(entries, stays); err != nil {
 		return err
 	}
 	return s.sync()
 }
 
-// finish makes the links, and gives everything its attributes.
-func (s *stage) finish(ctx context.Context, entries []index.Entry, files []*index.Entry, stays map[string]bool) error {
-	err := async.ForEach(ctx, tree.Workers, len(files), func(_ context.Context, i int) error {
-		return setAttributesOf(s.root, s.nameOf(files[i]), files[i])
-	})
+// finish makes the links, and gives the folders their attributes.
+func (s *stage) finish(entries []index.Entry, stays map[string]bool) (err error) {
 	// Symlinks come after all writing, so that nothing is written through one,
 	// and a folder after its contents, which would change its time.
 	for i := range slices.Backward(entries) {

@@ -17,12 +17,13 @@ type cutter struct {
 	packSize int64
 	send     func(*pack) error
 
+	cursor *tree.Cursor
 	hasher index.Hasher
 	open   *pack
 }
 
 func newCutter(s *Sender, packSize int64, send func(*pack) error) *cutter {
-	return &cutter{Sender: s, packSize: packSize, send: send, hasher: s.Stock.NewHasher()}
+	return &cutter{Sender: s, packSize: packSize, send: send, cursor: s.Tree.NewCursor(), hasher: s.Stock.NewHasher()}
 }
 
 // cut fills in the segment's refs.
@@ -30,7 +31,7 @@ func (c *cutter) cut(ctx context.Context, part *segment) error {
 	if part.refs != nil || c.recall(part) {
 		return nil
 	}
-	f, err := c.Tree.Open(part.file.Entry)
+	f, err := c.Tree.OpenWith(c.cursor, part.file.Entry)
 	if err != nil {
 		return err
 	}

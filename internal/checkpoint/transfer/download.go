@@ -21,8 +21,11 @@ import (
 
 const minSpan, maxSpan = 256 << 10, 8 << 20
 
-// Download writes files into a private folder, with mode 0600. Each block is fetched once.
+// Download writes files into a private folder. Each block is fetched once.
 type Download struct {
+	// Finish gives a file its attributes, once all of it is written. It may be called again.
+	Finish func(*os.File, *index.Entry) error
+
 	root  *os.Root
 	top   string // the name in root of the checkpoint's top
 	table *index.Table
@@ -108,7 +111,7 @@ func (d *Download) Salvage(ctx context.Context, earlier *Download) {
 
 // Run fetches and verifies every block. It does not sync.
 func (d *Download) Run(ctx context.Context, from store.Store) error {
-	err := async.ForEach(ctx, tree.Workers, len(d.files), func(_ context.Context, i int) error { return d.prepare(d.files[i]) })
+	err := tree.ForEach(ctx, d.root, len(d.files), func(c *tree.Cursor, i int) error { return d.prepare(c, d.files[i]) })
 	if err != nil {
 		return err
 	}
@@ -126,7 +129,24 @@ func (d *Download) Run(ctx context.Context, from store.Store) error {
 	}
 	const repeatsInBatch = 256
 	batches := slices.Collect(slices.Chunk(d.repeats, repeatsInBatch))
-	return async.ForEach(ctx, tree.Workers, len(batches), func(ctx context.Context, i int) error { return d.repeat(ctx, batches[i]) })
+	err = async.ForEach(ctx, tree.Workers, len(batches), func(ctx context.Context, i int) error { return d.repeat(ctx, batches[i]) })
+	if err != nil {
+		return err
+	}
+	unfinished := slices.DeleteFunc(slices.Clone(d.files), isFinishedByWriter)
+	return tree.ForEach(ctx, d.root, len(unfinished), func(c *tree.Cursor, i int) error {
+		f, err := c.Open(d.nameOf(unfinished[i]), os.O_RDONLY)
+		if err != nil {
+			return err
+		}
+		return errors.Join(d.Finish(f, unfinished[i]), f.Close())
+	})
+}
+
+// isFinishedByWriter spares a small file a second opening. One writer has all of it, and its
+// mode still lets a retry write it and a repeat read it.
+func isFinishedByWriter(file *index.Entry) bool {
+	return len(file.Blocks) == 1 && !needsPreparing(file) && file.Mode&0o600 == 0o600
 }
 
 // SortByPlace puts blocks in the order in which they are stored.
@@ -136,12 +156,16 @@ func SortByPlace(table *index.Table, refs []index.Ref) {
 	})
 }
 
-// prepare creates a file, unless writing its blocks will do.
-func (d *Download) prepare(file *index.Entry) error {
-	if file.Size > 0 && file.Size < minDirect && !file.Sparse {
+// needsPreparing is false for a file that writing its blocks will create.
+func needsPreparing(file *index.Entry) bool {
+	return file.Size == 0 || file.Size >= minDirect || file.Sparse
+}
+
+func (d *Download) prepare(c *tree.Cursor, file *index.Entry) error {
+	if !needsPreparing(file) {
 		return nil
 	}
-	f, err := d.create(file)
+	f, err := d.create(c, file)
 	if err != nil {
 		return err
 	}
@@ -154,9 +178,8 @@ func (d *Download) prepare(file *index.Entry) error {
 	return errors.Join(err, f.Close())
 }
 
-func (d *Download) create(file *index.Entry) (*os.File, error) {
-	// O_NONBLOCK means nothing for a file, but spares os.File four calls to set and clear it.
-	return d.root.OpenFile(d.nameOf(file), os.O_WRONLY|os.O_CREATE|unix.O_NONBLOCK, 0o600)
+func (d *Download) create(c *tree.Cursor, file *index.Entry) (*os.File, error) {
+	return c.Open(d.nameOf(file), os.O_WRONLY|os.O_CREATE)
 }
 
 func (d *Download) fetch(ctx context.Context, from store.Store, span Span) error {

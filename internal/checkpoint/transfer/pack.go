@@ -37,6 +37,7 @@ type packBody struct {
 	flight *flight
 
 	mu       sync.Mutex
+	cursor   *tree.Cursor
 	position int64
 	current  int    // the piece at position
 	within   int64  // how much of it has been read
@@ -75,7 +76,7 @@ func (b *packBody) read(data []byte) (err error) {
 	piece := &b.pieces[b.current]
 	if b.fileOf != piece.file {
 		b.closeFile()
-		if b.file, err = b.tree.Open(piece.file); err != nil {
+		if b.file, err = b.tree.OpenWith(b.cursor, piece.file); err != nil {
 			return err
 		}
 		b.fileOf = piece.file
@@ -114,5 +115,6 @@ func (b *packBody) close() {
 	defer b.mu.Unlock()
 	b.closed = true
 	b.closeFile()
+	b.cursor.Close()
 	b.flight.land()
 }

@@ -73,6 +73,7 @@ func (s *Sender) Send(ctx context.Context, files []Unsent) error {
 	for range min(len(segments), max(tree.Workers, min(runtime.GOMAXPROCS(0), 16))) {
 		group.Go(func() error {
 			c := newCutter(s, packSize, send)
+			defer c.cursor.Close()
 			for i := taken.Add(1); i <= int64(len(segments)); i = taken.Add(1) {
 				if err := c.cut(ctx, &segments[i-1]); err != nil {
 					return err
@@ -125,7 +126,7 @@ func (s *Sender) divide(files []Unsent) (segments []segment, size int64, _ error
 }
 
 func (s *Sender) sendPack(ctx context.Context, p *pack) error {
-	body := &packBody{tree: s.Tree, pieces: p.pieces, flight: s.Meter.launch(s.Tree, p.pieces)}
+	body := &packBody{tree: s.Tree, cursor: s.Tree.NewCursor(), pieces: p.pieces, flight: s.Meter.launch(s.Tree, p.pieces)}
 	defer body.close()
 	if err := s.Store.Create(ctx, p.Object(), body); err != nil {
 		return body.explain(err)

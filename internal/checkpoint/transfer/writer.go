@@ -26,8 +26,9 @@ var writeBuffers = sync.Pool{New: func() any { return new(writeBuffer) }}
 // writer joins the writes of one goroutine that follow one another in a file.
 type writer struct {
 	*Download
-	file *index.Entry
-	f    *os.File
+	cursor *tree.Cursor
+	file   *index.Entry
+	f      *os.File
 	// buf[from:to] waits to be written, and buf[0] is at base, the start of a page.
 	buf      *writeBuffer
 	from, to int64
@@ -39,7 +40,7 @@ type writer struct {
 }
 
 func (d *Download) newWriter() *writer {
-	return &writer{Download: d, buf: writeBuffers.Get().(*writeBuffer)}
+	return &writer{Download: d, cursor: tree.NewCursor(d.root), buf: writeBuffers.Get().(*writeBuffer)}
 }
 
 func (w *writer) write(at spot, data []byte) error {
@@ -58,7 +59,7 @@ func (w *writer) write(at spot, data []byte) error {
 func (w *writer) moveTo(at spot) (err error) {
 	if err = w.flush(); err == nil && at.file != w.file {
 		if err = w.closeFile(); err == nil {
-			w.f, err = w.create(at.file)
+			w.f, err = w.create(w.cursor, at.file)
 		}
 	}
 	if err != nil {
@@ -132,17 +133,20 @@ func (w *writer) copy(ctx context.Context, from *Download, ref index.Ref, to spo
 	})
 }
 
-func (w *writer) closeFile() error {
+func (w *writer) closeFile() (err error) {
 	if w.file == nil {
 		return nil
+	} else if isFinishedByWriter(w.file) {
+		err = w.Finish(w.f, w.file)
 	}
 	w.file, w.isDirect = nil, false
-	return w.f.Close()
+	return errors.Join(err, w.f.Close())
 }
 
 func (w *writer) close() error {
 	err := errors.Join(w.flush(), w.closeFile())
 	_ = w.source.Close()
+	w.cursor.Close()
 	writeBuffers.Put(w.buf)
 	return err
 }

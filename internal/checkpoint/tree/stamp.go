@@ -7,12 +7,11 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"syscall"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+	"golang.org/x/sys/unix"
 
-	"spot-agent/internal/async"
 	"spot-agent/internal/checkpoint/format/index"
 )
 
@@ -26,9 +25,8 @@ func stampOf(path string, inode uint64, size, modified, changed int64) uint64 {
 	return xxhash.Sum64(fields[:])
 }
 
-func isStill(e *index.Entry, info fs.FileInfo) bool {
-	stat := info.Sys().(*syscall.Stat_t)
-	return e.Stamp == stampOf(e.Path, stat.Ino, stat.Size, stat.Mtim.Nano(), stat.Ctim.Nano())
+func isStill(e *index.Entry, stat *unix.Statx_t) bool {
+	return e.Stamp == stampOf(e.Path, stat.Ino, int64(stat.Size), timeOf(stat.Mtime).UnixNano(), timeOf(stat.Ctime).UnixNano())
 }
 
 // Stamps are those of some files and symlinks, eight bytes each.
@@ -80,15 +78,27 @@ func (t *Tree) AwaitTick() {
 	time.Sleep(min(fileClockTick, time.Until(time.Unix(0, t.LastChange).Add(fileClockTick))))
 }
 
+// NewCursor is for OpenWith.
+func (t *Tree) NewCursor() *Cursor { return NewCursor(t.root) }
+
 // Open opens a file, provided that it is still what the scan saw.
 func (t *Tree) Open(e *index.Entry) (*os.File, error) {
+	c := t.NewCursor()
+	defer c.Close()
+	return t.OpenWith(c, e)
+}
+
+// OpenWith is Open for one of many.
+func (t *Tree) OpenWith(c *Cursor, e *index.Entry) (*os.File, error) {
 	// O_NONBLOCK, or a pipe that has taken its place would block for good.
-	f, err := t.root.OpenFile(t.NameOf(e), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := c.Open(t.NameOf(e), os.O_RDONLY|unix.O_NONBLOCK)
 	if err != nil {
 		return nil, t.Blame(e, err)
 	}
-	info, err := f.Stat()
-	if err == nil && !isStill(e, info) {
+	var stat unix.Statx_t
+	if err = lstatAt(int(f.Fd()), "", &stat); err != nil {
+		err = t.Blame(e, err)
+	} else if !isStill(e, &stat) {
 		err = t.Changed(e)
 	}
 	if err != nil {
@@ -100,8 +110,15 @@ func (t *Tree) Open(e *index.Entry) (*os.File, error) {
 
 // Check returns an ErrChanged unless a file or symlink is still what the scan saw.
 func (t *Tree) Check(e *index.Entry) error {
-	info, err := t.root.Lstat(t.NameOf(e))
-	if errors.Is(err, fs.ErrNotExist) || err == nil && !isStill(e, info) {
+	c := t.NewCursor()
+	defer c.Close()
+	return t.check(c, e)
+}
+
+func (t *Tree) check(c *Cursor, e *index.Entry) error {
+	var stat unix.Statx_t
+	err := c.lstat(t.NameOf(e), &stat)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || err == nil && !isStill(e, &stat) {
 		return t.Changed(e)
 	}
 	return err
@@ -120,9 +137,9 @@ func (t *Tree) Blame(e *index.Entry, err error) error {
 
 // CheckAll reports the first file or symlink that is no longer what the scan saw.
 func (t *Tree) CheckAll(ctx context.Context) error {
-	return async.ForEach(ctx, Workers, len(t.Entries), func(_ context.Context, i int) error {
+	return ForEach(ctx, t.root, len(t.Entries), func(c *Cursor, i int) error {
 		if e := &t.Entries[i]; e.Kind != index.Folder {
-			return t.Check(e)
+			return t.check(c, e)
 		}
 		return nil
 	})
