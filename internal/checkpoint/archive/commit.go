@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"spot-agent/internal/async"
 	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/format/manifest"
@@ -86,6 +87,7 @@ func (u *upload) commit(ctx context.Context, ix *index.Index) (err error) {
 			return err
 		}
 		u.awaitWriter()
+		u.saveFound(ctx)
 		if err = u.repo.Commit(ctx, u.head, next); errors.Is(err, store.ErrConflict) {
 			if u.head, err = u.repo.ReadHead(ctx); err != nil {
 				return err
@@ -102,6 +104,27 @@ func (u *upload) commit(ctx context.Context, ix *index.Index) (err error) {
 		u.copyManifest(ctx, u.repo.Copy, next)
 		return nil
 	}
+}
+
+// saveFound lets the next upload catch up if this commit is unheard too. It saves
+// nothing else, since Path may not be on the disk yet.
+func (u *upload) saveFound(ctx context.Context) {
+	if u.state.Found == nil {
+		return
+	}
+	stored := u.loadState()
+	if stored.Writer != u.state.Writer || stored.Found != nil && stored.Found.ID == u.state.Found.ID {
+		return
+	}
+	stored.Found = u.state.Found
+	u.holdState(&stored)
+	u.state.Revision = stored.Revision
+	saved := make(chan struct{})
+	go func() {
+		defer close(saved)
+		_ = u.SaveState() // it is tried again after the commit
+	}()
+	async.Await(ctx, saved, time.Now().Add(writerTimeout))
 }
 
 // copyManifest lets what is about to be reported outlast the loss of the manifest.
@@ -179,7 +202,7 @@ func (u *upload) conclude(v verdict, c Checkpoint) {
 	if v.isEntitled && v.setback == nil {
 		s.Base, s.Continued, s.Pinned, s.Rollback, s.Mounts = c.ID, true, false, "", u.mountsOf(u.tree)
 	}
-	s.Stamps, s.Worked = u.stamps, s.Worked || !v.isIdle
+	s.Stamps, s.Worked, s.Found = u.stamps, s.Worked || !v.isIdle, nil
 	if v.same == nil || v.amends {
 		s.Attributes = u.attributes
 	}

@@ -54,6 +54,8 @@ type work struct {
 	// Checkpoint is the one that Path last matched, and Base the last of those that this VM had a right to build on.
 	Checkpoint string `json:"checkpoint,omitempty"`
 	Base       string `json:"base,omitempty"`
+	// Found is a commit of this VM's that was unheard, and that its next commit follows.
+	Found *Checkpoint `json:"found,omitempty"`
 	// Stamps, Attributes and Content describe Path at that time.
 	Stamps     tree.Stamps `json:"stamps,omitempty"`
 	Attributes uint64      `json:"attributes,omitempty,string"`
@@ -129,25 +131,34 @@ func (s *state) isUnheard(c *Checkpoint) bool {
 	return s.Writer != "" && c.Writer == s.Writer && c.ID != s.Checkpoint && c.Created.After(s.Wrote)
 }
 
-// catchUp notes a commit that was unheard. Only the next in order counts: a disk
+// catchUp notes commits that were unheard. Only the next in order counts: a disk
 // that was brought back from a snapshot has not heard of many.
 func (s *state) catchUp(m *manifest.Manifest) {
-	for i := range m.Checkpoints {
-		if c := &m.Checkpoints[i]; s.isUnheard(c) {
-			if c.Parent == s.Checkpoint {
-				// One that was set aside is work too. Version 1 has no Content to tell by.
-				followsV1 := s.Checkpoint != "" && s.Content == format.Hash{}
-				s.Worked = s.Worked || c.Content != s.Content && !followsV1
-				s.noteCommit(c)
-			}
-			return
-		}
+	i := slices.IndexFunc(m.Checkpoints, func(c Checkpoint) bool { return s.isUnheard(&c) })
+	if i < 0 {
+		return
 	}
+	c := &m.Checkpoints[i]
+	followsFound := s.Found != nil && (c.ID == s.Found.ID || c.Parent == s.Found.ID)
+	if followsFound {
+		s.noteUnheard(s.Found)
+	}
+	if followsFound || c.Parent == s.Checkpoint {
+		s.noteUnheard(c)
+	}
+}
+
+func (s *state) noteUnheard(c *Checkpoint) {
+	// One that was set aside is work too. Version 1 has no Content to tell by.
+	followsV1 := s.Checkpoint != "" && s.Content == format.Hash{}
+	s.Worked = s.Worked || c.Content != s.Content && !followsV1
+	s.noteCommit(c)
+	s.Found = new(*c)
 }
 
 // noteCommit follows a new checkpoint of this VM's. The caller adds the stamps, if it has them.
 func (s *state) noteCommit(c *Checkpoint) {
-	s.Checkpoint, s.Content, s.Wrote, s.Stamps, s.Attributes = c.ID, c.Content, c.Created, nil, 0
+	s.Checkpoint, s.Content, s.Wrote, s.Stamps, s.Attributes, s.Found = c.ID, c.Content, c.Created, nil, 0, nil
 	if c.Aside {
 		return
 	}
@@ -161,7 +172,7 @@ func (s *state) noteMatch(c *Checkpoint) {
 	if c.Writer != s.Writer || c.Created.Before(s.Wrote) || s.Writer == "" {
 		s.Writer = format.NewToken()
 	}
-	s.Checkpoint, s.Content, s.Wrote = c.ID, c.Content, time.Time{}
+	s.Checkpoint, s.Content, s.Wrote, s.Found = c.ID, c.Content, time.Time{}, nil
 	if c.Writer == s.Writer {
 		s.Wrote = c.Created
 	}

@@ -113,3 +113,17 @@ func TestAnUnchangedUploadOutlastsTheLossOfTheManifest(t *testing.T) {
 		t.Errorf("%s was ok (unchanged: %t), and the store keeps %s", result.ID, result.Unchanged, kept)
 	}
 }
+
+func TestAVMKeepsItsLineThroughUnheardCommitsInARow(t *testing.T) {
+	server := start(t)
+	v := newVM(t, server)
+	v.MustRestore, v.Keep = true, 1
+	v.save(files{"step": "1"})
+	for _, step := range []string{"2", "3", "4"} {
+		v.saveUnanswered("periodic", files{"step": step})
+	}
+	if result := v.restarted().save(files{"step": "5"}); result.isAside() || len(v.kept()) != 1 {
+		t.Errorf("setback: %v, and the store keeps %s", result.Setback, v.kept())
+	}
+	expectLatest(t, server, v.tree())
+}
