@@ -113,6 +113,8 @@ func (w *world) judgeOutcome(t *task, opts archive.RestoreOptions, outcome archi
 			w.seen[rollback]++
 			v.isPinned, v.rolledBackTo = true, c
 		}
+	case !opts.Force && c == t.before.rolledBackTo && c != v.rolledBackTo:
+		v.isUnsure = true // a commit of its own has landed late, during this restore
 	case !opts.Force && (c == v.rolledBackTo || v.isUnsure && !t.sawLatest(c)):
 		w.seen[rollbackHeld]++
 	case !t.sawLatest(c):

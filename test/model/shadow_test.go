@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -52,7 +53,7 @@ func (l *listing) latest() *commit {
 // indexed is what an index needs.
 type indexed struct {
 	packs []string
-	// blocks has the size for each hash.
+	// blocks has the size for each place. Uploads that overlap may each send a block, and both are then needed.
 	blocks map[string]int
 }
 
@@ -174,7 +175,9 @@ func (w *world) readIndex(c *commit, name string) *indexed {
 		case line.Object != "":
 			ix.packs = append(ix.packs, line.Object)
 		case line.SHA256 != "":
-			blocks, ix.blocks[line.SHA256] = append(blocks, w.objectOf(c, ix.packs[line.Pack])[line.Offset:][:line.Size]), line.Size
+			pack := ix.packs[line.Pack]
+			blocks = append(blocks, w.objectOf(c, pack)[line.Offset:][:line.Size])
+			ix.blocks[fmt.Sprint(pack, " ", line.Offset)] = line.Size
 		case line.Type == "file":
 			var content strings.Builder
 			for _, block := range line.Blocks {
@@ -202,16 +205,19 @@ func (w *world) checkTidy() {
 	for _, size := range blocks {
 		needed += int64(size)
 	}
-	var others []string
+	var packs, others []string
 	w.must(w.network.List(context.Background(), "", func(o store.Object) {
 		if strings.HasPrefix(o.Name, "packs/") {
-			packed += o.Size
+			packed, packs = packed+o.Size, append(packs, fmt.Sprint(o.Name, " ", o.Size))
 		} else {
 			others = append(others, o.Name)
 		}
 	}))
 	if packed > 2*needed {
-		w.fail("the packs have %d bytes, and the kept checkpoints need %d", packed, needed)
+		for _, c := range w.kept {
+			w.note("%s uses %s", c, w.indexes[w.indexOf[c]].packs)
+		}
+		w.fail("the packs have %d bytes, and the kept checkpoints need %d: %q", packed, needed, packs)
 	}
 	if len(others) != len(w.kept)+2 || w.lastCopied() != len(w.history)-1 {
 		w.fail("want %d indexes, the manifest and its copy, but the store has %q", len(w.kept), others)
