@@ -150,6 +150,10 @@ func (w *world) move(t *task) {
 		return
 	}
 	first, faults := requests[0], w.faults
+	if isAtRisk := first.op == "replace" || first.op == "read" && first.isPack(); isAtRisk && w.chance(15) {
+		w.outrun(t)
+		return
+	}
 	if first.op == "replace" {
 		faults *= 5
 	}
@@ -178,6 +182,32 @@ func (w *world) move(t *task) {
 		t.isDisturbed = true
 		w.network.answer(first, errNetwork)
 	}
+}
+
+// outrun holds a task while another VM saves until nothing that the task has seen is kept, and prunes.
+// Chance alone would seldom line that up.
+func (w *world) outrun(slow *task) {
+	i := slices.IndexFunc(w.vms, func(v *vm) bool {
+		return v != slow.vm && v.base != nil && v.base == w.latest() && !w.isRunning(v, "upload", "restore", "prune")
+	})
+	if i < 0 {
+		return
+	}
+	fast := w.vms[i]
+	w.note("%s outruns %s", fast.name, slow)
+	finishNewest := func() {
+		t := w.tasks[len(w.tasks)-1]
+		for w.collect(); slices.Contains(w.tasks, t); w.pass(stepTime) {
+			w.deliver(w.nextRequests(t))
+		}
+	}
+	for range w.keep {
+		w.work(fast)
+		w.upload(fast, timer)
+		finishNewest()
+	}
+	w.prune(fast)
+	finishNewest()
 }
 
 func (w *world) deliver(requests []*request) {
