@@ -1,7 +1,7 @@
 TEST_EXTRA += test-model
 
 # How many seeds test-model runs, from SEED on. `make test` runs a few.
-MODEL_SEEDS ?= 160
+MODEL_SEEDS ?= 300
 
 .PHONY: test-model
 

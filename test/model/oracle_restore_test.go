@@ -47,7 +47,7 @@ func (w *world) judgeRestore(t *task, opts archive.RestoreOptions, result archiv
 		w.fail("%s failed for no reason: %v", t, err)
 	}
 	// A restore that fails takes back the one before it, unless a person made that.
-	if opts.Checkpoint == "" && !v.isPinned {
+	if (opts.Checkpoint == "" || v.version == nil) && !v.isPinned {
 		v.hasClaim = false
 	}
 	if v.isPinned || isReplaced || err == nil || v.version == nil && v.base != nil {

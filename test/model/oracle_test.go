@@ -29,6 +29,9 @@ type commit struct {
 	version *version
 	vm      *vm
 	isAside bool
+	// isLate says that it landed after its upload had ended, once its VM had begun to restore.
+	// That VM takes its next work to follow it.
+	isLate bool
 	// wasHeard says that its own VM has reported it, and wasOK that any has, as the latest and with no warning.
 	wasOK, wasHeard bool
 	// replaced is when it was set aside, or stopped being the latest.
@@ -112,7 +115,7 @@ func (w *world) judgeDrop(c *commit) {
 	}
 	if isExpired := !c.replaced.IsZero() && time.Since(c.replaced) > 30*day-2*time.Second; isExpired && !isFollowed {
 		w.seen[expiry]++
-	} else if !isFollowed {
+	} else if !isFollowed && (c.wasOK || !c.isLate) {
 		w.fail("%s was the last of its line, and is dropped %s after it was replaced", c, time.Since(c.replaced))
 	}
 }
@@ -125,6 +128,7 @@ func (w *world) judgeCommit(t *task, c *commit) {
 		s = v.standing
 	} else {
 		w.seen[lateCommit]++
+		c.isLate = v.life != s.life || w.isRunning(v, "restore")
 	}
 	if c.isAside {
 		w.judgeSetback(t, &s, latest)
