@@ -21,6 +21,12 @@ var (
 	ErrCorrupt  = errors.New("wrong size or CRC32C")
 )
 
+// MissingFolder is the ErrNotFound of a store that lacks this folder on its way.
+type MissingFolder string
+
+func (f MissingFolder) Error() string { return "there is no folder " + string(f) }
+func (f MissingFolder) Unwrap() error { return ErrNotFound }
+
 // Store holds the objects at one Location. Names leave its prefix out, so that a
 // copy works elsewhere. A Store is safe for concurrent use, and retries faults
 // that may pass. A write is whole or absent, and durable once it returns. If the

@@ -30,9 +30,6 @@ func (w *world) judgeRestore(t *task, opts archive.RestoreOptions, result archiv
 		w.checkOwnWorkStays(t, opts, c, isRefused)
 	}
 	if isReplaced {
-		for _, kept := range w.kept {
-			kept.seemsFollowed = kept.seemsFollowed || t.isDead && v.version.follows(kept.version)
-		}
 		v.version, v.isTouched = c.version, false
 		v.life++
 	}
@@ -130,7 +127,7 @@ func (w *world) judgeOutcome(t *task, opts archive.RestoreOptions, outcome archi
 		w.fail("%s is %s, but has %s in place of %s", t, outcome, v.version, c)
 	case outcome != archive.KeptLocal:
 		v.restored = v.version
-	case v.version.follows(c.version) || t.before.isUnsure || c.seemsFollowed:
+	case v.version.follows(c.version) || t.before.isUnsure:
 		w.seen[keptLocal]++
 		v.restored = nil
 	default:

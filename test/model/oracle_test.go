@@ -36,9 +36,6 @@ type commit struct {
 	wasOK, wasHeard bool
 	// replaced is when it was set aside, or stopped being the latest.
 	replaced time.Time
-	// seemsFollowed says that a VM which had its files lost its power just after a restore replaced them.
-	// That VM's next checkpoint passes for the one after this.
-	seemsFollowed bool
 }
 
 func (c *commit) String() string {
@@ -109,7 +106,7 @@ func (w *world) judgeWrite(t *task, next *listing, made time.Time) {
 
 // judgeDrop lets a checkpoint go only for later work that follows it, or 30 days after it was replaced.
 func (w *world) judgeDrop(c *commit) {
-	isFollowed := c.seemsFollowed
+	isFollowed := false
 	for _, later := range w.commits {
 		isFollowed = isFollowed || later.number > c.number && later.version.follows(c.version) && (c.isAside || !later.isAside)
 	}

@@ -141,9 +141,13 @@ func (u *upload) hasCommitted() bool {
 }
 
 func (u *upload) writeIndex(ctx context.Context, ix *index.Index) (manifest.IndexRef, error) {
-	data, err := ix.Encode()
+	var data []byte
+	err := ix.Check()
+	if err == nil {
+		data, err = ix.Encode()
+	}
 	if err != nil {
-		return manifest.IndexRef{}, fmt.Errorf("%s is too large for a checkpoint: %w", u.Path, err)
+		return manifest.IndexRef{}, fmt.Errorf("%s does not fit in a checkpoint: %w", u.Path, err)
 	}
 	return u.repo.WriteIndex(ctx, u.id, data)
 }

@@ -70,9 +70,10 @@ func (a accounts) namesIn(entries []index.Entry) (users, groups map[uint32]strin
 		note(groups, a.groups, entries[i].GID)
 		list, _ := acl.Parse(entries[i].ACL) // it was written by that package
 		for _, e := range list {
-			if e.Tag == acl.User {
+			switch e.Tag {
+			case acl.User:
 				note(users, a.users, e.ID)
-			} else if e.Tag == acl.Group {
+			case acl.Group:
 				note(groups, a.groups, e.ID)
 			}
 		}

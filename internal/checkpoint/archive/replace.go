@@ -198,7 +198,10 @@ func (r *restore) swapIn(ctx context.Context, s *swap) error {
 		}
 	}
 	s.aside = &asideFolder{place: r.place, local: index.ByPath(s.local)}
-	err = s.run()
+	if err = s.run(); err == nil && s.aside.folder != nil {
+		// Closing the aside folder asks the store. A cut there must not leave the old work's state with the new files.
+		err = r.recordRestored(context.WithoutCancel(ctx))
+	}
 	if r.result.MovedAside = r.closeAside(ctx, s.aside); err != nil {
 		return fmt.Errorf("moving the checkpoint into place: %w", err)
 	}

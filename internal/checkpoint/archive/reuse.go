@@ -185,7 +185,7 @@ func (u *upload) storeFiles(ctx context.Context, unsent []transfer.Unsent, mayRe
 		err = sender.Send(ctx, unsent)
 	}
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, repo.ErrNoBucket
+		return nil, repo.NoStore(err)
 	} else if err != nil {
 		return nil, err
 	}

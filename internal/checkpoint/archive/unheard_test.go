@@ -127,3 +127,25 @@ func TestAVMKeepsItsLineThroughUnheardCommitsInARow(t *testing.T) {
 	}
 	expectLatest(t, server, v.tree())
 }
+
+// verifying is a store that tells of each Verify.
+type verifying struct {
+	store.Store
+	before func()
+}
+
+func (v verifying) Verify(ctx context.Context, want store.Object) error {
+	v.before()
+	return v.Store.Verify(ctx, want)
+}
+
+func TestARollbackIsNotedBeforeTheOldFilesAreLookedUp(t *testing.T) {
+	v := newVM(t, start(t))
+	first := v.save(files{"step": "1"})
+	v.save(files{"step": "2"})
+	var noted string
+	v.clients[v.Location] = verifying{v.clients[v.Location], func() { noted = v.restarted().loadState().Rollback }}
+	if v.restore(RestoreOptions{Checkpoint: first.ID}, Restored); noted != first.ID {
+		t.Errorf("a power cut would have left the rollback %q", noted)
+	}
+}

@@ -338,7 +338,7 @@ func TestAMissingBucketIsNamed(t *testing.T) {
 	_, uploadErr := v.try(t.Context())
 	_, restoreErr := v.Restore(t.Context(), RestoreOptions{})
 	for _, err := range []error{uploadErr, restoreErr} {
-		if !errors.Is(err, repo.ErrNoBucket) {
+		if !errors.Is(err, repo.ErrNoStore) {
 			t.Errorf("got %v", err)
 		}
 	}

@@ -102,7 +102,7 @@ func (r Repo) listNewest(ctx context.Context, folder string, count int, wanted f
 		}
 	})
 	if trim(); errors.Is(err, store.ErrNotFound) {
-		return nil, ErrNoBucket
+		return nil, NoStore(err)
 	}
 	return names, err
 }

@@ -20,8 +20,16 @@ import (
 	"spot-agent/internal/store"
 )
 
-// ErrNoBucket tells a store that is missing from one that is empty.
-var ErrNoBucket = errors.New("the bucket does not exist")
+// ErrNoStore tells a store that is missing from one that is empty.
+var ErrNoStore = errors.New("does not exist")
+
+// NoStore replaces the store.ErrNotFound of a Create or List, which would pass for damage.
+func NoStore(notFound error) error {
+	if missing, ok := errors.AsType[store.MissingFolder](notFound); ok {
+		return fmt.Errorf("the folder %s %w", string(missing), ErrNoStore)
+	}
+	return fmt.Errorf("the bucket %w", ErrNoStore)
+}
 
 // Repo is safe for concurrent use.
 type Repo struct{ store.Store }
@@ -64,7 +72,7 @@ func (r Repo) readHeadOnce(ctx context.Context) (*Head, error) {
 			head.Damage = nil
 		}
 	}
-	if errors.Is(err, ErrNoBucket) {
+	if errors.Is(err, ErrNoStore) {
 		return nil, err
 	} else if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", format.ManifestName, err)

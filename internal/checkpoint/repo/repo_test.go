@@ -38,7 +38,7 @@ func TestACommitFailsIfAManifestHasComeAndGone(t *testing.T) {
 func TestAMissingBucketIsNotAnEmptyStore(t *testing.T) {
 	f := newFixture(t)
 	_, err := f.once("list", "", func(func() error) error { return store.ErrNotFound }).ReadHead(t.Context())
-	if !errors.Is(err, ErrNoBucket) {
+	if !errors.Is(err, ErrNoStore) {
 		t.Errorf("got %v", err)
 	}
 }

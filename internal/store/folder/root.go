@@ -62,7 +62,7 @@ func checkCreatable(above *confine.Path, missing []string) error {
 		return fmt.Errorf("%s is a symlink to nothing: is its disk mounted?", first)
 	}
 	if len(missing) > maxMissing || slices.Contains(mountParents, above.Real) && isOnBootDisk(above) {
-		return fmt.Errorf("%w: there is no folder %s", store.ErrNotFound, first)
+		return store.MissingFolder(first.String())
 	}
 	return nil
 }
