@@ -62,7 +62,7 @@ func TestAFolderStoreCarriesTheWorkFromVMToVM(t *testing.T) {
 
 func TestAFolderStoreOnAMissingDiskIsNotAnEmptyOne(t *testing.T) {
 	v := newVM(t, startUnused(t), "restore: true, upload: 'file://$DIR/disk/jobs/train/run'")
-	expectText(t, v.restore(1), "not restored")
+	harness.WantText(t, v.restore(1), "not restored: the folder "+v.Path("disk")+" does not exist")
 	v.write(files{"model": "1"})
 	harness.WantText(t, v.preempt(event.Failed).Error, "upload to file://"+v.Path("disk"))
 	if _, err := os.Lstat(v.Path("disk")); !os.IsNotExist(err) {

@@ -6,7 +6,6 @@
 package chunk
 
 import (
-	"math"
 	"math/bits"
 	"math/rand/v2"
 	"sync"
@@ -22,6 +21,8 @@ const (
 	// drift is how far the size of the data may move before its blocks are cut anew.
 	drift  = 8
 	window = 64
+	// stride is how many bytes share one shift of the hash.
+	stride = 4
 )
 
 // IsAverage reports whether Average could return size.
@@ -39,12 +40,18 @@ func Average(data, previous int64) int64 {
 	return min(ideal, MaxAverage)
 }
 
+// gearTable has each byte's number at [0], and that shifted left by i at [i].
+type gearTable [stride][256]uint64
+
 // gear must never change, or the first upload of a new release would send everything.
-var gear = sync.OnceValue(func() *[256]uint64 {
-	var table [256]uint64
+var gear = sync.OnceValue(func() *gearTable {
+	var table gearTable
 	random := rand.NewChaCha8([32]byte([]byte("spot-agent cuts blocks by this..")))
-	for i := range table {
-		table[i] = random.Uint64()
+	for b := range 256 {
+		number := random.Uint64()
+		for shift := range table {
+			table[shift][b] = number << shift
+		}
 	}
 	return &table
 })
@@ -52,8 +59,8 @@ var gear = sync.OnceValue(func() *[256]uint64 {
 // Cutter finds the cuts in one stream. A block has from half to four times the average size.
 type Cutter struct {
 	least, most int64
-	// A hash below threshold makes a cut.
-	threshold uint64
+	// A hash with none of the mask's bits makes a cut. They are the highest that scan does not shift out.
+	mask uint64
 
 	size int64 // of the block so far
 	hash uint64
@@ -62,7 +69,8 @@ type Cutter struct {
 // NewCutter starts at the beginning of a block.
 func NewCutter(average int64) Cutter {
 	least := average / 2
-	return Cutter{least: least, most: 4 * average, threshold: math.MaxUint64 / uint64(average-least)}
+	mask := uint64(average-least) - 1
+	return Cutter{least: least, most: 4 * average, mask: mask << (bits.LeadingZeros64(mask) - (stride - 1))}
 }
 
 // Next takes the next bytes of the stream, and returns how many of them belong to the
@@ -74,9 +82,9 @@ func (c *Cutter) Next(data []byte) (taken int, isCut bool) {
 	from := int(min(max(c.least-window-c.size, 0), int64(len(data))))
 	to := int(min(max(c.least-c.size, 0), int64(len(data))))
 	for _, b := range data[from:to] {
-		hash = hash<<1 + table[b]
+		hash = hash<<1 + table[0][b]
 	}
-	scanned, hash, isCut := scan(data[to:], table, hash, c.threshold)
+	scanned, hash, isCut := scan(data[to:], table, hash, c.mask)
 	taken = to + scanned
 	if c.size, c.hash = c.size+int64(taken), hash; isCut || c.size == c.most {
 		c.size, c.hash = 0, 0
@@ -85,22 +93,27 @@ func (c *Cutter) Next(data []byte) (taken int, isCut bool) {
 	return taken, false
 }
 
-// scan takes four bytes at a time, so that the hash depends on the one before only once in each.
-func scan(data []byte, table *[256]uint64, hash, threshold uint64) (scanned int, _ uint64, isCut bool) {
-	rest := data
-	for ; len(rest) >= 4; rest = rest[4:] {
-		one := table[rest[0]]
-		two := one<<1 + table[rest[1]]
-		three := two<<1 + table[rest[2]]
-		four := hash<<4 + (three<<1 + table[rest[3]])
-		if hash<<1+one < threshold || hash<<2+two < threshold || hash<<3+three < threshold || four < threshold {
+// scan shifts the hash once for four bytes, and tests it while it is still too far left.
+// That leaves a load, an addition and a test for each byte.
+func scan(data []byte, table *gearTable, hash, mask uint64) (scanned int, _ uint64, isCut bool) {
+	mask1, mask2, mask3 := mask<<1, mask<<2, mask<<3
+	for ; scanned < len(data)-stride; scanned += stride {
+		four := data[scanned : scanned+stride : scanned+stride]
+		next := hash<<stride + table[3][four[0]]
+		if next&mask3 == 0 {
+			break
+		} else if next += table[2][four[1]]; next&mask2 == 0 {
+			break
+		} else if next += table[1][four[2]]; next&mask1 == 0 {
+			break
+		} else if next += table[0][four[3]]; next&mask == 0 {
 			break
 		}
-		hash = four
+		hash = next
 	}
-	for i, b := range rest {
-		if hash = hash<<1 + table[b]; hash < threshold {
-			return len(data) - len(rest) + i + 1, hash, true
+	for i, b := range data[scanned:] {
+		if hash = hash<<1 + table[0][b]; hash&mask == 0 {
+			return scanned + i + 1, hash, true
 		}
 	}
 	return len(data), hash, false

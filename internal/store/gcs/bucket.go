@@ -78,6 +78,8 @@ func open(at store.Location, opts store.Options) (*bucket, error) {
 		IdleConnTimeout:        30 * time.Second,
 		TLSHandshakeTimeout:    10 * time.Second,
 		MaxResponseHeaderBytes: maxReply,
+		// Room for one chunk of a body with its framing, which then takes one write and not three.
+		WriteBufferSize: 33 << 10,
 	}
 	client := &http.Client{Transport: boundedReplies{transport}}
 	retrier := newRetrier(opts)
