@@ -231,7 +231,7 @@ func (r *restore) checkUndisturbed(now []index.Entry) error {
 }
 
 func (r *restore) recordRestored(ctx context.Context) error {
-	restored, err := tree.ScanIn(ctx, r.place.parent, r.place.name, r.exclude)
+	restored, err := tree.ScanButACLs(ctx, r.place.parent, r.place.name, r.exclude)
 	if err != nil {
 		return err
 	}
@@ -241,6 +241,8 @@ func (r *restore) recordRestored(ctx context.Context) error {
 	for i := range restored.Entries {
 		if e := &restored.Entries[i]; stored[e.Path] == nil || !e.Modified.Equal(stored[e.Path].Modified) {
 			e.Stamp = 0
+		} else {
+			e.ACL = stored[e.Path].ACL
 		}
 	}
 	r.record(restored)

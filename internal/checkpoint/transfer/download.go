@@ -135,7 +135,7 @@ func (d *Download) Run(ctx context.Context, from store.Store) error {
 	}
 	unfinished := slices.DeleteFunc(slices.Clone(d.files), isFinishedByWriter)
 	return tree.ForEach(ctx, d.root, len(unfinished), func(c *tree.Cursor, i int) error {
-		f, err := c.Open(d.nameOf(unfinished[i]), os.O_RDONLY)
+		f, err := c.Open(d.nameOf(unfinished[i]), os.O_RDONLY, 0)
 		if err != nil {
 			return err
 		}
@@ -179,7 +179,7 @@ func (d *Download) prepare(c *tree.Cursor, file *index.Entry) error {
 }
 
 func (d *Download) create(c *tree.Cursor, file *index.Entry) (*os.File, error) {
-	return c.Open(d.nameOf(file), os.O_WRONLY|os.O_CREATE)
+	return c.Open(d.nameOf(file), os.O_WRONLY|os.O_CREATE, file.Mode&0o777|0o600)
 }
 
 func (d *Download) fetch(ctx context.Context, from store.Store, span Span) error {

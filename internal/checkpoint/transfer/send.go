@@ -69,14 +69,17 @@ func (s *Sender) Send(ctx context.Context, files []Unsent) error {
 		})
 		return nil
 	}
+	runs := runsOf(segments, packSize)
 	var taken atomic.Int64
-	for range min(len(segments), max(tree.Workers, min(runtime.GOMAXPROCS(0), 16))) {
+	for range min(len(runs), max(tree.Workers, min(runtime.GOMAXPROCS(0), 16))) {
 		group.Go(func() error {
 			c := newCutter(s, packSize, send)
 			defer c.cursor.Close()
-			for i := taken.Add(1); i <= int64(len(segments)); i = taken.Add(1) {
-				if err := c.cut(ctx, &segments[i-1]); err != nil {
-					return err
+			for i := taken.Add(1); i <= int64(len(runs)); i = taken.Add(1) {
+				for j := range runs[i-1] {
+					if err := c.cut(ctx, &runs[i-1][j]); err != nil {
+						return err
+					}
 				}
 			}
 			return c.flush()
@@ -93,6 +96,19 @@ func (s *Sender) Send(ctx context.Context, files []Unsent) error {
 		}
 	}
 	return nil
+}
+
+// runsOf groups segments for one worker, so that neighbours share a pack.
+func runsOf(segments []segment, packSize int64) (runs [][]segment) {
+	const maxRun = 256
+	for len(segments) > 0 {
+		count := 0
+		for size := int64(0); count < min(len(segments), maxRun) && size < packSize; count++ {
+			size += segments[count].Size
+		}
+		runs, segments = append(runs, segments[:count]), segments[count:]
+	}
+	return runs
 }
 
 // divide returns the segments in order, and how many bytes they have to be read.

@@ -42,10 +42,10 @@ func (c *Cursor) at(op, name string, do func(folder int, base string) error) (er
 	}
 }
 
-// Open follows no symlink at the end of name. A file that it creates has mode 0600.
-func (c *Cursor) Open(name string, flags int) (f *os.File, err error) {
+// Open follows no symlink at the end of name.
+func (c *Cursor) Open(name string, flags int, mode uint32) (f *os.File, err error) {
 	err = c.at("open", name, func(folder int, base string) error {
-		fd, err := unix.Openat(folder, base, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
+		fd, err := unix.Openat(folder, base, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, mode)
 		if err == nil {
 			f = os.NewFile(uintptr(fd), name)
 		}

@@ -91,7 +91,7 @@ func (t *Tree) Open(e *index.Entry) (*os.File, error) {
 // OpenWith is Open for one of many.
 func (t *Tree) OpenWith(c *Cursor, e *index.Entry) (*os.File, error) {
 	// O_NONBLOCK, or a pipe that has taken its place would block for good.
-	f, err := c.Open(t.NameOf(e), os.O_RDONLY|unix.O_NONBLOCK)
+	f, err := c.Open(t.NameOf(e), os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, t.Blame(e, err)
 	}

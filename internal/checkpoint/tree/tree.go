@@ -117,7 +117,16 @@ func reach(from *confine.Path, name string, stat *unix.Statx_t) (*confine.Path, 
 }
 
 // ScanIn is Scan for a name in a folder.
-func ScanIn(ctx context.Context, parent *confine.Path, name string, exclude Excluder) (_ *Tree, err error) {
+func ScanIn(ctx context.Context, parent *confine.Path, name string, exclude Excluder) (*Tree, error) {
+	return scan(ctx, parent, name, &walker{exclude: exclude})
+}
+
+// ScanButACLs takes less than half the time, for a caller that knows them.
+func ScanButACLs(ctx context.Context, parent *confine.Path, name string, exclude Excluder) (*Tree, error) {
+	return scan(ctx, parent, name, &walker{exclude: exclude, skipsACLs: true})
+}
+
+func scan(ctx context.Context, parent *confine.Path, name string, w *walker) (_ *Tree, err error) {
 	t := &Tree{Name: name, Taken: time.Now()}
 	if t.Top, err = ResolveTop(parent, name); err != nil {
 		return nil, err
@@ -130,7 +139,7 @@ func ScanIn(ctx context.Context, parent *confine.Path, name string, exclude Excl
 		_ = t.Top.Close()
 		return nil, &fs.PathError{Op: "open", Path: rootDir.Real, Err: errors.Unwrap(err)}
 	}
-	if err = t.walkFrom(ctx, parent, exclude); errors.Is(err, fs.ErrNotExist) {
+	if err = w.walk(ctx, parent, t); errors.Is(err, fs.ErrNotExist) {
 		err = fmt.Errorf("%s %w: %s", t.Top.Real, ErrChanged, err.Error())
 	}
 	if err != nil {

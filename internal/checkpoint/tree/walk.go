@@ -24,6 +24,7 @@ type inode struct{ device, number uint64 }
 type walker struct {
 	*Tree
 	exclude   Excluder
+	skipsACLs bool
 	isSteered bool
 	// firstNames has the first path of each file with several.
 	firstNames map[inode]string
@@ -53,8 +54,8 @@ func deviceOf(stat *unix.Statx_t) uint64 { return unix.Mkdev(stat.Dev_major, sta
 
 func timeOf(at unix.StatxTimestamp) time.Time { return time.Unix(at.Sec, int64(at.Nsec)).UTC() }
 
-func (t *Tree) walkFrom(ctx context.Context, parent *confine.Path, exclude Excluder) error {
-	w := &walker{Tree: t, exclude: exclude, isSteered: t.Top.Users() != nil, firstNames: map[inode]string{}}
+func (w *walker) walk(ctx context.Context, parent *confine.Path, t *Tree) error {
+	w.Tree, w.isSteered, w.firstNames = t, t.Top.Users() != nil, map[inode]string{}
 	var stat unix.Statx_t
 	if err := lstatAt(t.Top.Fd(), "", &stat); err != nil {
 		return &fs.PathError{Op: "lstat", Path: t.Top.Real, Err: err}
@@ -74,10 +75,10 @@ func (w *walker) add(ctx context.Context, in *folder, name, path string, stat *u
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
 		w.describeFile(&e, stat)
-		e.ACL, err = readACL(in, name, false)
+		e.ACL, err = w.readACL(in, name, false)
 	case unix.S_IFDIR:
 		e.Kind = index.Folder
-		e.ACL, err = readACL(in, name, true)
+		e.ACL, err = w.readACL(in, name, true)
 	case unix.S_IFLNK:
 		e.Kind = index.Symlink
 		e.Target, err = os.Readlink(in.pinned + "/" + name)
@@ -127,7 +128,10 @@ func (w *walker) describeFile(e *index.Entry, stat *unix.Statx_t) {
 	}
 }
 
-func readACL(in *folder, name string, isFolder bool) (string, error) {
+func (w *walker) readACL(in *folder, name string, isFolder bool) (string, error) {
+	if w.skipsACLs {
+		return "", nil
+	}
 	list, err := acl.Read(in.pinned+"/"+name, isFolder)
 	return list.String(), err
 }
