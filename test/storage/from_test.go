@@ -81,6 +81,26 @@ func TestAnyoneWhoCanReadTheStoreFetchesACopy(t *testing.T) {
 	}
 }
 
+func TestAGroupThatCannotBeKeptOpensAFileToNoOther(t *testing.T) {
+	server := start(t)
+	v, l := newVM(t, server, restoring), newLaptop(t, server)
+	if l.uid == os.Geteuid() {
+		t.Skip("only root can run it as a user outside the files' group")
+	}
+	v.write(files{"group": "1", "all": "2"})
+	harness.Must(t, os.Chmod(v.data+"/group", 0o660))
+	harness.Must(t, os.Chmod(v.data+"/all", 0o664))
+	v.Run(0, "save")
+	l.restoreFrom(0, bucketURL, "--to", "copy")
+	expectText(t, l.restoreFrom(0, bucketURL, "--to", "copy"), "already matches")
+	for name, want := range map[string]os.FileMode{"group": 0o600, "all": 0o644} {
+		info, err := os.Stat(l.Path("copy/" + name))
+		if harness.Must(t, err); info.Mode() != want {
+			t.Errorf("%s has mode %v, want %v", name, info.Mode(), want)
+		}
+	}
+}
+
 func TestWhatRestoreFromRefuses(t *testing.T) {
 	server := start(t)
 	saved(t, server)

@@ -173,3 +173,45 @@ func TestHardLinksFollowTheCheckpoint(t *testing.T) {
 		}
 	}
 }
+
+func TestAFolderThatMkdirMadeGetsASharedFoldersAccess(t *testing.T) {
+	needRoot(t)
+	server := start(t)
+	source, v := newVM(t, server), newVM(t, server)
+	source.write(files{"f": "1"})
+	must(t, os.Chown(source.Path, 0, 8), unix.Chmod(source.Path, 0o2770), os.MkdirAll(v.Path, 0o755))
+	source.save(nil)
+	v.restore(RestoreOptions{}, Restored)
+	if got := v.stat("."); got.Gid != 8 || got.Mode&0o7777 != 0o2770 {
+		t.Errorf("group %d, mode %o", got.Gid, got.Mode)
+	}
+}
+
+func TestTheNumberThatOwnsThePathOutranksItsName(t *testing.T) {
+	needRoot(t)
+	server := start(t)
+	source := newVM(t, server).withAccounts(map[string]uint32{"login": 1000})
+	v := newVM(t, server).withAccounts(map[string]uint32{"login": 1001})
+	source.write(files{"f": "1"})
+	must(t, os.Chown(source.file("f"), 1000, 1000), os.MkdirAll(v.Path, 0o755), os.Chown(v.Path, 1000, 1000))
+	source.save(nil)
+	v.restore(RestoreOptions{}, Restored)
+	expectOwner(t, v.file("f"), 1000)
+}
+
+func TestAModeThatAnotherVMChangedIsRestoredAndOneChangedHereStays(t *testing.T) {
+	server := start(t)
+	source, v := newVM(t, server), newVM(t, server)
+	source.save(files{"key": "1"})
+	v.restore(RestoreOptions{}, Restored)
+	must(t, os.Chmod(source.file("key"), 0o600))
+	source.save(nil)
+	v.expectAside(v.restore(RestoreOptions{}, Restored), nil)
+	v.expect(source.tree())
+	must(t, os.Chmod(v.file("key"), 0o400))
+	for range 2 {
+		v.restore(RestoreOptions{}, UpToDate)
+	}
+	v.save(nil)
+	expectLatest(t, server, v.tree())
+}

@@ -19,6 +19,7 @@ import (
 	"spot-agent/internal/checkpoint/transfer"
 	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/ignore"
+	"spot-agent/internal/proc"
 	"spot-agent/internal/store"
 	"spot-agent/internal/store/backend"
 )
@@ -84,6 +85,7 @@ type fault struct {
 type tuning struct {
 	abandonAfter time.Duration
 	filesystem   func(path string) string
+	bootID       func() string
 	isFixed      func(path string) bool
 	accounts     accounts
 	open         func(store.Location, store.Options) (store.Store, error)
@@ -97,7 +99,7 @@ func New(config Config) *Archive {
 	return &Archive{
 		Config: config,
 		tuning: tuning{
-			abandonAfter: 24 * time.Hour, filesystem: tree.FilesystemOf, isFixed: isFixedFolder,
+			abandonAfter: 24 * time.Hour, filesystem: tree.FilesystemOf, bootID: proc.BootID, isFixed: isFixedFolder,
 			accounts: systemAccounts, open: backend.Open, beforeMove: func() {},
 		},
 		clients: map[store.Location]store.Store{config.Location: config.Store}, uploading: make(chan struct{}, 1),

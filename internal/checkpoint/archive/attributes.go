@@ -60,24 +60,20 @@ func setAttributes(f *os.File, e *index.Entry) error {
 	if err := unix.Fstat(int(f.Fd()), &now); err != nil {
 		return os.NewSyscallError("fstat", err)
 	}
-	list, _ := acl.Parse(e.ACL) // the index's reader has checked it
-	mode := e.Mode & e.Kind.ModeBits()
-	switch {
-	case isRoot() && (now.Uid != e.UID || now.Gid != e.GID):
+	if isRoot() && (now.Uid != e.UID || now.Gid != e.GID) {
 		if err := f.Chown(int(e.UID), int(e.GID)); err != nil {
 			return err
 		}
-	case now.Gid != e.GID && f.Chown(-1, int(e.GID)) != nil: // it works for a group of this user's
-		// The group that it has instead gets no more than everyone else.
-		mode, list = list.Narrow(mode), nil
-		mode &^= 0o070 &^ (mode << 3)
+	} else if now.Gid != e.GID {
+		_ = f.Chown(-1, int(e.GID)) // it works for a group of this user's
 	}
-	if len(list) > 0 {
+	if e.ACL != "" {
+		list, _ := acl.Parse(e.ACL) // the index's reader has checked it
 		if err := list.Set(int(f.Fd()), e.Kind == index.Folder); err != nil {
 			return fmt.Errorf("%q: %w", e.Path, err)
 		}
 	}
-	if len(list) > 0 || now.Mode&^unix.S_IFMT != mode {
+	if mode := e.Mode & e.Kind.ModeBits(); e.ACL != "" || now.Mode&^unix.S_IFMT != mode {
 		if err := unix.Fchmod(int(f.Fd()), mode); err != nil {
 			return os.NewSyscallError("fchmod", err)
 		}

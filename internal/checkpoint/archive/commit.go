@@ -38,11 +38,13 @@ func (u *upload) judge(content format.Hash) (v verdict) {
 	s, latest := &u.state, u.head.Latest()
 	v.setback = u.standing(s, u.head.Manifest, u.tree)
 	v.isEntitled = v.setback == nil
-	v.isIdle = !s.Worked && !s.Pinned && (u.isUntouched() || content == s.Content)
+	v.isIdle = !s.Worked && !s.Pinned && (u.isUntouched() && !u.tree.IsInMemory() || content == s.Content)
 	switch {
 	case latest == nil:
 		return v
 	case !v.isEntitled || u.isOwn(latest):
+	case u.opts.Reason == ReasonRehearsal && s.Pinned:
+		v.setback = &Setback{Cause: "a rehearsal does not replace the latest checkpoint, as `spot-agent save` or a notice will"}
 	case u.opts.Reason == ReasonRehearsal:
 		v.setback = &Setback{Cause: "a rehearsal takes nothing over from " + writerOf(latest)}
 	case v.isIdle && latest.ID != s.Base:
@@ -181,8 +183,17 @@ func (u *upload) nextManifest(v verdict, ix *index.Index, content format.Hash, w
 	}
 	return next, next.Add(Checkpoint{
 		ID: u.id, Created: ix.Created, Instance: fmt.Sprintf("%.63s", u.opts.Instance), Writer: u.state.Writer, Reason: u.opts.Reason,
-		Files: ix.Files, Bytes: ix.Bytes, NewBytes: newBytes, Parent: u.state.Checkpoint, Aside: v.setback != nil, Content: content, Index: written,
+		Files: ix.Files, Bytes: ix.Bytes, NewBytes: newBytes, Parent: u.parent(), Aside: v.setback != nil, Content: content, Index: written,
 	}, u.Keep, now), nil
+}
+
+// parent is empty if nothing shows that the work has gone on across a boot: Path may have been
+// cleared, or the disk be from a snapshot. A new line then leaves the old one its grace.
+func (u *upload) parent() string {
+	if s := &u.state; s.Boot != "" && s.Boot != u.bootID() && !s.knowsAny(u.tree, "") {
+		return ""
+	}
+	return u.state.Checkpoint
 }
 
 // hold says in the manifest by what right this VM makes the latest checkpoint.
@@ -206,9 +217,10 @@ func (u *upload) conclude(v verdict, c Checkpoint) {
 	if v.isEntitled && v.setback == nil {
 		s.Base, s.Continued, s.Pinned, s.Rollback, s.Mounts = c.ID, true, false, "", u.mountsOf(u.tree)
 	}
-	s.Stamps, s.Worked, s.Found = u.stamps, s.Worked || !v.isIdle, nil
+	s.Stamps, s.Worked, s.Found, s.Boot = u.stamps, s.Worked || !v.isIdle, nil, u.bootID()
 	if v.same == nil || v.amends {
 		s.Attributes = u.attributes
+		s.trust(c.ID)
 	}
 	u.update(func(r *UploadResult) {
 		r.Checkpoint, r.Unchanged, r.Setback = c, v.same != nil, v.setback

@@ -27,7 +27,11 @@ func (r *restore) keepOrRefuse(ctx context.Context) (Outcome, error) {
 	case err != nil:
 		return "", err
 	case diff.identical:
-		r.record(r.local)
+		uploaded := s.Attributes
+		if r.record(r.local); diff.hasOwnAttributes {
+			s.Attributes = uploaded // so that the next upload sends them
+			r.noteState()
+		}
 		return UpToDate, nil
 	case descends && r.Checkpoint == "" && (diff.newer != "" || diff.rearranged):
 		missing := r.missing()
@@ -78,6 +82,8 @@ func (r *restore) wasUndone(ctx context.Context) (bool, error) {
 // difference is how the local tree stands to a checkpoint.
 type difference struct {
 	identical bool
+	// hasOwnAttributes says that only the names and bytes are identical.
+	hasOwnAttributes bool
 	// newer names a local file that is newer work, if there is one.
 	newer string
 	// rearranged says that every local file is the checkpoint's, but some have gone or there are new folders.
@@ -111,7 +117,9 @@ func (r *restore) compare(ctx context.Context, descends bool) (difference, error
 			return difference{newer: r.local.NameOf(e)}, nil
 		}
 	}
-	return difference{identical: allSame && (descends || sameAttributes), rearranged: !allSame}, nil
+	// Other attributes are this VM's work, unless it has changed none and another VM has.
+	isAmended := r.index.Writer != s.Writer && r.index.Created.After(r.checkpoint.Created) && s.Attributes == r.local.Attributes()
+	return difference{identical: allSame && (descends && !isAmended || sameAttributes), hasOwnAttributes: !sameAttributes, rearranged: !allSame}, nil
 }
 
 // missing lists the files of the checkpoint in hand that Path does not have in any version.

@@ -139,9 +139,9 @@ func (r *restore) anchor() {
 }
 
 // isUnclaimed reports whether Path is just as root's mkdir, mkfs or Docker leaves a folder,
-// which would lock the checkpoint's owner out.
+// which would lock the checkpoint's owner or group out, and let everyone else in.
 func (r *restore) isUnclaimed() bool {
 	top := &r.local.Entries[0]
 	isEmpty := len(r.local.Entries) == 1 && len(r.local.HoldExcluded)+len(r.local.Skipped) == 0
-	return isEmpty && top.UID == 0 && top.GID == 0 && top.Mode == 0o755 && top.ACL == "" && r.index.Entries[0].UID != 0
+	return isEmpty && top.UID == 0 && top.GID == 0 && top.Mode == 0o755 && top.ACL == ""
 }

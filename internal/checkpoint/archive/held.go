@@ -40,6 +40,9 @@ func (r *restore) unheld(ctx context.Context, t *tree.Tree, entries []*index.Ent
 		} else if err != nil {
 			return nil, err
 		}
+		if r.IntoFolder && ix.Entries[0].Kind == index.File {
+			putInFolder(ix)
+		}
 		stored := index.ByPath(ix.Entries)
 		err = async.ForEach(ctx, transfer.Requests/2, len(entries), func(ctx context.Context, i int) error {
 			held, err := t.Matches(ctx, entries[i], stored[entries[i].Path], &ix.Table)

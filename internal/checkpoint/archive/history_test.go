@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -235,4 +236,71 @@ func TestWhatTheJobDeletedStaysDeletedOnItsOwnDisk(t *testing.T) {
 		v.save(nil)
 		expectLatest(t, server, worked)
 	})
+}
+
+// rebooted returns the same VM in a boot of its own.
+func (v vm) rebooted() vm {
+	v, boot := v.restarted(), format.NewToken()
+	v.bootID = func() string { return boot }
+	return v
+}
+
+func (v vm) saveSteps() {
+	for step := range 2 * DefaultKeep {
+		v.save(files{"step": fmt.Sprint(step)})
+	}
+}
+
+func TestAJobThatStartsOverAtBootBuriesNothing(t *testing.T) {
+	server := start(t)
+	v := newVM(t, server)
+	good, work := v.save(files{"step": "5000"}), v.tree()
+	must(t, os.RemoveAll(v.Path))
+	v.rebooted().saveSteps()
+	v.prune()
+	expectKept(t, server, good.ID, work)
+	if kept := v.kept(); len(kept) != DefaultKeep+1 {
+		t.Errorf("kept %v", kept)
+	}
+}
+
+func TestAJobThatGoesOnAtBootKeepsItsLine(t *testing.T) {
+	server := start(t)
+	v := newVM(t, server)
+	first := v.save(files{"config": "same", "step": "1"})
+	second := v.rebooted().save(files{"step": "2"})
+	v = v.rebooted()
+	v.restore(RestoreOptions{}, UpToDate)
+	if third := v.save(files{"config": "other", "step": "3"}); second.Parent != first.ID || third.Parent != second.ID {
+		t.Errorf("parents %q and %q", second.Parent, third.Parent)
+	}
+}
+
+func TestADiskFromASnapshotBuriesNothing(t *testing.T) {
+	inBothModes(t, func(t *testing.T, server *gcstest.Server, newVM func() vm) {
+		v := newVM()
+		v.save(files{"step": "10"})
+		snapshot := readFile(t, v.StateFile)
+		good, work := v.save(files{"step": "5000"}), v.tree()
+		must(t, os.WriteFile(v.StateFile, snapshot, 0o600))
+		v.rebooted().saveSteps()
+		v.prune()
+		expectKept(t, server, good.ID, work)
+	})
+}
+
+func TestARollbackThatAnotherVMEndsIsSaidToEnd(t *testing.T) {
+	server := start(t)
+	v, other := newVM(t, server), newVM(t, server)
+	good := v.save(files{"step": "good"})
+	v.save(files{"step": "bad"})
+	v.restore(RestoreOptions{Checkpoint: good.ID}, Restored)
+	if setback := v.saveFor(ReasonRehearsal, nil).Setback; setback == nil || !strings.Contains(setback.Cause, "`spot-agent save`") {
+		t.Errorf("a rehearsal: %+v", setback)
+	}
+	other.restore(RestoreOptions{}, Restored)
+	other.save(files{"step": "worse"})
+	if warnings := v.restore(RestoreOptions{}, Restored).Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "no longer holds") {
+		t.Errorf("warnings %q", warnings)
+	}
 }

@@ -4,9 +4,10 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
+
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/tree"
-	"strings"
 )
 
 // mountsOf lists the mounts that hold files.

@@ -2,6 +2,7 @@ package archive
 
 import (
 	"maps"
+	"os"
 	"os/user"
 	"slices"
 	"strconv"
@@ -96,9 +97,12 @@ type renumbering struct {
 func (r *restore) renumber(in register, names map[uint32]string, ofPath func(*index.Entry) uint32) renumbering {
 	n := renumbering{map[uint32]uint32{}, map[uint32]bool{}}
 	for _, id := range slices.Sorted(maps.Keys(names)) {
+		if id == 0 || r.local != nil && r.local.Entries[0].Kind == index.Folder && ofPath(&r.local.Entries[0]) == id {
+			continue
+		}
 		if number, found := in.number(names[id]); found {
 			n.numbers[id] = number
-		} else if other := in.name(id); other != "" && id != 0 && (r.local == nil || ofPath(&r.local.Entries[0]) != id) {
+		} else if other := in.name(id); other != "" {
 			if n.barred[id] = true; isRoot() && len(r.result.Warnings) < maxOwnerWarnings {
 				r.warn("this VM has no %s %.64q, and its number %d is that of %q, so its files went to root: create the %[1]s, and restore with --force",
 					in.noun, names[id], id, other)
@@ -123,10 +127,16 @@ func (n renumbering) of(id uint32) (_ uint32, ok bool) {
 func (r *restore) renumberOwners() {
 	users := r.renumber(r.accounts.users, r.index.Users, func(e *index.Entry) uint32 { return e.UID })
 	groups := r.renumber(r.accounts.groups, r.index.Groups, func(e *index.Entry) uint32 { return e.GID })
+	own, _ := os.Getgroups()
+	own = append(own, os.Getegid())
 	for i := range r.index.Entries {
 		e := &r.index.Entries[i]
 		e.UID, _ = users.of(e.UID)
-		if e.GID, _ = groups.of(e.GID); e.ACL == "" {
+		e.GID, _ = groups.of(e.GID)
+		if !isRoot() && !slices.Contains(own, int(e.GID)) {
+			closeToGroup(e)
+		}
+		if e.ACL == "" {
 			continue
 		}
 		list, _ := acl.Parse(e.ACL) // the index's reader has checked it
@@ -137,4 +147,11 @@ func (r *restore) renumberOwners() {
 			return groups.of(named.ID)
 		}).String()
 	}
+}
+
+// closeToGroup is for an entry that will have another group, which gets no more than everyone else.
+func closeToGroup(e *index.Entry) {
+	list, _ := acl.Parse(e.ACL) // the index's reader has checked it
+	mode := list.Narrow(e.Mode)
+	e.Mode, e.ACL = mode&^(0o070&^(mode<<3)), ""
 }

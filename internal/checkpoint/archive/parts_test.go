@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"spot-agent/internal/checkpoint/archive/archivetest"
 	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/fsutil/ignore"
 	"spot-agent/internal/store/gcs/gcstest"
@@ -87,4 +88,19 @@ func TestACheckpointOfOneFileGoesIntoAFolder(t *testing.T) {
 	v.write(files{"notes": "mine"})
 	v.restore(RestoreOptions{IntoFolder: true}, Restored)
 	v.expectContents(files{"notes": "mine", "model.pt": "1"})
+}
+
+func TestANewerCopyOfOneFileMovesNothingAside(t *testing.T) {
+	server := start(t)
+	source, v := newVM(t, server), newVM(t, server)
+	v.StateFile, v.SpareFile = "", ""
+	folder := source.Path
+	source.Path += "/db"
+	for _, content := range []string{"1", "22"} {
+		archivetest.Write(t, folder, files{"db": content})
+		_, err := source.try(t.Context())
+		must(t, err)
+		v.expectAside(v.restarted().restore(RestoreOptions{IntoFolder: true}, Restored), nil)
+		v.expectContents(files{"db": content})
+	}
 }

@@ -152,6 +152,9 @@ func (r *restore) run(ctx context.Context) (err error) {
 		return fmt.Errorf("the disk that was mounted at %s %w", mount, ErrLostMount)
 	}
 	if r.state.Pinned && r.Checkpoint == "" && !r.pinHolds() {
+		if latest := r.head.Latest(); r.state.Rollback != "" && !r.Force && latest != nil && latest.Writer != r.state.Writer {
+			r.warn("the rollback to checkpoint %s no longer holds, because %s has restored and saved since", r.state.Rollback, writerOf(latest))
+		}
 		r.state.dropClaim()
 		r.noteState()
 	}
@@ -261,10 +264,19 @@ func (r *restore) tryCheckpoints(ctx context.Context) (err error) {
 		}
 		if r.head.WithIndex(c.Index.ID) != nil {
 			r.damaged[c.ID], r.result.Damage = true, append(r.result.Damage, fmt.Errorf("checkpoint %s: %w", c.ID, failure))
+			r.suspectAll()
 		} else if overtaken++; overtaken == maxOvertaken {
 			return fmt.Errorf("%d checkpoints were pruned while they were being fetched: stop the VM that saves to %s, or raise its `keep`", overtaken, r.Location)
 		}
 	}
+}
+
+func (r *restore) suspectAll() {
+	r.state.Suspect = nil
+	for _, c := range r.head.Checkpoints {
+		r.state.Suspect = append(r.state.Suspect, c.ID)
+	}
+	r.noteState()
 }
 
 // choose falls back through what the latest follows, and only then to other lines.
@@ -293,7 +305,7 @@ func (r *restore) claim() {
 	if r.Checkpoint != "" && (latest == nil || latest.ID != r.Checkpoint) {
 		s.Pinned, s.Rollback = true, r.Checkpoint
 	}
-	s.Continued, r.result.RolledBack = true, s.Rollback != ""
+	s.Continued, s.Boot, r.result.RolledBack = true, r.bootID(), s.Rollback != ""
 	r.noteState()
 }
 
@@ -312,6 +324,10 @@ func (r *restore) bringBack(ctx context.Context) (_ Outcome, err error) {
 	}
 	if err := r.replace(ctx); err != nil {
 		return "", err
+	}
+	if slices.Contains(r.state.Suspect, r.checkpoint.ID) && r.result.Fetched == r.result.Bytes {
+		r.state.trust(r.checkpoint.ID)
+		r.noteState()
 	}
 	return Restored, nil
 }

@@ -42,7 +42,7 @@ func (u *upload) reuse(ctx context.Context, mayReuse bool) (unsent []transfer.Un
 	}
 	forget()
 	var objects map[*index.Entry]objectV1
-	if base := cmp.Or(u.head.Find(u.state.Checkpoint), u.head.Latest()); base != nil && mayReuse {
+	if base := cmp.Or(u.head.Find(u.state.Checkpoint), u.head.Latest()); base != nil && mayReuse && !slices.Contains(u.state.Suspect, base.ID) {
 		if objects, err = u.readBase(ctx, base); format.IsDamage(err) {
 			forget()
 		} else if err != nil {
@@ -87,7 +87,7 @@ func (u *upload) readBase(ctx context.Context, base *Checkpoint) (objects map[*i
 			case e.Path != stored.Path || e.Size != stored.Size || len(stored.Blocks) == 0 || e.IsHardLink():
 			case r.Version == 1:
 				objects[e] = objectV1{*stored, own}
-			case isKnown(e):
+			case isKnown(e) && !u.tree.HidesWrites(e):
 				e.Blocks = stored.Blocks
 			}
 			return nil
@@ -136,7 +136,8 @@ func (u *upload) addOtherIndexes(ctx context.Context, unsent []transfer.Unsent) 
 	}
 	var others []Checkpoint
 	for _, c := range u.head.Checkpoints {
-		if c.Index.ID != u.base.Index.ID && c.Index.Size > 0 && c.Index.Size <= max(size, smallIndex) && len(others) < maxOtherIndexes {
+		if c.Index.ID != u.base.Index.ID && c.Index.Size > 0 && c.Index.Size <= max(size, smallIndex) && len(others) < maxOtherIndexes &&
+			!slices.Contains(u.state.Suspect, c.ID) {
 			others = append(others, c)
 		}
 	}

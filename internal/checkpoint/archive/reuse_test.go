@@ -7,9 +7,12 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/store"
 	"spot-agent/internal/store/gcs/gcstest"
+	"spot-agent/internal/testutil/mountns"
 )
 
 // sealed ends data in its own CRC32C, so that all such files have one checksum.
@@ -150,4 +153,56 @@ func TestNewAttributesAreSavedWithNoNewCheckpoint(t *testing.T) {
 	}
 	v.prune()
 	expectLatest(t, server, v.tree())
+}
+
+func TestAPackThatARestoreFoundDamagedIsNotReused(t *testing.T) {
+	for name, earlier := range map[string]files{"with a fallback": {"base": random(1, block)}, "with none": nil} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			folder, model := t.TempDir(), files{"model": random(2, 4*block)}
+			inFolder := func() vm {
+				v := newVM(t, &gcstest.Server{})
+				v.Location = store.Location{Scheme: "file", Prefix: folder[1:] + "/"}
+				return v
+			}
+			source, v, next := inFolder(), inFolder(), inFolder()
+			if earlier != nil {
+				source.save(earlier)
+			}
+			pack := "/" + source.packOf(source.save(model).ID, "model")
+			must(t, os.WriteFile(pack, make([]byte, len(readFile(t, pack))), 0o600))
+			if result, _ := v.Restore(t.Context(), RestoreOptions{}); len(result.Damage) != 1 {
+				t.Fatalf("damage: %v", result.Damage)
+			}
+			if sent := v.restarted().save(model).Sent; sent != 4*block {
+				t.Errorf("sent %d bytes", sent)
+			}
+			if sent := v.save(files{"step": "2"}).Sent; sent != 1 {
+				t.Errorf("then sent %d bytes", sent)
+			}
+			next.restore(RestoreOptions{}, Restored)
+			next.expect(v.tree())
+		})
+	}
+}
+
+func TestAFileInMemoryIsReadEvenIfItsTimesStay(t *testing.T) {
+	mountns.Run(t, func(dir string) {
+		server := gcstest.Start(t, gcstest.Options{})
+		v := newVM(t, server)
+		v.Path = dir + "/ckpt"
+		mountns.Shell(t, dir, "mkdir -p ckpt/shm; mount -t tmpfs none ckpt/shm; printf 0 >ckpt/shm/step")
+		f, err := os.OpenFile(v.file("shm/step"), os.O_RDWR, 0)
+		must(t, err)
+		mapped, err := unix.Mmap(int(f.Fd()), 0, 1, unix.PROT_WRITE|unix.PROT_READ, unix.MAP_SHARED)
+		must(t, err, f.Close())
+		for _, step := range []byte("123") {
+			mapped[0] = step
+			v.save(nil)
+		}
+		must(t, unix.Munmap(mapped))
+		fresh := newVM(t, server)
+		fresh.restore(RestoreOptions{}, Restored)
+		fresh.expectContents(files{"shm/step": "3"})
+	})
 }

@@ -12,7 +12,6 @@ import (
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/format/manifest"
 	"spot-agent/internal/checkpoint/tree"
-	"spot-agent/internal/proc"
 )
 
 // state is what this VM remembers. Losing it costs time, and with MustRestore
@@ -29,6 +28,10 @@ type state struct {
 	Continued bool `json:"continued,omitempty"`
 	// Mounts has the filesystem of each mount below Path that held some of that work.
 	Mounts map[string]string `json:"mounts,omitempty"`
+
+	// Suspect lists the checkpoints that were kept when a restore met damage, but for the one
+	// that it then fetched. They may share the bad pack, so an upload reuses nothing of theirs.
+	Suspect []string `json:"suspect,omitempty"`
 
 	// Claim is that of the last restore, until a commit has used it.
 	Claim *manifest.Claim `json:"claim,omitempty"`
@@ -58,6 +61,8 @@ type work struct {
 	Stamps     tree.Stamps `json:"stamps,omitempty"`
 	Attributes uint64      `json:"attributes,omitempty,string"`
 	Content    format.Hash `json:"content,omitzero"`
+	// Boot is the one in which Path was last known to follow on from Checkpoint.
+	Boot string `json:"boot,omitempty"`
 	// Worked says that Path has changed since it was restored.
 	Worked bool `json:"worked,omitempty"`
 	// Exported has the stamps of the files that ExportedTo has.
@@ -94,7 +99,7 @@ func (a *Archive) pathFilesystem() string {
 	if name := a.filesystem(a.Path); name != "" {
 		return name
 	}
-	return "boot " + proc.BootID()
+	return "boot " + a.bootID()
 }
 
 // recall returns what holds of the stored state for these files, which may be nil. The state
@@ -114,6 +119,10 @@ func (s *state) forgetWork() {
 	if s.work = (work{}); s.Rollback == "" {
 		s.dropClaim()
 	}
+}
+
+func (s *state) trust(id string) {
+	s.Suspect = slices.DeleteFunc(slices.Clone(s.Suspect), func(suspect string) bool { return suspect == id })
 }
 
 func (s *state) dropClaim() { s.Claim, s.Pinned, s.Rollback = nil, false, "" }
@@ -141,7 +150,7 @@ func (s *state) catchUp(m *manifest.Manifest) {
 	if followsFound {
 		s.noteUnheard(s.Found)
 	}
-	if followsFound || c.Parent == s.Checkpoint {
+	if followsFound || c.Parent == s.Checkpoint || c.Parent == "" {
 		s.noteUnheard(c)
 	}
 }

@@ -2,6 +2,7 @@ package archive
 
 import (
 	"errors"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -104,5 +105,18 @@ func TestStateVouchesForNothingUntilTheFilesAreOnTheDisk(t *testing.T) {
 	}
 	if must(t, v.SaveState()); v.restarted().loadState().Checkpoint != second.ID {
 		t.Error("the state was not written")
+	}
+}
+
+func TestALateNoteOfAnUploadDoesNotUndoARollback(t *testing.T) {
+	v := newVM(t, start(t))
+	good := v.save(files{"step": "good"})
+	v.write(files{"step": "bad"})
+	_, err := v.Upload(t.Context(), UploadOptions{Unsynced: true})
+	must(t, err)
+	v.restarted().restore(RestoreOptions{Checkpoint: good.ID, Force: true}, Restored)
+	must(t, v.SaveState(), os.RemoveAll(v.Path))
+	if got := v.restarted().restore(RestoreOptions{}, Restored); got.Checkpoint.ID != good.ID {
+		t.Errorf("restored %s", got.Checkpoint.ID)
 	}
 }

@@ -35,10 +35,16 @@ func (old *storedState) upgrade() {
 }
 
 // loadState returns the newest copy. One that is unreadable or about something else counts as none.
-func (a *Archive) loadState() (newest state) {
-	if unsaved := a.unsaved.Load(); unsaved != nil {
-		newest = *unsaved
+func (a *Archive) loadState() state {
+	unsaved := a.unsaved.Load()
+	stored := a.readState()
+	if unsaved != nil && unsaved.Revision >= stored.Revision {
+		return *unsaved
 	}
+	return stored
+}
+
+func (a *Archive) readState() (newest state) {
 	for _, file := range []string{a.StateFile, a.SpareFile} {
 		var s storedState
 		if file == "" || confine.ReadJSON(file, maxStateSize, &s) != nil || format.CheckVersion(s.Version, nil) != nil ||
@@ -71,6 +77,10 @@ func (a *Archive) SaveState() error {
 	defer a.savingState.Unlock()
 	s := a.unsaved.Load()
 	if s == nil || a.StateFile == "" {
+		return nil
+	}
+	if a.readState().Revision > s.Revision { // a restore has run since, in another process
+		a.unsaved.CompareAndSwap(s, nil)
 		return nil
 	}
 	err := confine.WriteJSON(a.StateFile, s, true)

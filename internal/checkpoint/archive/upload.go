@@ -178,7 +178,7 @@ func (u *upload) ensureWriter(ctx context.Context) (await func()) {
 	if u.state.Writer != "" {
 		return func() {}
 	}
-	u.state.Writer = format.NewToken()
+	u.state.Writer, u.state.Boot = format.NewToken(), u.bootID()
 	u.holdState(&u.state)
 	saved, limit := make(chan struct{}), time.Now().Add(writerTimeout)
 	go func() {

@@ -28,7 +28,7 @@ func newCutter(s *Sender, packSize int64, send func(*pack) error) *cutter {
 
 // cut fills in the segment's refs.
 func (c *cutter) cut(ctx context.Context, part *segment) error {
-	if part.refs != nil || c.recall(part) {
+	if part.refs != nil || !c.Tree.HidesWrites(part.file.Entry) && c.recall(part) {
 		return nil
 	}
 	f, err := c.Tree.OpenWith(c.cursor, part.file.Entry)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -27,6 +28,20 @@ func stampOf(path string, inode uint64, size, modified, changed int64) uint64 {
 
 func isStill(e *index.Entry, stat *unix.Statx_t) bool {
 	return e.Stamp == stampOf(e.Path, stat.Ino, int64(stat.Size), timeOf(stat.Mtime).UnixNano(), timeOf(stat.Ctime).UnixNano())
+}
+
+// HidesWrites reports whether e can change under the same stamp. A write through a mapping sets
+// the times only if the page has gone to the disk since the last, and some filesystems have none.
+func (t *Tree) HidesWrites(e *index.Entry) bool { return slices.Contains(t.inMemory, e.Device) }
+
+// IsInMemory reports whether HidesWrites can be true.
+func (t *Tree) IsInMemory() bool { return len(t.inMemory) > 0 }
+
+func (t *Tree) noteFilesystem(fd int, device uint64) {
+	var stat unix.Statfs_t
+	if unix.Fstatfs(fd, &stat) == nil && slices.Contains([]uint32{unix.TMPFS_MAGIC, unix.RAMFS_MAGIC, unix.HUGETLBFS_MAGIC}, uint32(stat.Type)) {
+		t.inMemory = append(t.inMemory, device)
+	}
 }
 
 // Stamps are those of some files and symlinks, eight bytes each.

@@ -59,6 +59,8 @@ type Tree struct {
 	// HalfSwap says that a restore was cut while it moved files into place.
 	HalfSwap bool
 
+	// inMemory has the devices in it that are tmpfs or the like.
+	inMemory []uint64
 	// root is the folder itself or, for a single file, its parent. Nothing
 	// opened through it can lie outside it.
 	root *os.Root

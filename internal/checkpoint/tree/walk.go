@@ -60,7 +60,8 @@ func (w *walker) walk(ctx context.Context, parent *confine.Path, t *Tree) error 
 	if err := lstatAt(t.Top.Fd(), "", &stat); err != nil {
 		return &fs.PathError{Op: "lstat", Path: t.Top.Real, Err: err}
 	}
-	err := w.add(ctx, &folder{fd: parent.Fd(), pinned: parent.Pinned()}, t.Name, index.RootPath, &stat)
+	t.noteFilesystem(t.Top.Fd(), deviceOf(&stat))
+	err := w.add(ctx, &folder{fd: parent.Fd(), pinned: parent.Pinned(), device: deviceOf(&stat)}, t.Name, index.RootPath, &stat)
 	t.Entries = slices.Concat(w.batches...)
 	return err
 }
@@ -147,6 +148,9 @@ func (w *walker) enter(ctx context.Context, in *folder, name string, e *index.En
 	var stat unix.Statx_t
 	if lstatAt(dir.fd, "", &stat) != nil || stat.Ino != e.Inode || deviceOf(&stat) != e.Device {
 		return w.Changed(e)
+	}
+	if dir.device != in.device {
+		w.noteFilesystem(dir.fd, dir.device)
 	}
 	names, err := f.Readdirnames(-1)
 	slices.Sort(names)
