@@ -44,6 +44,10 @@ The exit status is 1 if the plan would not work, and 2 if the config is broken. 
 			}{!failed, findings})
 			return verdict
 		}
+		width := 10
+		for _, f := range findings {
+			width = max(width, len(f.Check))
+		}
 		for _, f := range findings {
 			text := f.Message
 			if f.Handler != "" {
@@ -52,7 +56,7 @@ The exit status is 1 if the plan would not work, and 2 if the config is broken. 
 			if f.Remedy != "" {
 				text += " -> " + f.Remedy
 			}
-			fmt.Fprintf(cmd.OutOrStdout(), "%-4s  %-10s  %s\n", strings.ToUpper(string(f.Status)), f.Check, humanize.Line(text))
+			fmt.Fprintf(cmd.OutOrStdout(), "%-4s  %-*s  %s\n", strings.ToUpper(string(f.Status)), width, f.Check, humanize.Line(text))
 		}
 		return verdict
 	}

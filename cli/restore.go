@@ -64,9 +64,16 @@ With --from and --to it fetches a copy into any folder. That needs no config and
 
 func (c *restoreCommand) checkFlags(names []string) error {
 	has := c.Flags().Changed
-	switch fetches := c.opts.Force || c.opts.Checkpoint != ""; {
-	case c.opts.KeepLocal && fetches || c.list && (fetches || c.opts.KeepLocal):
-		return errors.New("--list and --keep-local go with neither each other, --force nor --checkpoint")
+	// Of these only the last two go together.
+	var modes []string
+	for i, isGiven := range []bool{c.list, c.opts.KeepLocal, c.opts.Force, c.opts.Checkpoint != ""} {
+		if isGiven {
+			modes = append(modes, []string{"--list", "--keep-local", "--force", "--checkpoint"}[i])
+		}
+	}
+	switch {
+	case len(modes) > 1 && (c.list || c.opts.KeepLocal):
+		return fmt.Errorf("%s does not go with %s", modes[0], modes[1])
 	case !has("from") && (has("to") || has("only")):
 		return errors.New("--to and --only need --from URL")
 	case has("from") && (len(names) > 0 || has("config") || c.opts.KeepLocal):

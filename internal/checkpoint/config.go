@@ -87,16 +87,37 @@ func (s *Saver) checkOverlaps(c *handlers.Config, earlier Savers) {
 		c.Errorf(&s.Upload, "path holds this store, so each upload would send the ones before it: move one of them")
 	}
 	if s.Export != nil && s.Export.To != "" {
-		if to, _ := s.Export.To.locate(s.Name(), standIn); s.uploads(folderOf(to)) {
+		if s.exportPlace, _ = s.Export.To.locate(s.Name(), standIn); s.uploads(folderOf(s.exportPlace)) {
 			c.Errorf(&s.Export.To, "path holds this folder, so each upload would send the exported files again: move one of them")
 		}
 	}
 	for _, other := range earlier {
+		s.checkFoldersApart(c, other)
 		if other.place == s.place && s.place != (store.Location{}) {
 			c.Errorf(&s.Upload, "handler %q uploads there too, and each would replace the other's checkpoint: give each its own prefix", other.Name())
 		}
 		if s.Restore && other.Restore && (s.replaces(string(other.Path)) || other.replaces(string(s.Path))) {
 			c.Errorf(&s.Restore, "handler %q restores %s, so one restore would undo the other: `exclude` the inner path from the outer", other.Name(), other.Path)
 		}
+	}
+}
+
+// checkFoldersApart reports a store or an export of either handler that the other would upload.
+func (s *Saver) checkFoldersApart(c *handlers.Config, other *Saver) {
+	if other.Upload == "" || other.Path == "" {
+		return
+	}
+	const harm = "would upload it, and a restore roll it back: move one of them, or `exclude` the folder"
+	if other.uploads(folderOf(s.place)) {
+		c.Errorf(&s.Upload, "this store is in the path of handler %q, which %s there", other.Name(), harm)
+	}
+	if other.uploads(folderOf(s.exportPlace)) {
+		c.Errorf(&s.Export.To, "this folder is in the path of handler %q, which %s there", other.Name(), harm)
+	}
+	if s.uploads(folderOf(other.place)) {
+		c.Errorf(&s.Path, "path holds the store of handler %q, so this one %s", other.Name(), harm)
+	}
+	if s.uploads(folderOf(other.exportPlace)) {
+		c.Errorf(&s.Path, "path holds the export of handler %q, so this one %s", other.Name(), harm)
 	}
 }

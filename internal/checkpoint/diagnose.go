@@ -12,7 +12,9 @@ import (
 	"spot-agent/internal/action"
 	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/checkpoint/archive"
+	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/checkpoint/tree"
+	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/store/backend"
 	"spot-agent/internal/ui/humanize"
 )
@@ -29,12 +31,12 @@ func (s *Saver) Diagnose(ctx context.Context, host handlers.Host) (findings []fi
 			"add `until: {file: PATH}` or `until: {exit: true}`"))
 	}
 	if s.Upload != "" {
-		findings = append(findings, s.diagnoseUpload(ctx, host)...)
+		findings = slices.Concat(findings, s.diagnoseEvidence(), s.diagnoseUpload(ctx, host))
 	}
 	return findings
 }
 
-// diagnoseUpload writes nothing, so only a rehearsal proves an upload.
+// diagnoseUpload writes nothing, so only a save proves an upload.
 func (s *Saver) diagnoseUpload(ctx context.Context, host handlers.Host) []finding.Finding {
 	aside, err := archive.CheckPath(string(s.Path), s.Restore)
 	if err != nil {
@@ -60,9 +62,31 @@ func (s *Saver) diagnoseBucket(ctx context.Context, host handlers.Host) []findin
 	}
 	preflight, err := remote.Preflight(ctx)
 	findings = append(findings, s.judgePreflight(remote, preflight, err))
+	findings = append(findings, judgeDamage(preflight)...)
 	findings = append(findings, backend.DiagnoseCost(ctx, remote.Location, preflight.BytesPerSave, s.Every)...)
 	if s.Export != nil {
 		findings = append(findings, diagnoseExport(ctx, naming, remote)...)
+	}
+	return findings
+}
+
+// judgeDamage names what stops a prune.
+func judgeDamage(preflight archive.Preflight) (findings []finding.Finding) {
+	if err := preflight.ManifestDamage; err != nil {
+		findings = append(findings, finding.Warned("store", "the manifest had to be rebuilt ("+err.Error()+"), so nothing is pruned", "run `spot-agent save`, which writes it anew"))
+	}
+	for _, c := range preflight.Unreadable {
+		remedy := "put the index back, or run `spot-agent save`: a prune drops a checkpoint whose index is lost once a newer one is whole"
+		if errors.Is(c.Err, format.ErrTooNew) {
+			remedy = "upgrade spot-agent"
+		} else if !format.IsDamage(c.Err) {
+			remedy = "let this VM read it"
+		}
+		if preflight.Latest != nil && c.ID == preflight.Latest.ID {
+			findings = append(findings, finding.Failed("store", fmt.Sprintf("the latest checkpoint, %s, cannot be restored: %v", c.ID, c.Err), remedy))
+		} else {
+			findings = append(findings, finding.Warned("store", fmt.Sprintf("checkpoint %s cannot be restored, and stops each prune while it is kept: %v", c.ID, c.Err), remedy))
+		}
 	}
 	return findings
 }
@@ -97,7 +121,12 @@ func (s *Saver) judgePreflight(remote *archive.Archive, preflight archive.Prefli
 	if setback := preflight.Setback; setback != nil {
 		problem, remedy := setback.Cause+", so this VM's uploads would not become the latest, which is "+latest, setback.Remedy
 		if preflight.OtherSource != "" {
-			problem, remedy = problem+"; it "+origin, "correct `path`; if it is right, "+remedy
+			problem += "; it " + origin
+		}
+		if AreNested(preflight.OtherSource, remote.Path) {
+			remedy = "correct `path`; if it is right, " + remedy
+		} else if preflight.OtherSource != "" {
+			remedy += "; if `path` is mistyped, correct it first"
 		}
 		return finding.Failed("restore", problem, remedy)
 	}
@@ -106,4 +135,10 @@ func (s *Saver) judgePreflight(remote *archive.Archive, preflight archive.Prefli
 			"set `path` to where the workload saves, since nothing else is uploaded")
 	}
 	return finding.Passed("upload", "the latest checkpoint is %s", latest)
+}
+
+// AreNested reports whether path is a parent or a child of the one that a checkpoint was uploaded
+// from. That looks like a slip in the config, whereas two VMs may well keep their work in different places.
+func AreNested(source, path string) bool {
+	return source != "" && (confine.IsWithin(source, path) || confine.IsWithin(path, source))
 }

@@ -6,6 +6,7 @@ import (
 
 	"spot-agent/handlers"
 	"spot-agent/internal/async"
+	"spot-agent/internal/checkpoint/repo"
 )
 
 // Between periodic runs, pruning has only other VMs' leftovers to find.
@@ -29,9 +30,12 @@ func (s *Saver) PruneOnce(ctx context.Context, host handlers.Host) {
 // prune tidies the store, and returns how long it can be left.
 func (s *Saver) prune(ctx context.Context, host handlers.Host) time.Duration {
 	remote, err := s.Archive(ctx, host.StateDir, host.Instance)
-	deleted := 0
+	var pruned repo.Pruned
 	if err == nil {
-		deleted, err = remote.Prune(ctx)
+		pruned, err = remote.Prune(ctx)
+	}
+	for _, lost := range pruned.Dropped {
+		host.Log.WithField("checkpoint", lost.ID).WithField("cause", lost.Cause).Warn("dropped an earlier checkpoint that cannot be restored")
 	}
 	if ctx.Err() != nil {
 		return 0 // an event may need the connections now
@@ -43,8 +47,8 @@ func (s *Saver) prune(ctx context.Context, host handlers.Host) time.Duration {
 		host.Log.WithError(err).Warn("cannot prune old checkpoints; run `spot-agent doctor`")
 		return pruneRetry
 	}
-	if deleted > 0 {
-		host.Log.WithField("objects", deleted).Info("pruned old checkpoints")
+	if pruned.Deleted > 0 {
+		host.Log.WithField("objects", pruned.Deleted).Info("pruned old checkpoints")
 	}
 	return pruneInterval
 }

@@ -36,8 +36,8 @@ type Saver struct {
 	ask      *handlers.Action
 	optional bool
 	history  history.Log
-	// place is Upload on a VM with a made-up name, to tell two uploads apart.
-	place store.Location
+	// place is Upload on a VM with a made-up name, to tell two uploads apart, and exportPlace the export's.
+	place, exportPlace store.Location
 	// pruneNow holds a token after each periodic run.
 	pruneNow chan struct{}
 

@@ -4,15 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"spot-agent/event"
 	"spot-agent/handlers"
-	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/checkpoint/archive"
 	"spot-agent/internal/checkpoint/history"
-	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/fsutil/durable"
 	"spot-agent/internal/store"
 )
@@ -46,20 +43,6 @@ func (s *Saver) Archive(ctx context.Context, stateDir string, identify func() ev
 		s.opened = archive.New(config)
 	}
 	return s.opened, nil
-}
-
-func (s *Saver) isEvidence(path string) bool {
-	pattern := s.ask.Keys().UntilFile
-	return pattern != "" && evidence.Names(pattern, path)
-}
-
-// savedElsewhere reports whether files confirmed the save, and none of them is in `path`.
-func (s *Saver) savedElsewhere(saved []string) bool {
-	if len(saved) == 0 {
-		return false
-	}
-	top := confine.RealPath(string(s.Path))
-	return !slices.ContainsFunc(saved, func(file string) bool { return confine.IsWithin(confine.RealPath(file), top) })
 }
 
 // syncAndUpload does both at once: the upload reads the page cache, and must not
@@ -114,6 +97,11 @@ func (s *Saver) upload(ctx context.Context, turn *handlers.Turn, saved []string)
 	if result.Setback != nil && !result.Setback.IsHarmless() {
 		return remote, "", errors.New(detail)
 	}
+	if left := s.findLeftBehind(saved); left.isTheSave(result.Unchanged) {
+		return remote, "", fmt.Errorf("%s: %s; %s", left, left.remedy(), detail)
+	} else if left.count > 0 {
+		detail += "; " + left.String()
+	}
 	if result.Setback == nil || !turn.Rehearsal {
 		s.NoteGood(turn.StateDir, turn.Instance(), turn.Log, result.Taken, result.Created)
 	}
@@ -124,6 +112,11 @@ func (s *Saver) upload(ctx context.Context, turn *handlers.Turn, saved []string)
 }
 
 func (s *Saver) explain(failure error, remote *archive.Archive, saved []string) error {
+	if errors.Is(failure, archive.ErrEmpty) {
+		if left := s.findLeftBehind(saved); left.isTheSave(true) { // the workload runs, so `optional` does not apply
+			return fmt.Errorf("%s: %s; %w", left, left.remedy(), failure)
+		}
+	}
 	switch {
 	case errors.Is(failure, archive.ErrEmpty) && s.optional:
 		return fmt.Errorf("%w: %w", handlers.ErrNotRunning, failure)

@@ -34,6 +34,14 @@ func TestWhatCheckRefuses(t *testing.T) {
 		sent + ", export: {to: gs://bucket/out}":                 "needs `to` and `files`",
 		sent + ", export: {to: 'file:///data/out', files: [a]}":  "path holds this folder",
 
+		sent + second + "path: /b, upload: 'file:///data/store'":                                        `store is in the path of handler "job"`,
+		sent + second + "path: /b, upload: gs://bucket/b, export: {to: 'file:///data/out', files: [a]}": `folder is in the path of handler "job"`,
+		"path: /b, upload: 'file:///data/store'" + second + sent:                                        `holds the store of handler "job"`,
+		"path: /b, upload: gs://bucket/b, export: {to: 'file:///data/out', files: [a]}" + second + sent: `holds the export of handler "job"`,
+		sent + ", exclude: [/store]" + second + "path: /b, upload: 'file:///data/store'":                "",
+		"path: /b, upload: 'file:///data/store'" + second + sent + ", exclude: [/store]":                "",
+		"path: /b, upload: 'file:///data/store'" + second + "path: /data":                               "",
+
 		sent + ", exclude: [/data/cache]":                                "so write /cache",
 		sent + ", exclude: [data/cache]":                                 "",
 		sent + ", exclude: '*.{log,tmp}'":                                "which .gitignore lacks",

@@ -65,3 +65,29 @@ func TestAnExportToAFolder(t *testing.T) {
 		t.Errorf("it holds %q", v.Read("results/eval/loss.csv"))
 	}
 }
+
+func TestAnExportReplacesWhatOthersHaveWrittenOrDeleted(t *testing.T) {
+	server := start(t)
+	first, second := newVM(t, server, exporting), newVM(t, server, exporting)
+	mine := files{"a.csv": "1", "b.csv": "2", "status.json": "first"}
+	first.write(mine)
+	first.save(0)
+	second.restore(0)
+	second.write(files{"status.json": "other"})
+	second.save(0)
+	first.restore(0, "--keep-local")
+	expectText(t, first.save(0), "; exported 1 file\n")
+	expectExported(t, server, mine)
+
+	server.Remove("results/spot-sim/a.csv")
+	server.Put("results/spot-sim/b.csv", []byte("3"))
+	expectText(t, first.save(0), "; exported 2 files\n")
+	expectExported(t, server, mine)
+}
+
+func TestAnExportSaysWhatItHeldBack(t *testing.T) {
+	v := newVM(t, start(t), exporting)
+	v.writeOld("data/a\tb.csv", "1")
+	v.write(files{"status.json": "1"})
+	expectText(t, v.save(1), "could not export 1 file .*leave it out of `export.files`; the newest file, \"status.json\", is held back")
+}

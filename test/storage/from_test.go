@@ -111,7 +111,28 @@ func TestWhatRestoreFromRefuses(t *testing.T) {
 	expectText(t, l.restoreFrom(1, bucketURL, "--to", "out", "--only", "*.typo"), "matches no file")
 	expectText(t, l.restoreFrom(2, bucketURL), "needs --to FOLDER")
 	expectText(t, l.restoreFrom(2, "checkpoints/run", "--to", "out"), "expected gs://BUCKET/PREFIX")
+	expectText(t, l.restoreFrom(1, bucketURL+"-typo", "--list"), "has no checkpoint")
+	expectText(t, l.restoreFrom(1, "file://"+l.Path("typo"), "--list"), "has no checkpoint")
+	expectText(t, l.restoreFrom(1, bucketURL, "--to", "out", "--only", "model", "--only", "*.typo"), `--only "\*.typo" matches no file`)
+	expectText(t, l.restoreFrom(2, bucketURL, "--to", "mine/thesis"), "thesis is not a folder")
+	expectText(t, l.restoreFrom(2, bucketURL, "--list", "--force"), "--list does not go with --force")
+	harness.Must(t, os.Mkdir(l.Path("closed"), 0o555))
+	expectText(t, l.restoreFrom(1, bucketURL, "--to", "closed/out"), l.Path("closed/out")+" needs a new folder in "+l.Path("closed")+": permission denied")
 	expectNames(t, l.Dir, "mine/thesis")
+}
+
+func TestRestoreFromFollowsTheSymlinkThatItIsGiven(t *testing.T) {
+	server := start(t)
+	v, l := saved(t, server), newLaptop(t, server)
+	harness.Must(t, os.Mkdir(l.Path("disk"), 0o755))
+	harness.Must(t, os.Chown(l.Path("disk"), l.uid, -1))
+	harness.Must(t, os.Symlink("disk", l.Path("link")))
+	l.restoreFrom(0, bucketURL, "--to", "link", "--only", "model", "--only", "!*.absent")
+	if l.Read("disk/model") != v.Read("data/model") {
+		t.Errorf("it holds %q", l.Read("disk/model"))
+	}
+	l.Write("disk/model", "newer")
+	expectText(t, l.restoreFrom(1, bucketURL, "--to", "link", "--only", "model"), "choose an empty folder, or move")
 }
 
 func TestSomeFilesAreRestoredBesideTheirStore(t *testing.T) {

@@ -62,3 +62,11 @@ func TestARefusalNamesThePathOfTheCheckpointFirst(t *testing.T) {
 	v.expectFinding("restore", finding.Fail, origin+" -> correct `path`")
 	v.expect(before)
 }
+
+func TestNewerWorkInAnotherPathIsNamedFirst(t *testing.T) {
+	server := start(t)
+	first, v := saved(t, server), newVM(t, server, restoring)
+	v.write(files{"model": "newer"})
+	expectText(t, v.restore(1), "^job: not restored: newer local work.*uploaded from "+first.data)
+	v.expectFinding("restore", finding.Fail, " -> run `spot-agent restore`")
+}

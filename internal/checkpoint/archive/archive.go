@@ -153,10 +153,10 @@ func (a *Archive) Checkpoints(ctx context.Context) ([]Checkpoint, error) {
 }
 
 // Prune is repo.Repo's.
-func (a *Archive) Prune(ctx context.Context) (int, error) {
+func (a *Archive) Prune(ctx context.Context) (repo.Pruned, error) {
 	client, err := a.connect(a.Location)
 	if err != nil {
-		return 0, err
+		return repo.Pruned{}, err
 	}
 	return repo.Repo{Store: client}.Prune(ctx, a.abandonAfter)
 }

@@ -1,8 +1,8 @@
 package archive
 
 import (
-	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -26,10 +26,16 @@ type Export struct {
 	Files ignore.Patterns
 }
 
-// errHeldBack stands for the newest file when another has failed.
-var errHeldBack = errors.New("held back")
+// exported is one file of an export.
+type exported struct {
+	*index.Entry
+	// crc is known if wasWritten, which says that this VM once wrote this very version.
+	crc        store.CRC
+	wasWritten bool
+	failure    error
+}
 
-// export writes the files that have changed since it last did. The newest goes last, and only
+// export writes the files that the destination lacks. The newest goes last, and only
 // if all others are there: it is likely the status that tells a reader to fetch the rest.
 func (u *upload) export(ctx context.Context) error {
 	if len(u.Export.Files) == 0 {
@@ -39,59 +45,92 @@ func (u *upload) export(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("nothing was exported: %w", err)
 	}
-	var had map[uint64]bool
-	if u.state.ExportedTo == to.String() {
-		had = u.state.Exported.Set()
-	}
-	selected := index.Select(u.tree.Entries, func(e *index.Entry) bool {
-		return e.Kind == index.File && u.Export.Files.Selects(u.tree.NameOf(e), false)
-	})
-	slices.SortStableFunc(selected, func(a, b *index.Entry) int { return a.Modified.Compare(b.Modified) })
-	u.update(func(r *UploadResult) { r.NothingToExport = len(selected) == 0 })
-	failures := make([]error, len(selected))
-	put := func(ctx context.Context, i int) error {
-		if e := selected[i]; !had[e.Stamp] {
-			if failures[i] = u.exportFile(ctx, to, e); failures[i] == nil {
-				u.update(func(r *UploadResult) { r.Exported++ })
-			}
-		}
+	files := u.selectExports(to)
+	u.update(func(r *UploadResult) { r.NothingToExport = len(files) == 0 })
+	if len(files) == 0 {
 		return nil
 	}
-	if last := len(selected) - 1; last >= 0 {
-		_ = async.ForEach(context.WithoutCancel(ctx), transfer.Requests, last, func(_ context.Context, i int) error { return put(ctx, i) })
-		if cmp.Or(failures...) == nil {
-			_ = put(ctx, last)
-		} else if !had[selected[last].Stamp] {
-			failures[last] = errHeldBack
+	put := func(f *exported) {
+		crc, err := u.exportFile(ctx, to, f.Entry)
+		if f.failure = err; err == nil {
+			f.crc, f.wasWritten = crc, true
+			u.update(func(r *UploadResult) { r.Exported++ })
 		}
 	}
-	u.state.Exported, u.state.ExportedTo = nil, to.String()
-	for i, e := range selected {
-		if failures[i] == nil {
-			u.state.Exported = u.state.Exported.With(e)
+	_ = async.ForEach(context.WithoutCancel(ctx), transfer.Requests, len(files)-1, func(_ context.Context, i int) error {
+		if !u.isStillExported(ctx, to, &files[i]) {
+			put(&files[i])
 		}
+		return nil
+	})
+	hasFailed := func(f exported) bool { return f.failure != nil }
+	var heldBack string
+	switch newest := &files[len(files)-1]; {
+	case u.isStillExported(ctx, to, newest):
+	case slices.ContainsFunc(files, hasFailed):
+		heldBack = fmt.Sprintf("; the newest file, %.200q, is held back until all others are there", u.tree.NameOf(newest.Entry))
+	default:
+		put(newest)
 	}
-	u.holdState(&u.state)
-	if failures = slices.DeleteFunc(failures, func(err error) bool { return err == nil }); len(failures) > 0 {
-		return fmt.Errorf("could not export %s to %s: %w", humanize.Count(len(failures), "file"), to, failures[0])
+	u.noteExports(to, files)
+	if failed := slices.DeleteFunc(files, func(f exported) bool { return !hasFailed(f) }); len(failed) > 0 {
+		return fmt.Errorf("could not export %s to %s: %w%s", humanize.Count(len(failed), "file"), to, failed[0].failure, heldBack)
 	}
 	return nil
 }
 
-func (u *upload) exportFile(ctx context.Context, to store.Location, e *index.Entry) error {
+// selectExports puts the newest last.
+func (u *upload) selectExports(to store.Location) (files []exported) {
+	written := map[uint64]store.CRC{}
+	if s := &u.state; s.ExportedTo == to.String() && len(s.Exported) == 8*len(s.ExportedCRCs) {
+		for i, crc := range s.ExportedCRCs {
+			written[binary.BigEndian.Uint64(s.Exported[8*i:])] = crc
+		}
+	}
+	for i := range u.tree.Entries {
+		if e := &u.tree.Entries[i]; e.Kind == index.File && u.Export.Files.Selects(u.tree.NameOf(e), false) {
+			crc, wasWritten := written[e.Stamp]
+			files = append(files, exported{Entry: e, crc: crc, wasWritten: wasWritten})
+		}
+	}
+	slices.SortStableFunc(files, func(a, b exported) int { return a.Modified.Compare(b.Modified) })
+	return files
+}
+
+func (u *upload) noteExports(to store.Location, files []exported) {
+	s := &u.state
+	s.Exported, s.ExportedCRCs, s.ExportedTo = nil, nil, to.String()
+	for _, f := range files {
+		if f.wasWritten {
+			s.Exported, s.ExportedCRCs = s.Exported.With(f.Entry), append(s.ExportedCRCs, f.crc)
+		}
+	}
+	u.holdState(s)
+}
+
+// isStillExported asks the store, since another VM or a person may have replaced or deleted the object.
+func (u *upload) isStillExported(ctx context.Context, to store.Location, f *exported) bool {
+	if !f.wasWritten {
+		return false
+	}
+	client, err := u.connect(to)
+	return err == nil && client.Verify(ctx, store.Object{Name: u.tree.NameOf(f.Entry), Size: f.Size, CRC: f.crc}) == nil
+}
+
+func (u *upload) exportFile(ctx context.Context, to store.Location, e *index.Entry) (store.CRC, error) {
 	want := store.Object{Name: u.tree.NameOf(e), Size: e.Size}
 	if below, isInside := strings.CutPrefix(to.String()+"/"+want.Name, u.Location.String()+"/"); isInside && format.IsOwn(below) {
-		return fmt.Errorf("%q has the name of one of the agent's own objects", want.Name)
+		return 0, fmt.Errorf("%q has the name of one of the agent's own objects: leave it out of `export.files`", want.Name)
 	} else if !store.IsName(to.Prefix + want.Name) {
-		return fmt.Errorf("%.200q cannot be an object's name", want.Name)
+		return 0, fmt.Errorf("%.200q cannot be an object's name: rename it, or leave it out of `export.files`", want.Name)
 	}
 	client, err := u.connect(to)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	f, err := u.tree.Open(e)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer f.Close()
 	err = tree.Read(ctx, f, tree.Range{Size: e.Size}, func(data []byte) error {
@@ -100,11 +139,11 @@ func (u *upload) exportFile(ctx context.Context, to store.Location, e *index.Ent
 	})
 	// So the checksum is that of the committed version, and the store takes no other.
 	if err := errors.Join(err, u.tree.Check(e)); err != nil {
-		return u.tree.Blame(e, err)
+		return 0, u.tree.Blame(e, err)
 	}
 	list, _ := acl.Parse(e.ACL) // it was written by that package
 	if err := client.Put(ctx, want, f, store.Access{UID: int(e.UID), GID: int(e.GID), Mode: fs.FileMode(list.Narrow(e.Mode)).Perm()}); err != nil {
-		return u.tree.Blame(e, err)
+		return 0, u.tree.Blame(e, err)
 	}
-	return nil
+	return want.CRC, nil
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,7 +28,9 @@ func (r *restore) fit(ctx context.Context) (err error) {
 		return !tree.IsForeign(e.Path) && !r.Exclude.Match(e.Path, e.Kind == index.Folder)
 	})
 	if len(r.Only) > 0 {
-		r.narrowToOnly()
+		if err := r.narrowToOnly(); err != nil {
+			return err
+		}
 	}
 	if r.result.Files, r.result.Bytes = index.Measure(ix.Entries); r.result.Files == 0 && len(r.Only) > 0 {
 		return fmt.Errorf("--only matches no file of checkpoint %s", r.checkpoint.ID)
@@ -56,22 +59,20 @@ func (r *restore) fit(ctx context.Context) (err error) {
 // putInFolder gives a checkpoint of one file a folder for its top.
 func putInFolder(ix *index.Index) {
 	file := ix.Entries[0]
-	if file.Path = sourceName(ix); !format.IsRelative(file.Path) {
+	if file.Path = ix.SourceName(); !format.IsRelative(file.Path) {
 		file.Path = "checkpoint"
 	}
 	top := index.Entry{Path: index.RootPath, Kind: index.Folder, Mode: 0o700, UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}
 	ix.Entries = []index.Entry{top, file}
 }
 
-// sourceName is the name of the file that a checkpoint of one was made from.
-func sourceName(ix *index.Index) string {
-	if ix.Source == "" && len(ix.Packs) > 0 { // version 1 named the object after it
-		return path.Base(ix.Packs[0].Name)
+func (r *restore) narrowToOnly() error {
+	for i, glob := range r.Only {
+		matches := func(e index.Entry) bool { return r.Only[i:i+1].Selects(e.Path, e.Kind == index.Folder) }
+		if !strings.HasPrefix(glob.String(), "!") && !slices.ContainsFunc(r.index.Entries, matches) {
+			return fmt.Errorf("--only %q matches no file of checkpoint %s", glob, r.checkpoint.ID)
+		}
 	}
-	return path.Base(ix.Source)
-}
-
-func (r *restore) narrowToOnly() {
 	wanted := map[string]bool{}
 	for _, e := range r.index.Entries {
 		if r.Only.Selects(e.Path, e.Kind == index.Folder) {
@@ -79,6 +80,7 @@ func (r *restore) narrowToOnly() {
 		}
 	}
 	r.index.Narrow(func(e *index.Entry) bool { return wanted[e.Path] })
+	return nil
 }
 
 // markWithFolders adds a path to a set, and every folder above it.

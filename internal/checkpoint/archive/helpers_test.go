@@ -125,11 +125,11 @@ func (v vm) restore(opts RestoreOptions, want Outcome) RestoreResult {
 
 func (v vm) prune() int {
 	v.t.Helper()
-	deleted, err := v.Prune(v.t.Context())
+	pruned, err := v.Prune(v.t.Context())
 	if err != nil {
 		v.t.Errorf("prune: %v", err)
 	}
-	return deleted
+	return pruned.Deleted
 }
 
 func (v vm) expect(want map[string]string) {

@@ -3,8 +3,10 @@ package archive
 import (
 	"context"
 	"slices"
+	"time"
 
 	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/repo"
 	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/confine"
 )
@@ -40,9 +42,19 @@ type Preflight struct {
 	Setback *Setback
 	// BytesPerSave is what a checkpoint usually adds or, with no history to tell, all of Path.
 	BytesPerSave int64
+	// ManifestDamage says why the manifest had to be rebuilt.
+	ManifestDamage error
+	// Unreadable lists the kept checkpoints whose index cannot be read.
+	Unreadable []Unreadable
 }
 
-// Preflight reads Path, the manifest and the latest index, and changes nothing.
+// Unreadable is a checkpoint, and what is wrong with its index.
+type Unreadable struct {
+	ID  string
+	Err error
+}
+
+// Preflight reads Path, the manifest and the indexes, and changes nothing.
 func (a *Archive) Preflight(ctx context.Context) (p Preflight, err error) {
 	local, err := tree.Scan(ctx, a.Path, a.excluder())
 	if confine.UnlessGone(err) != nil {
@@ -57,13 +69,14 @@ func (a *Archive) Preflight(ctx context.Context) (p Preflight, err error) {
 	if err != nil {
 		return p, err
 	}
+	p.ManifestDamage, p.Unreadable = head.Damage, findUnreadable(ctx, r, head)
 	if p.Latest = head.Latest(); p.Latest == nil {
 		return p, nil
 	}
 	s := a.adopt(ctx, a.recall(local))
 	s.catchUp(head.Manifest)
 	p.Setback = a.standing(&s, head.Manifest, local)
-	_ = r.WithIndex(ctx, p.Latest.Index, func(ix *index.Reader) error { // a restore says what is wrong with it
+	_ = r.WithIndex(ctx, p.Latest.Index, func(ix *index.Reader) error { // Unreadable says what is wrong with it
 		p.OtherSource = a.otherSource(&ix.Header)
 		return nil
 	})
@@ -77,4 +90,26 @@ func (a *Archive) Preflight(ctx context.Context) (p Preflight, err error) {
 		p.BytesPerSave = added[len(added)/2]
 	}
 	return p, nil
+}
+
+// indexesTimeout leaves time for the other checks, however many checkpoints are kept.
+const indexesTimeout = 8 * time.Second
+
+// findUnreadable reads what a prune does, newest first, as far as it gets in its time.
+func findUnreadable(ctx context.Context, r repo.Repo, head *repo.Head) (found []Unreadable) {
+	reading, cancel := withShare(ctx, 2, indexesTimeout)
+	defer cancel()
+	for _, c := range head.Checkpoints {
+		err := r.WithIndex(reading, c.Index, func(ix *index.Reader) error { return ix.EachPack(func(index.Pack) {}) })
+		if reading.Err() != nil {
+			break
+		} else if err != nil {
+			found = append(found, Unreadable{c.ID, err})
+		}
+	}
+	if len(found) == 0 {
+		return nil
+	}
+	now, err := r.ReadHead(ctx) // what looks like damage may be another VM's pruning
+	return slices.DeleteFunc(found, func(u Unreadable) bool { return err == nil && now.WithIndex(head.Find(u.ID).Index.ID) == nil })
 }

@@ -75,8 +75,8 @@ func TestPruneDeletesNothingWhenItCannotTellWhatIsNeeded(t *testing.T) {
 	} {
 		manifest := server.Get(prefix + format.ManifestName)
 		damage()
-		if deleted, err := v.Prune(t.Context()); deleted != 0 || err == nil {
-			t.Errorf("deleted %d: %v", deleted, err)
+		if pruned, err := v.Prune(t.Context()); pruned.Deleted != 0 || err == nil {
+			t.Errorf("deleted %d: %v", pruned.Deleted, err)
 		}
 		server.Put(prefix+format.ManifestName, manifest)
 	}

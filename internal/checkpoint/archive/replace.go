@@ -154,7 +154,7 @@ func (r *restore) checkRelated(ctx context.Context, stays map[string]bool) error
 	stored := index.ByPath(r.index.Entries)
 	unrelated, err := r.unheld(ctx, r.local, index.Select(r.local.Entries, func(e *index.Entry) bool {
 		theirs := stored[e.Path]
-		isOtherVersion := theirs != nil && theirs.Kind == e.Kind && (e.Path != index.RootPath || sourceName(r.index) == r.local.Name)
+		isOtherVersion := theirs != nil && theirs.Kind == e.Kind && (e.Path != index.RootPath || r.index.SourceName() == r.local.Name)
 		return !isOtherVersion && (e.Size > 0 || e.Kind == index.Symlink)
 	}))
 	if len(unrelated) > 0 {

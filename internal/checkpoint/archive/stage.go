@@ -2,6 +2,8 @@ package archive
 
 import (
 	"errors"
+	"fmt"
+	"io/fs"
 	"os"
 	"path"
 
@@ -27,7 +29,9 @@ type stage struct {
 
 func (p *place) stage() (*stage, error) {
 	folder, err := p.dir.MkdirPrivate(p.staging)
-	if err != nil {
+	if refusal, ok := errors.AsType[*fs.PathError](err); ok { // the staging folder's name would mean nothing
+		return nil, fmt.Errorf("%s needs a new folder in %s: %w", path.Join(p.parent.Real, p.name), p.dir.Real, refusal.Err)
+	} else if err != nil {
 		return nil, err
 	}
 	s := &stage{place: p, folder: folder}

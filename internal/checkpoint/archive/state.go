@@ -12,6 +12,7 @@ import (
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/format/manifest"
 	"spot-agent/internal/checkpoint/tree"
+	"spot-agent/internal/store"
 )
 
 // state is what this VM remembers. Losing it costs time, and with MustRestore
@@ -65,9 +66,10 @@ type work struct {
 	Boot string `json:"boot,omitempty"`
 	// Worked says that Path has changed since it was restored.
 	Worked bool `json:"worked,omitempty"`
-	// Exported has the stamps of the files that ExportedTo has.
-	Exported   tree.Stamps `json:"exported,omitempty"`
-	ExportedTo string      `json:"exported_to,omitempty"`
+	// Exported has the stamps of the files that this VM wrote to ExportedTo, and ExportedCRCs their checksums.
+	Exported     tree.Stamps `json:"exported,omitempty"`
+	ExportedCRCs []store.CRC `json:"exported_crcs,omitempty"`
+	ExportedTo   string      `json:"exported_to,omitempty"`
 }
 
 // identityTimeout is for an agent that has only just started to ask who it is.

@@ -187,9 +187,9 @@ func (f *fixture) commitV1(u upload) {
 
 func (f *fixture) prune() int {
 	f.t.Helper()
-	deleted, err := f.Prune(f.t.Context(), day)
+	pruned, err := f.Prune(f.t.Context(), day)
 	must(f.t, err)
-	return deleted
+	return pruned.Deleted
 }
 
 // expectKept takes checkpoints newest first, and reads each one's file back.

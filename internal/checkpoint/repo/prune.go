@@ -24,21 +24,30 @@ const (
 	maxRounds = 8
 )
 
-// Prune deletes the agent's objects that no kept checkpoint needs, and returns how many. Those of an
+// Pruned is what a prune has done, even one that failed.
+type Pruned struct {
+	// Deleted counts objects.
+	Deleted int
+	// Dropped lists the checkpoints that it took out of the manifest before their time.
+	Dropped []Lost
+}
+
+// Prune deletes the agent's objects that no kept checkpoint needs. Those of an
 // upload that never finished go after abandonAfter, since it may still be running on another VM. It
 // also moves blocks out of packs that are mostly unused. It is safe to cancel, and to run while any VM uploads.
-func (r Repo) Prune(ctx context.Context, abandonAfter time.Duration) (deleted int, err error) {
+func (r Repo) Prune(ctx context.Context, abandonAfter time.Duration) (_ Pruned, err error) {
 	p := &prune{Repo: r, abandonAfter: abandonAfter}
 	for round, again := 0, true; again && err == nil && round < maxRounds; round++ {
 		again, err = p.round(ctx)
 	}
-	return int(p.deleted.Load()), err
+	return Pruned{int(p.deleted.Load()), p.dropped}, err
 }
 
 type prune struct {
 	Repo
 	abandonAfter time.Duration
 	deleted      atomic.Int64
+	dropped      []Lost
 	hasCompacted bool
 }
 
@@ -71,6 +80,11 @@ func (p *prune) tidy(ctx context.Context, head *Head) (again bool, err error) {
 		return true, p.Commit(ctx, head, next)
 	}
 	needs, err := p.readNeeds(ctx, head.Manifest)
+	if format.IsDamage(err) {
+		if dropped, err := p.dropLost(ctx, head); dropped || err != nil {
+			return dropped, err
+		}
+	}
 	if err != nil {
 		return false, err
 	}

@@ -110,8 +110,8 @@ func TestPruneDeletesNothingWithoutTheManifestAndEveryIndex(t *testing.T) {
 		whole := f.server.Get(name)
 		for _, damage := range []func(){func() { f.server.Put(name, whole[:len(whole)/2]) }, func() { f.server.Remove(name) }} {
 			damage()
-			if deleted, err := f.Prune(t.Context(), day); deleted != 0 || err == nil {
-				t.Errorf("without %s, deleted %d: %v", name, deleted, err)
+			if pruned, err := f.Prune(t.Context(), day); pruned.Deleted != 0 || err == nil {
+				t.Errorf("without %s, deleted %d: %v", name, pruned.Deleted, err)
 			}
 		}
 		f.server.Put(name, whole)

@@ -3,7 +3,6 @@ package restore
 import (
 	"context"
 	"fmt"
-	"path"
 	"strings"
 
 	"spot-agent/internal/checkpoint/archive"
@@ -33,7 +32,7 @@ func checkSparesStore(ctx context.Context, from repo.Repo, below string, opts ar
 		for _, e := range ix.Entries {
 			name, isFolder := e.Path, e.Kind == index.Folder
 			if name == index.RootPath && !isFolder {
-				name = nameOfOnlyFile(ix)
+				name = ix.SourceName()
 			}
 			isInside, displaces := strings.HasPrefix(name, below+"/"), !isFolder && strings.HasPrefix(below+"/", name+"/")
 			if (isInside || displaces) && opts.Only.Selects(name, isFolder) {
@@ -42,12 +41,4 @@ func checkSparesStore(ctx context.Context, from repo.Repo, below string, opts ar
 		}
 	}
 	return nil
-}
-
-// nameOfOnlyFile is the name that a checkpoint of one file has in a folder.
-func nameOfOnlyFile(ix *index.Index) string {
-	if ix.Source == "" && len(ix.Packs) > 0 { // version 1 named the object after it
-		return path.Base(ix.Packs[0].Name)
-	}
-	return path.Base(ix.Source)
 }

@@ -30,6 +30,9 @@ func List(ctx context.Context, source Source) (Listing, error) {
 	if err != nil {
 		return Listing{}, errors.New(labelled(source.Handler, fmt.Sprintf("%s: %v", store.Location, err)))
 	}
+	if len(kept) == 0 && source.Handler == "" {
+		return Listing{}, errors.New(humanize.Line(store.Location.String() + hasNoCheckpoint))
+	}
 	return Listing{source.Handler, store.Location.String(), append([]archive.Checkpoint{}, kept...)}, nil
 }
 

@@ -12,13 +12,19 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"spot-agent/event"
+	"spot-agent/internal/checkpoint"
 	"spot-agent/internal/checkpoint/archive"
+	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/ui/humanize"
 )
 
 // Failed is the outcome beside those of the archive.
 const Failed archive.Outcome = "failed"
+
+// hasNoCheckpoint is an error for a store that was given by its URL: no job waits to start
+// from nothing, and the URL is most likely mistyped.
+const hasNoCheckpoint = " has no checkpoint"
 
 // Result is one handler's restore. It is what `restore --json` prints.
 type Result struct {
@@ -67,15 +73,19 @@ func Run(ctx context.Context, log logrus.FieldLogger, source Source, opts archiv
 	for _, damage := range done.Damage {
 		result.Damage = append(result.Damage, damage.Error())
 	}
+	isNewer, isUnrelated := errors.Is(err, archive.ErrNewerLocal), errors.Is(err, archive.ErrUnrelated)
 	switch {
-	case opts.IntoFolder && (errors.Is(err, archive.ErrNewerLocal) || errors.Is(err, archive.ErrUnrelated)):
+	case len(opts.Only) > 0 && (isNewer || isUnrelated):
+		result.Error = err.Error() + "; choose an empty folder, or move what is there aside with --force"
+	case opts.IntoFolder && (isNewer || isUnrelated):
 		result.Error = err.Error() + "; choose an empty folder, pick files with --only, or move what is there aside with --force"
 	case opts.IntoFolder && err == nil && done.Outcome == archive.NothingSaved:
-		// No job waits to start from nothing, and the URL is most likely mistyped.
-		result.Error = result.From + " has no checkpoint"
-	case !opts.IntoFolder && done.OtherSource != "" && isRefusal(err):
+		result.Error = result.From + hasNoCheckpoint
+	case done.OtherSource != "" && isUnrelated, isNewer && checkpoint.AreNested(done.OtherSource, result.Path):
 		result.Error = fmt.Sprintf("checkpoint %s was uploaded from %s, not %s: correct `path`. If %s is right: %s",
 			done.Checkpoint.ID, done.OtherSource, result.Path, result.Path, advise(err, result.Path))
+	case !opts.IntoFolder && done.OtherSource != "" && isRefusal(err):
+		result.Error = fmt.Sprintf("%s. The checkpoint was uploaded from %s, so see that `path` is right", advise(err, result.Path), done.OtherSource)
 	case err != nil:
 		result.Error = advise(err, result.Path)
 	default:
@@ -118,7 +128,11 @@ func (r Result) Lines() (lines []string) {
 		lines = append(lines, labelled(r.Handler, fmt.Sprintf(format, args...)))
 	}
 	for _, damage := range r.Damage {
-		say("damaged, so falling back past it: %s", damage)
+		if cause, isManifest := strings.CutPrefix(damage, format.ManifestName+": "); isManifest {
+			say("rebuilt the list of checkpoints, since %s could not be used (%s)", format.ManifestName, cause)
+		} else {
+			say("damaged, so falling back past it: %s", damage)
+		}
 	}
 	switch c, took := r.Checkpoint, r.TookMS.Duration(); {
 	case r.Outcome == archive.Restored:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"spot-agent/internal/checkpoint/archive"
 	"spot-agent/internal/checkpoint/repo"
 	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/store"
 	"spot-agent/internal/store/backend"
 	"spot-agent/internal/ui/humanize"
@@ -40,6 +42,9 @@ func FromURL(url, folder string, opts archive.RestoreOptions) (Source, error) {
 		return Source{}, fmt.Errorf("--from: %w", err)
 	}
 	path, err := filepath.Abs(folder)
+	if err == nil && folder != "" {
+		path, err = followToFolder(path)
+	}
 	if err != nil {
 		return Source{}, fmt.Errorf("--to: %w", err)
 	}
@@ -63,6 +68,23 @@ func FromURL(url, folder string, opts archive.RestoreOptions) (Source, error) {
 		return archive.New(config), err
 	}
 	return Source{open: open, noteGood: func(logrus.FieldLogger, time.Time) {}}, nil
+}
+
+// followToFolder gives the target of a symlink, under the rule for paths. The folder need not exist.
+func followToFolder(path string) (string, error) {
+	info, err := os.Lstat(path)
+	if err != nil || info.IsDir() {
+		return path, nil //nolint:nilerr // the restore makes it, or says what is in the way
+	}
+	if info, err = os.Stat(path); err != nil || !info.IsDir() {
+		return "", fmt.Errorf("%s is not a folder", path)
+	}
+	target, err := confine.Resolve(path, confine.Write|confine.Enter)
+	if err != nil {
+		return "", err
+	}
+	defer target.Close()
+	return target.Real, nil
 }
 
 // Host is the machine that restores.

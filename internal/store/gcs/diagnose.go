@@ -70,9 +70,9 @@ func judgeAccess(at store.Location, lacking []string, err error) finding.Finding
 	case slices.Equal(lacking, []string{mayGet}):
 		return finding.Warned("bucket", problem+", so only objects' own ACLs can allow reading", grant)
 	case err == nil:
-		return finding.Failed("bucket", problem, grant+"; a grant on the prefix alone does not show here, so prove that with `spot-agent rehearse`")
+		return finding.Failed("bucket", problem, grant+"; a grant on the prefix alone does not show here, so prove that with `spot-agent save`")
 	case errors.Is(err, store.ErrNotFound): // as from an emulator
-		return finding.Warned("bucket", fmt.Sprintf("%s exists, but its server does not say who may write", at), "run `spot-agent rehearse`")
+		return finding.Warned("bucket", fmt.Sprintf("%s exists, but its server does not say who may write", at), "run `spot-agent save`")
 	case errors.Is(err, errNoBucket):
 		return finding.Failed("bucket", problem, "create the bucket, or correct `upload`")
 	case errors.Is(err, errRequesterPays):

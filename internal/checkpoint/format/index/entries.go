@@ -64,6 +64,14 @@ func ByPath(entries []Entry) map[string]*Entry {
 	return paths
 }
 
+// SourceName is the name of the file that a checkpoint of one was made from.
+func (ix *Index) SourceName() string {
+	if ix.Source == "" && len(ix.Packs) > 0 { // version 1 named the object after it
+		return path.Base(ix.Packs[0].Name)
+	}
+	return path.Base(ix.Source)
+}
+
 // Content sums up the tree's names and bytes, and leaves out times, owners and modes.
 func (ix *Index) Content() format.Hash {
 	sum := Hasher{sha256.New()}
