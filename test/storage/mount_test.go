@@ -10,7 +10,7 @@ import (
 	"spot-agent/test/internal/harness"
 )
 
-// Removing the tree that a restore has replaced would reach through the mount.
+// A disk that has never held the job's work may be a dataset that others read.
 func TestRestoreLeavesWhatIsMountedBelowThePath(t *testing.T) {
 	server := start(t)
 	saved(t, server)
@@ -28,7 +28,7 @@ func TestRestoreLeavesWhatIsMountedBelowThePath(t *testing.T) {
 		t.Skip("needs the right to mount")
 	}
 	said, err := withMount(v.Agent("restore").Args...).CombinedOutput()
-	expectText(t, string(said), `"mounted" in .* is a mount point`)
+	expectText(t, string(said), `unrelated files: no checkpoint holds "mounted/old"`)
 	if err == nil || v.Read("dataset/old") != "stays" {
 		t.Errorf("%v, and the mounted file holds %q", err, v.Read("dataset/old"))
 	}

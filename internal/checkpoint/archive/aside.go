@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -24,6 +25,8 @@ type MovedAside struct {
 	Folder string `json:"folder"`
 	// Names are below Folder. They are missing if it could not be listed.
 	Names []string `json:"names,omitempty"`
+	// Others are further folders, since each filesystem below Path keeps its own files.
+	Others []MovedAside `json:"others,omitempty"`
 }
 
 func (p *place) asidePrefix() string { return tree.AsideName + "." + p.tag()[:8] + "." }
@@ -48,6 +51,21 @@ type asideFolder struct {
 	local  map[string]*index.Entry
 	folder *confine.Path   // nil until something is moved
 	copied map[string]bool // the folders that stay in Path, and have a twin here
+}
+
+// asideFolders has one for the top, and one in each mount.
+type asideFolders map[string]*asideFolder
+
+func (p *place) planAside(local map[string]*index.Entry) asideFolders {
+	all := asideFolders{index.RootPath: {place: p, local: local}}
+	for mount, inner := range p.mounts {
+		all[mount] = &asideFolder{place: inner, local: local}
+	}
+	return all
+}
+
+func (all asideFolders) areUsed() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(all)), func(a *asideFolder) bool { return a.folder != nil })
 }
 
 // makeRoom returns where the local entry with this path goes.
@@ -81,7 +99,24 @@ func (a *asideFolder) copyFolder(name string) error {
 		return &fs.PathError{Op: "mkdir", Path: path.Join(a.folder.Real, twin.name), Err: err}
 	}
 	a.copied[name] = true
-	return twin.setAttributes(writable(a.local[name]), 0)
+	// A folder above a mount may have an ACL that the mount cannot hold. Its twin then stays private.
+	if err := twin.setAttributes(writable(a.local[name]), 0); !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
+}
+
+// closeAllAside returns what is left in any of the folders, or nil.
+func (r *restore) closeAllAside(ctx context.Context, all asideFolders) (first *MovedAside) {
+	for _, mount := range slices.SortedFunc(maps.Keys(all), index.ComparePaths) {
+		if left := r.closeAside(ctx, all[mount]); first == nil {
+			first = left
+		} else if left != nil {
+			first.Others = append(first.Others, *left)
+			r.warn("also moved aside to %s what no checkpoint holds of %s", left.Folder, path.Join(r.Path, mount))
+		}
+	}
+	return first
 }
 
 // closeAside deletes from the folder what a checkpoint holds, and returns the rest.

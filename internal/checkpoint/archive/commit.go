@@ -190,7 +190,7 @@ func (u *upload) nextManifest(v verdict, ix *index.Index, content format.Hash, w
 // parent is empty if nothing shows that the work has gone on across a boot: Path may have been
 // cleared, or the disk be from a snapshot. A new line then leaves the old one its grace.
 func (u *upload) parent() string {
-	if s := &u.state; s.Boot != "" && s.Boot != u.bootID() && !s.knowsAny(u.tree, "") {
+	if s := &u.state; s.Boot != "" && s.Boot != u.bootID() && !s.knowsAny(u.tree) {
 		return ""
 	}
 	return u.state.Checkpoint
@@ -215,7 +215,8 @@ func (u *upload) conclude(v verdict, c Checkpoint) {
 		s.noteMatch(&c)
 	}
 	if v.isEntitled && v.setback == nil {
-		s.Base, s.Continued, s.Pinned, s.Rollback, s.Mounts = c.ID, true, false, "", u.mountsOf(u.tree)
+		s.Base, s.Continued, s.Pinned, s.Rollback = c.ID, true, false, ""
+		u.noteMounts(s, u.tree)
 	}
 	s.Stamps, s.Worked, s.Found, s.Boot = u.stamps, s.Worked || !v.isIdle, nil, u.bootID()
 	if v.same == nil || v.amends {

@@ -35,6 +35,9 @@ func (r *restore) keepOrRefuse(ctx context.Context) (Outcome, error) {
 		return UpToDate, nil
 	case descends && r.Checkpoint == "" && (diff.newer != "" || diff.rearranged):
 		missing := r.missing()
+		if replaced := r.replacedMounts(s, r.local); len(replaced) > 0 {
+			return "", r.checkRefill(replaced, diff.newer, missing)
+		}
 		if r.lostSave(missing) {
 			return r.giveUpWork()
 		}

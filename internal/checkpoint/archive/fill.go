@@ -14,48 +14,108 @@ import (
 	"spot-agent/internal/ui/humanize"
 )
 
+// share is the part of a checkpoint that belongs on one filesystem.
+type share struct {
+	*stage
+	mount   string
+	entries []*index.Entry
+	// files are those to fetch, and size is theirs without holes.
+	files []*index.Entry
+	size  int64
+}
+
 // fill writes and verifies every entry that does not stay, and makes it durable.
 func (r *restore) fill(ctx context.Context, stays map[string]bool) error {
-	s, entries := r.stage, r.index.Entries
-	if err := r.fitACLs(); err != nil {
+	if err := r.stage.stageMounts(r.index.Entries, stays); err != nil {
+		return err
+	}
+	shares := r.divide(stays)
+	var before, total int64
+	for _, s := range shares {
+		total += s.size
+	}
+	for i, s := range shares {
+		var progress func(done, total int64)
+		if start := before; r.Progress != nil {
+			progress = func(done, _ int64) { r.Progress(start+min(done, s.size), total) }
+		}
+		if err := r.fillShare(ctx, s, shares[:i], progress); err != nil {
+			return err
+		}
+		if err := s.finish(s.entries, stays); err != nil {
+			return err
+		}
+		before += s.size
+	}
+	return r.stage.sync()
+}
+
+// divide gives each stage its entries.
+func (r *restore) divide(stays map[string]bool) (shares []*share) {
+	byMount := map[string]*share{}
+	r.result.Fetched = 0
+	for i := range r.index.Entries {
+		e := &r.index.Entries[i]
+		mount := mountOf(r.place.mounts, e.Path)
+		if r.stage.in(mount) == nil {
+			continue
+		} else if byMount[mount] == nil {
+			byMount[mount] = &share{stage: r.stage.in(mount), mount: mount}
+			shares = append(shares, byMount[mount])
+		}
+		s := byMount[mount]
+		if s.entries = append(s.entries, e); e.Kind != index.File || e.IsHardLink() || stays[e.Path] {
+			continue
+		}
+		s.files, r.result.Fetched = append(s.files, e), r.result.Fetched+e.Size
+		for _, ref := range e.Blocks {
+			if ref >= 0 {
+				s.size += r.index.SizeOf(ref)
+			}
+		}
+	}
+	return shares
+}
+
+// fillShare fetches the blocks that neither an earlier try nor a share that is filled has.
+func (r *restore) fillShare(ctx context.Context, s *share, filled []*share, progress func(done, total int64)) error {
+	if err := r.fitACLs(s); err != nil {
 		return err
 	}
 	earlier, earlierTop := s.download, s.top
 	s.tries++
 	s.top = path.Join(stagedTree, strconv.Itoa(s.tries))
-	var files []*index.Entry
-	r.result.Fetched = 0
-	for i := range entries {
-		if e := &entries[i]; e.Kind == index.Folder {
+	if s.mount != index.RootPath {
+		if err := s.root.MkdirAll(path.Join(s.top, path.Dir(s.mount)), 0o700); err != nil {
+			return err
+		}
+	}
+	for _, e := range s.entries {
+		if e.Kind == index.Folder {
 			if err := s.root.Mkdir(s.nameOf(e), 0o700); err != nil {
 				return err
 			}
-		} else if e.Kind == index.File && !e.IsHardLink() && !stays[e.Path] {
-			files, r.result.Fetched = append(files, e), r.result.Fetched+e.Size
 		}
 	}
-	s.download = transfer.NewDownload(s.root, s.top, &r.index.Table, files, r.Progress)
+	s.download = transfer.NewDownload(s.root, s.top, &r.index.Table, s.files, progress)
 	if s.download.Finish = setAttributes; earlier != nil {
 		s.download.Salvage(ctx, earlier)
 		if err := s.root.RemoveAll(earlierTop); err != nil {
 			return err
 		}
 	}
-	if err := s.download.Run(ctx, r.repo.Store); err != nil {
-		return err
+	for _, other := range filled {
+		s.download.Salvage(ctx, other.download)
 	}
-	if err := s.finish(entries, stays); err != nil {
-		return err
-	}
-	return s.sync()
+	return s.download.Run(ctx, r.repo.Store)
 }
 
 // finish makes the links, and gives the folders their attributes.
-func (s *stage) finish(entries []index.Entry, stays map[string]bool) (err error) {
+func (s *stage) finish(entries []*index.Entry, stays map[string]bool) (err error) {
 	// Symlinks come after all writing, so that nothing is written through one,
 	// and a folder after its contents, which would change its time.
-	for i := range slices.Backward(entries) {
-		switch e := &entries[i]; {
+	for _, e := range slices.Backward(entries) {
+		switch {
 		case err != nil:
 			return err
 		case stays[e.Path]:
@@ -71,12 +131,12 @@ func (s *stage) finish(entries []index.Entry, stays map[string]bool) (err error)
 }
 
 // fitACLs narrows the modes if this filesystem cannot hold the checkpoint's ACLs.
-func (r *restore) fitACLs() error {
-	having := index.Select(r.index.Entries, func(e *index.Entry) bool { return e.ACL != "" })
+func (r *restore) fitACLs(s *share) error {
+	having := slices.DeleteFunc(slices.Clone(s.entries), func(e *index.Entry) bool { return e.ACL == "" })
 	if len(having) == 0 {
 		return nil
 	}
-	folder, err := r.stage.root.Open(stagedTree)
+	folder, err := s.root.Open(stagedTree)
 	if err != nil {
 		return err
 	}
@@ -89,6 +149,6 @@ func (r *restore) fitACLs() error {
 		list, _ := acl.Parse(e.ACL) // the index's reader has checked it
 		e.Mode, e.ACL = list.Narrow(e.Mode), ""
 	}
-	r.warn("this filesystem has no ACLs, so %s with one got a narrower mode instead", humanize.Count(len(having), "file"))
+	r.warn("the filesystem of %s has no ACLs, so %s with one got a narrower mode instead", path.Join(r.Path, s.mount), humanize.Count(len(having), "file"))
 	return nil
 }

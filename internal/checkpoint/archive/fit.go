@@ -53,7 +53,9 @@ func (r *restore) fit(ctx context.Context) (err error) {
 		r.keepLocalACLs()
 	}
 	r.anchor()
-	return nil
+	splitLinks(ix.Entries, setOf(r.local.Mounts))
+	splitLinks(r.local.Entries, setOf(r.local.Mounts))
+	return r.claimMounts(ctx) // a second scan may have found more
 }
 
 // putInFolder gives a checkpoint of one file a folder for its top.
@@ -117,7 +119,7 @@ func (r *restore) keepLocalACLs() {
 // Path itself, mount points, and those that hold a mount or something excluded.
 func (r *restore) anchor() {
 	anchored := map[string]bool{}
-	for _, name := range slices.Concat(r.local.HoldExcluded, r.local.Mounts) {
+	for _, name := range slices.Concat(r.local.HoldExcluded, r.local.Mounts, lostAndFound(r.local)) {
 		markWithFolders(anchored, name)
 	}
 	if !r.isUnclaimed() {

@@ -5,14 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sys/unix"
 
 	"spot-agent/internal/async"
+	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/confine"
 )
@@ -30,6 +33,9 @@ type place struct {
 	dir     *confine.Path // the path's parent or, if inside, the path
 	lock    *os.File      // dir, open and locked
 	staging string
+
+	// mounts has a place inside each folder that is mounted below the path, by its name there.
+	mounts map[string]*place
 }
 
 // findPlace changes nothing. fs.ErrNotExist means that Path has no parent yet.
@@ -38,7 +44,7 @@ func (a *Archive) findPlace() (*place, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &place{parent: parent, name: filepath.Base(a.Path)}
+	p := &place{parent: parent, name: filepath.Base(a.Path), mounts: map[string]*place{}}
 	p.staging = tree.StagingName + "." + p.tag()
 	pinned := parent.Pinned() + "/" + p.name
 	p.inside = a.isFixed(pinned) || isFolder(pinned) && parent.Allows(confine.Write) != nil
@@ -67,9 +73,47 @@ func (p *place) claim(ctx context.Context) (err error) {
 	return p.clearStaging()
 }
 
+// claimMounts does for the mounts that a scan has found what claim does for the path.
+func (r *restore) claimMounts(ctx context.Context) error {
+	if r.local == nil {
+		return nil
+	}
+	top := r.place
+	for _, mount := range r.local.Mounts {
+		if at, exists := r.local.Find(mount); !exists || r.local.Entries[at].Kind != index.Folder || top.mounts[mount] != nil {
+			continue
+		}
+		dir, err := r.local.Top.Below(mount, confine.Enter)
+		if err != nil {
+			return err
+		}
+		// A folder can be mounted twice, and a second lock on it would wait for the first.
+		isClaimed := slices.ContainsFunc(top.withMounts(), func(p *place) bool { return p.dir.Stat.Dev == dir.Stat.Dev && p.dir.Stat.Ino == dir.Stat.Ino })
+		p := &place{parent: top.parent, name: top.name, inside: true, dir: dir, staging: top.staging}
+		if top.mounts[mount] = p; isClaimed {
+			p.lock, err = dir.Open(os.O_RDONLY)
+		} else if err = p.claim(ctx); err == nil || errors.Is(err, unix.EROFS) {
+			err, r.result.EarlierAside = nil, append(r.result.EarlierAside, p.asideFolders()...)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *place) withMounts() []*place { return slices.AppendSeq([]*place{p}, maps.Values(p.mounts)) }
+
+func (p *place) isReadOnly() bool {
+	var stat unix.Statfs_t
+	return unix.Fstatfs(p.dir.Fd(), &stat) == nil && stat.Flags&unix.ST_RDONLY != 0
+}
+
 func (p *place) close() {
-	_ = p.lock.Close()
-	_ = p.dir.Close()
+	for _, each := range p.withMounts() {
+		_ = each.lock.Close()
+		_ = each.dir.Close()
+	}
 	_ = p.parent.Close()
 }
 
@@ -135,4 +179,9 @@ func isFixedFolder(path string) bool {
 }
 
 // sync makes all that was written or moved durable. One call costs less than one for each file.
-func (p *place) sync() error { return os.NewSyscallError("syncfs", unix.Syncfs(int(p.lock.Fd()))) }
+func (p *place) sync() (err error) {
+	for _, each := range p.withMounts() {
+		err = errors.Join(err, os.NewSyscallError("syncfs", unix.Syncfs(int(each.lock.Fd()))))
+	}
+	return err
+}

@@ -17,9 +17,6 @@ import (
 // as when the config names the wrong folder.
 var ErrUnrelated = errors.New("unrelated files")
 
-// ErrMountPoint means that another filesystem is mounted below Path.
-var ErrMountPoint = errors.New("a mount point")
-
 // replace builds what Path lacks of the checkpoint out of sight, then swaps it in.
 func (r *restore) replace(ctx context.Context) error {
 	stays, err := r.prepare(ctx)
@@ -39,8 +36,12 @@ func (r *restore) replace(ctx context.Context) error {
 		return err
 	}
 	r.discardStage()
-	// Removing the restore's own files has changed the time of the top folder.
-	if err := s.finishFolders(r.index.Entries[:1]); err != nil {
+	// Removing the restore's own files has changed the time of the top folder, and of each mount's.
+	tops := slices.Clone(r.index.Entries[:1])
+	for _, e := range index.Select(r.index.Entries, func(e *index.Entry) bool { return r.place.mounts[e.Path] != nil }) {
+		tops = append(tops, *e)
+	}
+	if err := s.finishFolders(tops); err != nil {
 		return err
 	}
 	return r.recordRestored(context.WithoutCancel(ctx))
@@ -86,7 +87,7 @@ func (r *restore) findUnchanged(ctx context.Context) (map[string]bool, error) {
 		case theirs == nil || theirs.Kind != e.Kind:
 		case e.Kind == index.Folder:
 			same[i] = e.Path == index.RootPath || sameOwner(e, theirs) || !holdsFiles[e.Path]
-		case !r.hasAttributes(e, theirs):
+		case !r.hasAttributes(e, theirs) && !slices.Contains(r.local.Mounts, e.Path): // a mounted file keeps its own
 		case theirs.IsHardLink():
 			same[i] = true // if its target is
 		default:
@@ -111,23 +112,6 @@ func (r *restore) findUnchanged(ctx context.Context) (map[string]bool, error) {
 	return stays, err
 }
 
-// checkMounts refuses to move anything in or out of another filesystem, which no rename can.
-func (r *restore) checkMounts(stays map[string]bool) error {
-	if len(r.local.Mounts) == 0 {
-		return nil
-	}
-	changes := map[string]bool{}
-	for _, entries := range [][]index.Entry{r.local.Entries, r.index.Entries} {
-		for _, e := range index.Select(entries, func(e *index.Entry) bool { return !stays[e.Path] }) {
-			markWithFolders(changes, e.Path)
-		}
-	}
-	if i := slices.IndexFunc(r.local.Mounts, func(mount string) bool { return changes[mount] }); i >= 0 {
-		return fmt.Errorf("%q in %s is %w, whose files a restore cannot replace", r.local.Mounts[i], r.Path, ErrMountPoint)
-	}
-	return nil
-}
-
 // checkReach makes sure that a user who steered Path could take each entry out.
 func (r *restore) checkReach(stays map[string]bool) error {
 	if r.local.Top.Users() == nil {
@@ -148,8 +132,10 @@ func (r *restore) checkReach(stays map[string]bool) error {
 // checkRelated refuses to clear out a folder that has never held this job's work:
 // moving a dataset aside would stop its readers as surely as deleting it.
 func (r *restore) checkRelated(ctx context.Context, stays map[string]bool) error {
-	if r.Force || r.local.HalfSwap || r.isJobsPath(stays) {
+	if r.Force || r.local.HalfSwap {
 		return nil
+	} else if r.isJobsPath(stays) {
+		return r.checkMountsRelated(ctx)
 	}
 	stored := index.ByPath(r.index.Entries)
 	unrelated, err := r.unheld(ctx, r.local, index.Select(r.local.Entries, func(e *index.Entry) bool {
@@ -197,12 +183,12 @@ func (r *restore) swapIn(ctx context.Context, s *swap) error {
 			return err
 		}
 	}
-	s.aside = &asideFolder{place: r.place, local: index.ByPath(s.local)}
-	if err = s.run(); err == nil && s.aside.folder != nil {
+	s.aside = r.place.planAside(index.ByPath(s.local))
+	if err = s.run(); err == nil && s.aside.areUsed() {
 		// Closing the aside folder asks the store. A cut there must not leave the old work's state with the new files.
 		err = r.recordRestored(context.WithoutCancel(ctx))
 	}
-	if r.result.MovedAside = r.closeAside(ctx, s.aside); err != nil {
+	if r.result.MovedAside = r.closeAllAside(ctx, s.aside); err != nil {
 		return fmt.Errorf("moving the checkpoint into place: %w", err)
 	}
 	return nil

@@ -168,7 +168,7 @@ func (r *restore) run(ctx context.Context) (err error) {
 // pinHolds reports whether a person's choice still stands in place of the latest checkpoint.
 func (r *restore) pinHolds() bool {
 	s, latest := &r.state, r.head.Latest()
-	canBeHad := r.local.HasFiles() && s.Writer != "" || r.head.Find(s.Rollback) != nil
+	canBeHad := r.local.HasFiles() && s.Writer != "" && len(r.replacedMounts(s, r.local)) == 0 || r.head.Find(s.Rollback) != nil
 	return !r.Force && canBeHad && latest != nil && latest.Writer != s.Writer && s.Claim != nil && r.head.Yields(*s.Claim)
 }
 
@@ -199,8 +199,10 @@ func (r *restore) open(ctx context.Context) (err error) {
 		return err
 	}
 	r.result.EarlierAside = r.place.asideFolders()
-	r.local, err = r.scanIfPresent(ctx)
-	return err
+	if r.local, err = r.scanIfPresent(ctx); err != nil {
+		return err
+	}
+	return r.claimMounts(ctx)
 }
 
 func (r *restore) close() {
@@ -229,7 +231,7 @@ func (r *restore) keepLocal(ctx context.Context) error {
 	}
 	s := r.adopt(ctx, r.state)
 	s.Claim, s.Pinned, s.Rollback = &manifest.Claim{Unseen: true, At: time.Now().UTC()}, true, ""
-	s.Writer, s.Wrote, s.Continued, s.Mounts = format.NewToken(), time.Time{}, true, nil
+	s.Writer, s.Wrote, s.Continued, s.Mounts, s.Filled = format.NewToken(), time.Time{}, true, nil, nil
 	if err := r.saveState(&s); errors.Is(err, errOnlySpare) {
 		r.warn("%s: %v", stateWarning, err)
 	} else if err != nil {
@@ -353,6 +355,7 @@ func (r *restore) record(t *tree.Tree) {
 		s.Writer = "" // its later commits are no longer what Path follows
 	}
 	s.noteMatch(&r.checkpoint)
-	s.Base, s.Stamps, s.Attributes, s.Worked, s.Mounts = r.checkpoint.ID, t.Stamps(), t.Attributes(), false, r.mountsOf(t)
+	s.Base, s.Stamps, s.Attributes, s.Worked = r.checkpoint.ID, t.Stamps(), t.Attributes(), false
+	r.noteMounts(s, t)
 	r.claim()
 }

@@ -25,6 +25,42 @@ type stage struct {
 	tries    int
 	top      string
 	download *transfer.Download
+
+	// inMounts has a stage in each mount that gets files. Each has its entries under their whole paths.
+	inMounts map[string]*stage
+}
+
+// in returns the stage of a mount, or of the top.
+func (s *stage) in(mount string) *stage {
+	if mount == index.RootPath {
+		return s
+	}
+	return s.inMounts[mount]
+}
+
+// staged returns where an entry waits to be moved in.
+func (s *stage) staged(e *index.Entry) pathRef {
+	own := s.in(mountOf(s.mounts, e.Path))
+	return pathRef{own.folder, own.nameOf(e)}
+}
+
+// stageMounts leaves a mount alone unless it lacks something, or has to be asked whether it holds ACLs.
+func (s *stage) stageMounts(entries []index.Entry, stays map[string]bool) error {
+	for i := range entries {
+		e := &entries[i]
+		mount := mountOf(s.mounts, e.Path)
+		if s.in(mount) != nil || stays[e.Path] && (e.ACL == "" || e.Kind != index.Folder || e.Path == mount || s.mounts[mount].isReadOnly()) {
+			continue
+		}
+		made, err := s.mounts[mount].stage()
+		if made != nil {
+			s.inMounts[mount] = made
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (p *place) stage() (*stage, error) {
@@ -34,7 +70,7 @@ func (p *place) stage() (*stage, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	s := &stage{place: p, folder: folder}
+	s := &stage{place: p, folder: folder, inMounts: map[string]*stage{}}
 	if s.root, err = os.OpenRoot(folder.Pinned()); err != nil {
 		_ = folder.Close()
 		return nil, err
@@ -58,9 +94,15 @@ func (s *stage) nameOf(e *index.Entry) string { return path.Join(s.top, e.Path) 
 
 // discardStage removes what is left of the checkpoint. Should it fail, the next restore tries again.
 func (r *restore) discardStage() {
-	s := r.stage
-	if r.stage = nil; s == nil {
-		return
+	if r.stage != nil {
+		r.stage.discard()
+	}
+	r.stage = nil
+}
+
+func (s *stage) discard() {
+	for _, inner := range s.inMounts {
+		inner.discard()
 	}
 	_ = s.root.Close()
 	_ = removeTree(s.folder, stagedTree)

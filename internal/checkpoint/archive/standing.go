@@ -30,6 +30,9 @@ func (a *Archive) standing(s *state, m *manifest.Manifest, local *tree.Tree) *Se
 			"mount it again, or run `spot-agent restore --keep-local` to go on without it",
 		}
 	}
+	if replaced := a.replacedMounts(s, local); len(replaced) > 0 && latest != nil {
+		return &Setback{a.describeReplaced(replaced[0]), restoreOrKeep}
+	}
 	isFresh := s.Base == "" && (s.Claim == nil || s.Rollback != "")
 	switch {
 	case latest == nil, latest.ID == s.Base, !isFresh && s.Claim != nil && m.Yields(*s.Claim):

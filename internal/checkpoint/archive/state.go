@@ -3,7 +3,6 @@ package archive
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"spot-agent/event"
@@ -29,6 +28,8 @@ type state struct {
 	Continued bool `json:"continued,omitempty"`
 	// Mounts has the filesystem of each mount below Path that held some of that work.
 	Mounts map[string]string `json:"mounts,omitempty"`
+	// Filled has the folders with files of that work below them on the same mount, which a new mount would hide.
+	Filled folderSet `json:"filled,omitempty"`
 
 	// Suspect lists the checkpoints that were kept when a restore met damage, but for the one
 	// that it then fetched. They may share the bad pack, so an upload reuses nothing of theirs.
@@ -109,7 +110,7 @@ func (a *Archive) pathFilesystem() string {
 // it counts only while one of its files is still there.
 func (a *Archive) recall(local *tree.Tree) state {
 	s := a.loadState()
-	if s.Filesystem != a.pathFilesystem() && !s.knowsAny(local, "") {
+	if s.Filesystem != a.pathFilesystem() && !s.knowsAny(local) {
 		s.forgetWork()
 	}
 	return s
@@ -129,10 +130,10 @@ func (s *state) trust(id string) {
 
 func (s *state) dropClaim() { s.Claim, s.Pinned, s.Rollback = nil, false, "" }
 
-// knowsAny reports whether a file whose path starts with prefix is as it was at the last checkpoint.
-func (s *state) knowsAny(local *tree.Tree, prefix string) bool {
+// knowsAny reports whether a file is as it was at the last checkpoint.
+func (s *state) knowsAny(local *tree.Tree) bool {
 	known := s.Stamps.Set()
-	return local != nil && slices.ContainsFunc(local.Entries, func(e index.Entry) bool { return known[e.Stamp] && strings.HasPrefix(e.Path, prefix) })
+	return local != nil && slices.ContainsFunc(local.Entries, func(e index.Entry) bool { return known[e.Stamp] })
 }
 
 // isUnheard reports whether this VM committed c without noting it, as when the power went first.

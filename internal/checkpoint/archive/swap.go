@@ -24,7 +24,7 @@ type swap struct {
 	local []index.Entry
 	// stays has the paths that are the same on both sides, and are not moved.
 	stays map[string]bool
-	aside *asideFolder
+	aside asideFolders
 	done  []move
 
 	beforeMove func()
@@ -68,7 +68,7 @@ func (s *swap) exchange() error {
 		}
 	}
 	for _, e := range topmost(s.ix.Entries, s.stays) {
-		in := move{pathRef{s.folder, s.nameOf(e)}, s.live(e.Path)}
+		in := move{s.staged(e), s.live(e.Path)}
 		err := s.do(in)
 		if errors.Is(err, fs.ErrExist) { // a special file, or one that has just appeared
 			if err = s.moveOut(e.Path); err == nil {
@@ -90,7 +90,7 @@ func topmost(entries []index.Entry, stays map[string]bool) []*index.Entry {
 }
 
 func (s *swap) moveOut(name string) error {
-	to, err := s.aside.makeRoom(name)
+	to, err := s.aside[mountOf(s.mounts, name)].makeRoom(name)
 	if err != nil {
 		return err
 	}
@@ -213,7 +213,7 @@ func (s *swap) finishFolders(entries []index.Entry) error {
 		case e.Mode != writable(e).Mode:
 			err = s.live(e.Path).setAttributes(e, 0)
 		}
-		if err != nil {
+		if err != nil && !errors.Is(err, unix.EROFS) { // a read-only mount whose files are right stays as it is
 			return err
 		}
 	}
