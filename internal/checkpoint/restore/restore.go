@@ -113,9 +113,9 @@ func advise(err error, path string) string {
 	case errors.Is(err, tree.ErrInUse):
 		return err.Error() + "; stop what uses " + path + ", and restore again"
 	case errors.Is(err, archive.ErrLostMount):
-		return err.Error() + "; mount it again, restore without it with --force, or go on without it with --keep-local"
+		return err.Error() + "; mount it or an empty one there and restore again, put its files on the disk above with --force, or go on without it with --keep-local"
 	case errors.Is(err, archive.ErrMountPoint):
-		return err.Error() + "; unmount it for the restore, or `exclude` it and give it a handler of its own"
+		return err.Error() + "; change that mount, or `exclude` it to restore the rest. `restore --from URL --to FOLDER` fetches the whole checkpoint elsewhere"
 	case errors.Is(err, context.Canceled):
 		return "interrupted"
 	}
