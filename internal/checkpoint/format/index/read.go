@@ -69,7 +69,7 @@ func (r *Reader) next(into any) error {
 	if err != nil {
 		return err
 	}
-	if b, isBlock := into.(*Block); isBlock && b.parse(line) {
+	if quick, ok := into.(interface{ parse([]byte) bool }); ok && quick.parse(line) {
 		return nil
 	}
 	return format.Damaged(json.Unmarshal(line, into))
@@ -143,6 +143,8 @@ func (r *Reader) EachEntry(table *Table, visit func(*Entry, *Table) error) error
 			return err
 		} else if count == MaxEntries {
 			return errTooManyEntries()
+		} else if r.Version > 1 && count == r.Lines.Entries {
+			return format.Damaged(errors.New("it has more entries than its header says"))
 		}
 		e := &stored.Entry
 		if stored.RawPath != nil {
@@ -210,9 +212,13 @@ func (r *Reader) Decode() (*Index, error) {
 	return ix, nil
 }
 
-// countEntries unpacks the whole text once without decoding it, so that an index
-// which is too large is refused before any of it is held.
+// countEntries unpacks the whole text once without decoding it, so that an index which is too
+// large is refused before any of it is held. A header that promises few entries is held to its word.
 func (r *Reader) countEntries() (int, error) {
+	const few = 32 << 10
+	if r.Version > 1 && r.Lines.Entries <= few {
+		return r.Lines.Entries, nil
+	}
 	text, err := newTextReader(r.text.stored, r.text.growth)
 	if err != nil {
 		return 0, err

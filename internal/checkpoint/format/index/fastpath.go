@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 	"math"
 	"strconv"
+	"time"
+	"unicode/utf8"
 )
 
 // appendLine gives the same text as package json, which is slow for millions of blocks.
@@ -34,6 +36,34 @@ func (b *Block) parse(line []byte) bool {
 	read.Pack = int32(pack)
 	*b = read
 	return true
+}
+
+// parse reads the line of a small file with a plain name, which is most of a large index. For any
+// other line it reports false, and leaves s alone.
+func (s *storedEntry) parse(line []byte) bool {
+	name, rest := cutText(line, `{"path":"`)
+	mode, rest := cutNumber(rest, `,"type":"file","mode":`)
+	uid, rest := cutNumber(rest, `,"uid":`)
+	gid, rest := cutNumber(rest, `,"gid":`)
+	modified, rest := cutText(rest, `,"mtime":"`)
+	size, rest := cutNumber(rest, `,"size":`)
+	ref, rest := cutNumber(rest, `,"blocks":[`)
+	var at time.Time
+	if string(rest) != "]}" || max(mode, uid, gid) > math.MaxUint32 || at.UnmarshalText(modified) != nil {
+		return false
+	}
+	s.Entry = Entry{Path: string(name), Kind: File, Mode: uint32(mode), UID: uint32(uid), GID: uint32(gid), Modified: at, Size: size, Blocks: []Ref{Ref(ref)}}
+	return true
+}
+
+// cutText is cutNumber for a string that has no escapes.
+func cutText(text []byte, key string) (value, rest []byte) {
+	rest, found := bytes.CutPrefix(text, []byte(key))
+	value, rest, isClosed := bytes.Cut(rest, []byte{'"'})
+	if !found || !isClosed || bytes.ContainsFunc(value, func(r rune) bool { return r < ' ' || r == '\\' || r == utf8.RuneError }) {
+		return nil, nil
+	}
+	return value, rest
 }
 
 // cutNumber reads a number that follows key. If there is none, nothing is left of the text.
