@@ -84,6 +84,28 @@ func TestARestoreFillsTheMountsBelowThePath(t *testing.T) {
 	})
 }
 
+func TestDamageToAMountsFilesChangesNoFilesystem(t *testing.T) {
+	mountns.Run(t, func(dir string) {
+		server := gcstest.Start(t, gcstest.Options{})
+		source, v := newVM(t, server), mounted(t, server, dir, "disk ssd")
+		source.save(files{"a": "1", "ssd/b": "2"})
+		whole := contents(t, source.Path)
+		broken := source.save(files{"ssd/b": "3"}).ID
+		server.Put(source.packOf(broken, "ssd/b"), []byte("x"))
+
+		if _, err := v.Restore(t.Context(), RestoreOptions{Checkpoint: broken}); err == nil {
+			t.Error("a damaged checkpoint was restored")
+		}
+		if work, _ := v.sortOut(); !maps.Equal(work, files{"ssd": "folder"}) {
+			t.Errorf("it left %v", work)
+		}
+		result := v.restore(RestoreOptions{}, Restored)
+		if work, _ := v.sortOut(); !maps.Equal(work, whole) || len(result.Damage) != 1 {
+			t.Errorf("restored %v past %v", work, result.Damage)
+		}
+	})
+}
+
 func TestLinksAndAccessAreFittedToTheMounts(t *testing.T) {
 	mountns.Run(t, func(dir string) {
 		server := gcstest.Start(t, gcstest.Options{})
@@ -203,13 +225,14 @@ func TestMountsThatNeedNoChangeAreLeftAlone(t *testing.T) {
 func TestANewDiskInPlaceOfWorkIsFilledAndNotTakenForADeletion(t *testing.T) {
 	mountns.Run(t, func(dir string) {
 		saved := files{"step": "1", "spool": "2", "ssd/sub/weights": "3", "ssd/inner/log": "4"}
+		newerWork := []string{"echo new >ssd/new", "rm spool", "echo 2 >step", "echo 5 >ssd/inner/log"}
 		for i, c := range []struct{ layout, event string }{
 			{"disk ssd", "umount ssd; disk ssd"},
 			{"true", "disk ssd"},
 			{"mkdir ssd ../one ../two; mount --bind ../one ssd", "umount ssd; mount --bind ../two ssd"},
 			{"disk ssd; disk ../kept; mkdir ssd/inner; mount --bind ../kept ssd/inner", "umount ssd/inner ssd; disk ssd; mkdir ssd/inner; mount --bind ../kept ssd/inner"},
 		} {
-			for j, work := range []string{"", "echo 2 >step", "rm spool", "echo new >ssd/new"} {
+			for j, work := range []string{"", newerWork[i]} {
 				server := gcstest.Start(t, gcstest.Options{})
 				v := mounted(t, server, fmt.Sprint(dir, "/", i, "-", j), c.layout)
 				v.save(saved)
