@@ -90,7 +90,7 @@ func (u *upload) selectExports(to store.Location) (files []exported) {
 	for i := range u.tree.Entries {
 		if e := &u.tree.Entries[i]; e.Kind == index.File && u.Export.Files.Selects(u.tree.NameOf(e), false) {
 			crc, wasWritten := written[e.Stamp]
-			files = append(files, exported{Entry: e, crc: crc, wasWritten: wasWritten})
+			files = append(files, exported{Entry: e, crc: crc, wasWritten: wasWritten && !u.tree.HidesWrites(e)})
 		}
 	}
 	slices.SortStableFunc(files, func(a, b exported) int { return a.Modified.Compare(b.Modified) })

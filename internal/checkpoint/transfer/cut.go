@@ -2,7 +2,9 @@ package transfer
 
 import (
 	"context"
-	"hash/crc32"
+	"sync/atomic"
+
+	"github.com/cespare/xxhash/v2"
 
 	"spot-agent/internal/checkpoint/chunk"
 	"spot-agent/internal/checkpoint/format"
@@ -14,16 +16,17 @@ import (
 // cutter is one worker of a Sender. It fills one pack at a time.
 type cutter struct {
 	*Sender
-	packSize int64
-	send     func(*pack) error
+	// unread counts down the bytes that all cutters have yet to place.
+	unread *atomic.Int64
+	send   func(*pack) error
 
 	cursor *tree.Cursor
 	hasher index.Hasher
 	open   *pack
 }
 
-func newCutter(s *Sender, packSize int64, send func(*pack) error) *cutter {
-	return &cutter{Sender: s, packSize: packSize, send: send, cursor: s.Tree.NewCursor(), hasher: s.Stock.NewHasher()}
+func newCutter(s *Sender, unread *atomic.Int64, send func(*pack) error) *cutter {
+	return &cutter{Sender: s, unread: unread, send: send, cursor: s.Tree.NewCursor(), hasher: s.Stock.NewHasher()}
 }
 
 // cut fills in the segment's refs.
@@ -41,15 +44,18 @@ func (c *cutter) cut(ctx context.Context, part *segment) error {
 	cuts := chunk.NewCutter(c.BlockSize)
 	next := piece{file: part.file.Entry, Range: tree.Range{Offset: part.Offset}}
 	var crc store.CRC
+	check := xxhash.New()
 	err = tree.Read(ctx, f, part.Range, func(data []byte) error {
 		for len(data) > 0 && sendErr == nil {
 			taken, isCut := cuts.Next(data)
 			c.hasher.Write(data[:taken])
-			crc, next.check = crc.Update(data[:taken]), crc32.Update(next.check, crc32.IEEETable, data[:taken])
+			_, _ = check.Write(data[:taken]) // never fails
+			crc = crc.Update(data[:taken])
 			if data, next.Size = data[taken:], next.Size+int64(taken); !isCut && next.End() < part.End() {
 				continue
 			}
-			if next.hash = c.hasher.Finish(); part.Size >= minRecalled {
+			next.hash, next.check = c.hasher.Finish(), check.Sum64()
+			if check.Reset(); part.Size >= minRecalled {
 				hashes = append(hashes, next.hash)
 			}
 			sendErr = c.place(part, next, crc)
@@ -87,6 +93,7 @@ func (c *cutter) recall(part *segment) bool {
 
 // place finds a block in the stock or, if it is new, puts it in the open pack.
 func (c *cutter) place(part *segment, block piece, crc store.CRC) error {
+	unread := c.unread.Add(-block.Size)
 	ref, found := c.Stock.find(block.hash)
 	isNew := false
 	switch whole := part.file.Whole; {
@@ -105,7 +112,7 @@ func (c *cutter) place(part *segment, block piece, crc store.CRC) error {
 		return nil
 	}
 	c.open.pieces, c.open.Size, c.open.CRC = append(c.open.pieces, block), c.open.Size+block.Size, c.open.CRC.Append(crc, block.Size)
-	if c.open.Size < c.packSize {
+	if c.open.Size < c.packSize(unread) {
 		return nil
 	}
 	return c.flush()

@@ -19,7 +19,11 @@ import (
 	"spot-agent/internal/store"
 )
 
-const minSpan, maxSpan = 256 << 10, 8 << 20
+const (
+	minSpan, maxSpan = 256 << 10, 8 << 20
+	// fetches is how many spans travel at once. Each has a writeBuffer, and more only queue for the disk.
+	fetches = 32
+)
 
 // Download writes files into a private folder. Each block is fetched once.
 type Download struct {
@@ -98,7 +102,7 @@ func (d *Download) Salvage(ctx context.Context, earlier *Download) {
 	}
 	w := d.newWriter()
 	for ref, to := range d.first {
-		if old, found := had[d.table.Blocks[ref].Hash]; found && to.file != nil && earlier.table.SizeOf(old) == d.table.Blocks[ref].Size {
+		if old, found := had[d.table.Blocks[ref].Hash]; found && to.file != nil && !d.landed[ref] && earlier.table.SizeOf(old) == d.table.Blocks[ref].Size {
 			if errors.Join(w.copy(ctx, earlier, old, to), w.flush()) != nil {
 				break
 			}
@@ -122,8 +126,8 @@ func (d *Download) Run(ctx context.Context, from store.Store) error {
 		}
 	}
 	SortByPlace(d.table, wanted)
-	spans := Spans(d.table, wanted, min(max(d.total/Requests, minSpan), maxSpan))
-	err = async.ForEach(ctx, Requests, len(spans), func(ctx context.Context, i int) error { return d.fetch(ctx, from, spans[i]) })
+	spans := Spans(d.table, wanted, min(max(d.total/fetches, minSpan), maxSpan))
+	err = async.ForEach(ctx, fetches, len(spans), func(ctx context.Context, i int) error { return d.fetch(ctx, from, spans[i]) })
 	if err != nil {
 		return err
 	}

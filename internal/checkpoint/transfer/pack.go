@@ -3,10 +3,11 @@ package transfer
 import (
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"os"
 	"sync"
+
+	"github.com/cespare/xxhash/v2"
 
 	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/checkpoint/format/index"
@@ -25,9 +26,9 @@ type piece struct {
 	file *index.Entry
 	tree.Range
 	hash format.Hash
-	// check is a CRC32 that shows the second reading to be the first. The pack's
+	// check is an XXH64 that shows the second reading to be the first. The pack's
 	// CRC32C cannot: all pages that end in their own CRC32C have the same one.
-	check uint32
+	check uint64
 }
 
 // packBody reads a pack from its files. It must be read in order, and may be started over.
@@ -39,9 +40,9 @@ type packBody struct {
 	mu       sync.Mutex
 	cursor   *tree.Cursor
 	position int64
-	current  int    // the piece at position
-	within   int64  // how much of it has been read
-	check    uint32 // of that much
+	current  int           // the piece at position
+	within   int64         // how much of it has been read
+	check    xxhash.Digest // of that much
 	file     *os.File
 	fileOf   *index.Entry
 	failure  error
@@ -52,7 +53,8 @@ func (b *packBody) ReadAt(p []byte, offset int64) (n int, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if offset == 0 {
-		b.position, b.current, b.within, b.check = 0, 0, 0, 0
+		b.position, b.current, b.within = 0, 0, 0
+		b.check.Reset()
 	}
 	if b.closed || offset != b.position {
 		return 0, errors.New("a pack was read out of turn")
@@ -84,12 +86,14 @@ func (b *packBody) read(data []byte) (err error) {
 	if _, err := b.file.ReadAt(data, piece.Offset+b.within); err != nil {
 		return b.tree.Blame(piece.file, fmt.Errorf("reading it again: %v", err)) // unwrapped: its EOF is not the pack's
 	}
-	if b.check, b.within = crc32.Update(b.check, crc32.IEEETable, data), b.within+int64(len(data)); b.within < piece.Size {
+	_, _ = b.check.Write(data) // never fails
+	if b.within += int64(len(data)); b.within < piece.Size {
 		return nil
-	} else if b.check != piece.check {
+	} else if b.check.Sum64() != piece.check {
 		return b.tree.Changed(piece.file)
 	}
-	b.current, b.within, b.check = b.current+1, 0, 0
+	b.current, b.within = b.current+1, 0
+	b.check.Reset()
 	return nil
 }
 

@@ -54,7 +54,6 @@ func (s *Sender) Send(ctx context.Context, files []Unsent) error {
 	if err != nil {
 		return err
 	}
-	packSize := min(max(size/Requests, minPack), max(maxPack, 4*s.BlockSize))
 	group, ctx := errgroup.WithContext(ctx)
 	sending := make(chan struct{}, Requests)
 	send := func(p *pack) error {
@@ -69,11 +68,12 @@ func (s *Sender) Send(ctx context.Context, files []Unsent) error {
 		})
 		return nil
 	}
-	runs := runsOf(segments, packSize)
-	var taken atomic.Int64
+	runs := runsOf(segments, s.packSize(size))
+	var taken, unread atomic.Int64
+	unread.Store(size)
 	for range min(len(runs), max(tree.Workers, min(runtime.GOMAXPROCS(0), 16))) {
 		group.Go(func() error {
-			c := newCutter(s, packSize, send)
+			c := newCutter(s, &unread, send)
 			defer c.cursor.Close()
 			for i := taken.Add(1); i <= int64(len(runs)); i = taken.Add(1) {
 				for j := range runs[i-1] {
@@ -96,6 +96,11 @@ func (s *Sender) Send(ctx context.Context, files []Unsent) error {
 		}
 	}
 	return nil
+}
+
+// packSize shrinks towards the end, so that an upload does not wait for one last large pack.
+func (s *Sender) packSize(unread int64) int64 {
+	return min(max(unread/Requests, minPack), max(maxPack, 4*s.BlockSize))
 }
 
 // runsOf groups segments for one worker, so that neighbours share a pack.

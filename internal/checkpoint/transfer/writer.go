@@ -19,7 +19,7 @@ const (
 	minDirect = 256 << 10
 )
 
-type writeBuffer [512 << 10]byte
+type writeBuffer [1 << 20]byte
 
 var writeBuffers = sync.Pool{New: func() any { return new(writeBuffer) }}
 
