@@ -10,7 +10,9 @@ import (
 
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/transfer"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/acl"
+	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/ui/humanize"
 )
 
@@ -47,7 +49,27 @@ func (r *restore) fill(ctx context.Context, stays map[string]bool) error {
 		}
 		before += s.size
 	}
-	return r.stage.sync()
+	synced := make(chan error, 1)
+	go func() { synced <- r.stage.sync() }()
+	r.scanned = r.scanStage(ctx)
+	return <-synced
+}
+
+// scanStage spares the scan after the swap, if that is one rename of a folder: it changes no file's stamp.
+func (r *restore) scanStage(ctx context.Context) *tree.Tree {
+	if r.local != nil || r.index.Entries[0].Kind != index.Folder {
+		return nil
+	}
+	parent, err := r.stage.folder.Below(path.Dir(r.stage.top), confine.Enter)
+	if err != nil {
+		return nil
+	}
+	defer parent.Close()
+	t, err := tree.ScanButACLs(ctx, parent, path.Base(r.stage.top), r.exclude)
+	if err == nil {
+		t.Close()
+	}
+	return t
 }
 
 // divide gives each stage its entries.

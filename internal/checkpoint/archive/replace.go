@@ -216,12 +216,14 @@ func (r *restore) checkUndisturbed(now []index.Entry) error {
 	return nil
 }
 
-func (r *restore) recordRestored(ctx context.Context) error {
-	restored, err := tree.ScanButACLs(ctx, r.place.parent, r.place.name, r.exclude)
-	if err != nil {
-		return err
+func (r *restore) recordRestored(ctx context.Context) (err error) {
+	restored := r.scanned
+	if restored == nil {
+		if restored, err = tree.ScanButACLs(ctx, r.place.parent, r.place.name, r.exclude); err != nil {
+			return err
+		}
+		defer restored.Close()
 	}
-	defer restored.Close()
 	// A file that is written from here on must not pass for the checkpoint's.
 	stored := index.ByPath(r.index.Entries)
 	for i := range restored.Entries {

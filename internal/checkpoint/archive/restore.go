@@ -112,6 +112,8 @@ type restore struct {
 	exclude tree.Excluder
 	local   *tree.Tree // nil if Path does not exist
 	state   state
+	// scanned, if set, is what Path will be once the stage is moved there.
+	scanned *tree.Tree
 
 	repo repo.Repo
 	head *repo.Head

@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"spot-agent/event"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/internal/testutil/mountns"
 )
@@ -118,5 +120,23 @@ func TestALateNoteOfAnUploadDoesNotUndoARollback(t *testing.T) {
 	must(t, v.SaveState(), os.RemoveAll(v.Path))
 	if got := v.restarted().restore(RestoreOptions{}, Restored); got.Checkpoint.ID != good.ID {
 		t.Errorf("restored %s", got.Checkpoint.ID)
+	}
+}
+
+func TestARestoreNotesItsFilesAsAScanFindsThem(t *testing.T) {
+	server := start(t)
+	source, absent, empty := newVM(t, server), newVM(t, server), newVM(t, server)
+	source.write(files{"top": "1", "sub/private": "2"})
+	source.setACL("sub/private", oneReader(1001))
+	must(t, os.Link(source.file("top"), source.file("sub/link")), os.MkdirAll(empty.Path, 0o755))
+	source.save(nil)
+	for _, v := range []vm{absent, empty} {
+		v.restore(RestoreOptions{}, Restored)
+		found, err := tree.Scan(t.Context(), v.Path, nil)
+		must(t, err)
+		found.Close()
+		if s := v.loadState(); !bytes.Equal(s.Stamps, found.Stamps()) || s.Attributes != found.Attributes() {
+			t.Error("the next upload would take them for changed")
+		}
 	}
 }

@@ -13,7 +13,9 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 
+	"spot-agent/internal/async"
 	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/format/manifest"
@@ -129,16 +131,34 @@ func (r Repo) WriteIndex(ctx context.Context, upload string, data []byte) (manif
 }
 
 // readIndex returns the very bytes that were committed.
-func (r Repo) readIndex(ctx context.Context, ref manifest.IndexRef) ([]byte, error) {
-	limit := ref.Size
+func (r Repo) readIndex(ctx context.Context, ref manifest.IndexRef) (data []byte, err error) {
+	name := format.IndexName(ref.ID)
 	if ref.Hash == (format.Hash{}) {
-		limit = index.MaxSize
+		data, _, err = r.Read(ctx, name, index.MaxSize)
+		return data, err
 	}
-	data, _, err := r.Read(ctx, format.IndexName(ref.ID), limit)
-	if err == nil && ref.Hash != (format.Hash{}) && ref.Hash != sha256.Sum256(data) {
+	if ref.Size >= 2*minIndexPiece {
+		if data, err = r.readInPieces(ctx, store.Object{Name: name, Size: ref.Size}); err != nil || ref.Hash == sha256.Sum256(data) {
+			return data, err
+		}
+		// A range has no checksum, so the damage may have happened on the way.
+	}
+	if data, _, err = r.Read(ctx, name, ref.Size); err == nil && ref.Hash != sha256.Sum256(data) {
 		err = format.Damaged(errors.New("it does not have the hash that the manifest gives"))
 	}
 	return data, err
+}
+
+const minIndexPiece, maxIndexPieces = 64 << 10, 8
+
+// readInPieces uses several connections, since nothing else can start before an index is there.
+func (r Repo) readInPieces(ctx context.Context, of store.Object) ([]byte, error) {
+	data := make([]byte, of.Size)
+	size := max(minIndexPiece, len(data)/maxIndexPieces+1)
+	pieces := slices.Collect(slices.Chunk(data, size))
+	return data, async.ForEach(ctx, len(pieces), len(pieces), func(ctx context.Context, i int) error {
+		return r.ReadRange(ctx, of, int64(i*size), int64(len(pieces[i])), bytes.NewBuffer(pieces[i][:0]))
+	})
 }
 
 // WithIndex opens an index and passes it to use. It names the index in an error of either.

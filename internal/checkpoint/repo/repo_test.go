@@ -1,13 +1,17 @@
 package repo
 
 import (
+	"bytes"
 	"errors"
+	"math/rand/v2"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/checkpoint/format/manifest"
 	"spot-agent/internal/store"
+	"spot-agent/internal/store/gcs/gcstest"
 )
 
 func TestACommitFailsIfTheManifestHasChanged(t *testing.T) {
@@ -55,6 +59,33 @@ func TestAnIndexIsReadOnlyAsItWasCommitted(t *testing.T) {
 	} {
 		if _, err := f.ReadIndex(t.Context(), ref); !format.IsDamage(err) {
 			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestALargeIndexIsReadInPiecesAndChecked(t *testing.T) {
+	f := newFixture(t)
+	data := make([]byte, maxIndexPieces*minIndexPiece+12345)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	ref, err := f.WriteIndex(t.Context(), format.NewID(time.Now()), data)
+	must(t, err)
+	for _, flipped := range []int64{0, 1} {
+		var requests atomic.Int64
+		f.server.SetHook(func(gcstest.Request) gcstest.Fault {
+			if requests.Add(1) == flipped {
+				return gcstest.FlipBit
+			}
+			return nil
+		})
+		if got, err := f.readIndex(t.Context(), ref); err != nil || !bytes.Equal(got, data) || requests.Load() != maxIndexPieces+flipped {
+			t.Errorf("%d bytes in %d requests: %v", len(got), requests.Load(), err)
+		}
+	}
+	data[0]++
+	for _, stored := range [][]byte{data, data[1:], data[:10]} {
+		f.server.Put(format.IndexName(ref.ID), stored)
+		if _, err := f.readIndex(t.Context(), ref); !format.IsDamage(err) {
+			t.Errorf("%d other bytes: %v", len(stored), err)
 		}
 	}
 }
