@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -56,7 +57,7 @@ type request struct {
 	err    error
 	reply  chan error
 	// isOrphan says that nobody waits for the reply any more. A write can still land.
-	isOrphan bool
+	isOrphan atomic.Bool
 }
 
 func (r *request) isWrite() bool { return r.op == "create" || r.op == "replace" || r.op == "delete" }
@@ -90,7 +91,7 @@ func (n *network) send(ctx context.Context, r *request) error {
 	case err := <-r.reply:
 		return err
 	case <-ctx.Done():
-		r.isOrphan = true
+		r.isOrphan.Store(true)
 		return ctx.Err()
 	}
 }
@@ -99,7 +100,7 @@ func (n *network) send(ctx context.Context, r *request) error {
 func (n *network) find(matches func(*request) bool) (found []*request) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.held = slices.DeleteFunc(n.held, func(r *request) bool { return r.isOrphan && (r.landed || !r.isWrite()) })
+	n.held = slices.DeleteFunc(n.held, func(r *request) bool { return r.isOrphan.Load() && (r.landed || !r.isWrite()) })
 	for _, r := range n.held {
 		if matches(r) {
 			found = append(found, r)

@@ -131,7 +131,7 @@ func (w *world) act() {
 
 // nextRequests returns one of a task's requests, or all that do the same to packs: how many those are is not up to the seed.
 func (w *world) nextRequests(t *task) []*request {
-	held := w.network.find(func(r *request) bool { return r.task == t && !r.isOrphan })
+	held := w.network.find(func(r *request) bool { return r.task == t && !r.isOrphan.Load() })
 	if len(held) == 0 {
 		return nil
 	} else if first := pick(w, slices.CompactFunc(slices.Clone(held), areAlike)); first.isPack() {
@@ -235,7 +235,7 @@ func (w *world) land(r *request) {
 
 // moveOrphans lands or drops the writes whose senders have gone.
 func (w *world) moveOrphans(land bool) {
-	for _, r := range w.network.find(func(r *request) bool { return r.isOrphan }) {
+	for _, r := range w.network.find(func(r *request) bool { return r.isOrphan.Load() }) {
 		if land {
 			w.land(r)
 		}
@@ -272,7 +272,7 @@ func (w *world) rest(d time.Duration) {
 func (w *world) loseManifest() {
 	onTheirWay := w.network.find(func(r *request) bool {
 		isCreating := r.expectsNone || r.task.sawNoManifest && r.name == "commits/" && r.landed
-		return isCreating || r.isOrphan && !r.isPack()
+		return isCreating || r.isOrphan.Load() && !r.isPack()
 	})
 	if w.isLost || len(w.history) == 0 || len(onTheirWay) > 0 {
 		return

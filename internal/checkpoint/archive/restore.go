@@ -17,7 +17,6 @@ import (
 	"spot-agent/internal/checkpoint/repo"
 	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/confine"
-	"spot-agent/internal/fsutil/ignore"
 )
 
 const (
@@ -26,66 +25,6 @@ const (
 	// maxOvertaken is how often it starts on a newer one because its own was pruned.
 	// It keeps what it has fetched, so it catches up with all but the fastest VM.
 	maxOvertaken = 8
-)
-
-// RestoreOptions adjust a restore. The zero value brings back the latest.
-type RestoreOptions struct {
-	// Checkpoint names the one to restore. There is then no fallback.
-	Checkpoint string
-	// Force moves aside newer work and unrelated files too.
-	Force bool
-	// KeepLocal fetches nothing, and declares that the local work continues the
-	// store's, so that its next upload becomes the latest.
-	KeepLocal bool
-	// IntoFolder says that Path is a folder, even for a checkpoint of one file.
-	IntoFolder bool
-	// Only, which needs IntoFolder, restores the files that it selects and leaves all others alone.
-	Only ignore.Patterns
-	// Progress is called from many goroutines as bytes arrive.
-	Progress func(done, total int64)
-}
-
-// Outcome says what a restore did.
-type Outcome string
-
-// The outcomes of a restore that succeeded.
-const (
-	Restored     Outcome = "restored"
-	NothingSaved Outcome = "nothing_saved"
-	UpToDate     Outcome = "up_to_date"
-	KeptLocal    Outcome = "kept_local"
-)
-
-// RestoreResult describes a restore. All but its Outcome is meaningful after an error too.
-type RestoreResult struct {
-	Outcome    Outcome
-	Checkpoint Checkpoint
-	// Files and Bytes measure the part of Checkpoint that was asked for, and Fetched
-	// the bytes of that which Path did not have already.
-	Files          int
-	Bytes, Fetched int64
-	// Missing counts the files of Checkpoint that a Path which was kept does not have.
-	Missing int
-	// RolledBack says that Checkpoint is not the latest, and that a person chose it.
-	RolledBack bool
-	// OtherSource is the path that Checkpoint was uploaded from, if that is not Path.
-	OtherSource string
-	// Damage lists what was passed over on the way to Checkpoint.
-	Damage []error
-	// Warnings say what is not as it was, or could not be noted.
-	Warnings   []string
-	MovedAside *MovedAside
-	// EarlierAside lists the folders that earlier restores left, even one that was cut.
-	EarlierAside []string
-	Elapsed      time.Duration
-}
-
-// Refusals that callers tell apart with errors.Is.
-var (
-	// ErrNewerLocal means that Path holds newer work that does not come from the checkpoint.
-	ErrNewerLocal = errors.New("newer local work")
-	// ErrLostMount means that a disk which held part of the work is not mounted below Path.
-	ErrLostMount = errors.New("is missing")
 )
 
 // Restore makes Path equal to the newest checkpoint that is whole. Path changes
