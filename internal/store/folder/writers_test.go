@@ -155,13 +155,13 @@ func TestNoInterleavingLosesAnUpdate(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		path, err := os.MkdirTemp(dir, "")
 		must(t, err)
-		stalls := rapid.SliceOfN(rapid.SliceOfN(rapid.SampledFrom([]time.Duration{0, 0, 1, 3, 150, 450, 3000}), 20, 20), 3, 3).Draw(r, "stalls in ms")
+		stalls := rapid.SliceOfN(rapid.SliceOfN(rapid.SampledFrom([]int{0, 0, 1, 3, 150, 450, 3000}), 20, 20), 3, 3).Draw(r, "stalls in ms")
 		rapid.SyncTest(r, func(r *rapid.T) {
 			done := make(chan error)
 			for i, own := range stalls {
 				s := with(path, func(_ step, call func() error) error {
 					if len(own) > 0 {
-						time.Sleep(own[0] * time.Millisecond)
+						time.Sleep(time.Duration(own[0]) * time.Millisecond)
 						own = own[1:]
 					}
 					return call()
