@@ -36,6 +36,8 @@ const (
 	// allows, so that slow writers do not break each other's locks for ever.
 	firstLockWait, longestLockWait = 200 * time.Millisecond, 10 * time.Second
 	maxHolders                     = 100
+	// A lock also looks empty if its holder has just left, but not this often in a row.
+	maxEmptyLooks = 20
 )
 
 func lockOf(scratch *confine.Path, name string) entry {
@@ -125,13 +127,13 @@ func (w *writer) acquire(lock, claim entry, wait time.Duration) error {
 	backoff := async.NewBackoff(time.Millisecond, 20*time.Millisecond)
 	backoff.RandomizationFactor = 0.5
 	var holders []string
-	for since := time.Now(); ; {
+	for since, looks := time.Now(), 1; ; looks++ {
 		if err := w.disk.rename(claim, lock, 0); !isOccupied(err) {
 			return err
 		}
 		if now := holdersOf(lock); !slices.Equal(now, holders) {
-			holders, since = now, time.Now()
-		} else if time.Since(since) >= wait {
+			holders, since, looks = now, time.Now(), 1
+		} else if time.Since(since) >= wait && (len(holders) > 0 || looks >= maxEmptyLooks) {
 			if len(holders) == 0 {
 				return fmt.Errorf("%s is in the way and cannot be read: remove it", lock)
 			} else if err := w.evict(lock, holders); err != nil {

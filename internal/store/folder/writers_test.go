@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
 	"spot-agent/internal/store"
@@ -275,3 +276,22 @@ func TestACallOnASilentServerEndsAndThenWritesNothing(t *testing.T) {
 type readerFunc func()
 
 func (f readerFunc) ReadAt([]byte, int64) (int, error) { f(); return 0, io.EOF }
+
+func TestALockThatWasFreedDuringAStallIsNotInTheWay(t *testing.T) {
+	for refusals, isTaken := range map[int]bool{1: true, maxEmptyLooks: false} {
+		dir := t.TempDir()
+		synctest.Test(t, func(t *testing.T) {
+			s := with(dir, func(step step, call func() error) error {
+				if step.op != "rename" || !strings.Contains(step.to, "lock-") || refusals == 0 {
+					return call()
+				}
+				refusals--
+				time.Sleep(time.Second)
+				return unix.ENOTEMPTY
+			})
+			if err := s.Replace(t.Context(), "doc", []byte("1"), 0); isTaken != (err == nil) {
+				t.Errorf("taken: %v, error: %v", isTaken, err)
+			}
+		})
+	}
+}
