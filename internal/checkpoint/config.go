@@ -67,9 +67,6 @@ func (s *Saver) checkGlobs(c *handlers.Config, globs *ignore.Patterns) {
 	}
 }
 
-// replaces reports whether a restore may change what is at a path.
-func (s *Saver) replaces(path string) bool { return s.Restore && s.Path != "" && s.uploads(path) }
-
 // uploads reports whether a folder is `path`, or lies below it and is not excluded.
 func (s *Saver) uploads(folder string) bool {
 	below, err := filepath.Rel(confine.RealPath(string(s.Path)), confine.RealPath(folder))
@@ -96,7 +93,7 @@ func (s *Saver) checkOverlaps(c *handlers.Config, earlier Savers) {
 		if other.place == s.place && s.place != (store.Location{}) {
 			c.Errorf(&s.Upload, "handler %q uploads there too, and each would replace the other's checkpoint: give each its own prefix", other.Name())
 		}
-		if s.Restore && other.Restore && (s.replaces(string(other.Path)) || other.replaces(string(s.Path))) {
+		if s.Restore && other.Restore && other.Path != "" && (s.uploads(string(other.Path)) || other.uploads(string(s.Path))) {
 			c.Errorf(&s.Restore, "handler %q restores %s, so one restore would undo the other: `exclude` the inner path from the outer", other.Name(), other.Path)
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"spot-agent/internal/async"
 	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/format/manifest"
@@ -121,12 +120,8 @@ func (u *upload) saveFound(ctx context.Context) {
 	stored.Found = u.state.Found
 	u.holdState(&stored)
 	u.state.Revision = stored.Revision
-	saved := make(chan struct{})
-	go func() {
-		defer close(saved)
-		_ = u.SaveState() // it is tried again after the commit
-	}()
-	async.Await(ctx, saved, time.Now().Add(writerTimeout))
+	await := u.startSaving(ctx)
+	await()
 }
 
 // copyManifest lets what is about to be reported outlast the loss of the manifest.

@@ -8,9 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/prometheus/procfs"
-
 	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/fsutil/mounts"
 )
 
 // ErrMountPoint means that something is mounted below Path in a way that no restore can work with.
@@ -18,8 +17,8 @@ var ErrMountPoint = errors.New("a mount point")
 
 // checkMounts refuses what no rename can do.
 func (r *restore) checkMounts(stays map[string]bool) error {
-	mounts := slices.Concat(r.local.Mounts, r.excludedMounts())
-	if len(mounts) == 0 {
+	all := slices.Concat(r.local.Mounts, r.excludedMounts())
+	if len(all) == 0 {
 		return nil
 	}
 	// changed has the folders with something below them that moves, and written the mounts in which it does.
@@ -30,7 +29,7 @@ func (r *restore) checkMounts(stays map[string]bool) error {
 			markWithFolders(changed, e.Path)
 		}
 	}
-	for _, mount := range mounts {
+	for _, mount := range all {
 		p, moved := r.place.mounts[mount], mountOf(moves, mount)
 		var why string
 		switch twin := r.twinOf(mount); {
@@ -51,31 +50,29 @@ func (r *restore) checkMounts(stays map[string]bool) error {
 }
 
 // excludedMounts asks the kernel's table, since a look at a dead mount would never end.
-func (r *restore) excludedMounts() (mounts []string) {
+func (r *restore) excludedMounts() (excluded []string) {
 	if len(r.local.HoldExcluded) == 0 {
 		return nil
 	}
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-	table, _ := procfs.GetMounts()
+	table, _ := mounts.All()
 	for _, m := range table {
-		if name, isBelow := strings.CutPrefix(unescape.Replace(m.MountPoint), r.local.Top.Real+"/"); isBelow {
+		if name, isBelow := strings.CutPrefix(m.MountPoint, r.local.Top.Real+"/"); isBelow {
 			if _, isScanned := r.local.Find(name); !isScanned {
-				mounts = append(mounts, name)
+				excluded = append(excluded, name)
 			}
 		}
 	}
-	return mounts
+	return excluded
 }
 
 // twinOf returns another name in Path of a folder that is bind-mounted, or "".
 func (r *restore) twinOf(mount string) string {
-	at, exists := r.local.Find(mount)
-	if !exists || r.local.Entries[at].Kind != index.Folder {
+	bound := r.local.Folder(mount)
+	if bound == nil {
 		return ""
 	}
-	bound := &r.local.Entries[at]
 	for i := range r.local.Entries {
-		if e := &r.local.Entries[i]; i != at && e.Inode == bound.Inode && e.Device == bound.Device {
+		if e := &r.local.Entries[i]; e != bound && e.Inode == bound.Inode && e.Device == bound.Device {
 			return e.Path
 		}
 	}

@@ -84,7 +84,7 @@ func (a *Archive) diskAt(local *tree.Tree, mount string) string {
 func (a *Archive) newMounts(s *state, local *tree.Tree) map[string]bool {
 	found := map[string]bool{}
 	for _, mount := range local.Mounts {
-		if at, exists := local.Find(mount); exists && local.Entries[at].Kind == index.Folder && a.diskAt(local, mount) != s.Mounts[mount] {
+		if local.Folder(mount) != nil && a.diskAt(local, mount) != s.Mounts[mount] {
 			found[mount] = true
 		}
 	}

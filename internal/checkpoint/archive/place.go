@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"spot-agent/internal/async"
-	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/confine"
 )
@@ -80,7 +79,7 @@ func (r *restore) claimMounts(ctx context.Context) error {
 	}
 	top := r.place
 	for _, mount := range r.local.Mounts {
-		if at, exists := r.local.Find(mount); !exists || r.local.Entries[at].Kind != index.Folder || top.mounts[mount] != nil {
+		if r.local.Folder(mount) == nil || top.mounts[mount] != nil {
 			continue
 		}
 		dir, err := r.local.Top.Below(mount, confine.Enter)

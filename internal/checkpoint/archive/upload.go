@@ -180,6 +180,11 @@ func (u *upload) ensureWriter(ctx context.Context) (await func()) {
 	}
 	u.state.Writer, u.state.Boot = format.NewToken(), u.bootID()
 	u.holdState(&u.state)
+	return u.startSaving(ctx)
+}
+
+// startSaving writes the state that is held. await returns once that is done, or has had its time.
+func (u *upload) startSaving(ctx context.Context) (await func()) {
 	saved, limit := make(chan struct{}), time.Now().Add(writerTimeout)
 	go func() {
 		defer close(saved)

@@ -6,9 +6,9 @@ import (
 	"os"
 	"path"
 
-	"spot-agent/internal/async"
-
 	"golang.org/x/sys/unix"
+
+	"spot-agent/internal/async"
 )
 
 // Cursor reaches files below a root, for one goroutine. An os.Root opens every folder on the way

@@ -178,3 +178,11 @@ func (t *Tree) NameOf(e *index.Entry) string {
 func (t *Tree) Find(path string) (int, bool) {
 	return sort.Find(len(t.Entries), func(i int) int { return index.ComparePaths(path, t.Entries[i].Path) })
 }
+
+// Folder returns the entry at a path, or nil if that is no folder.
+func (t *Tree) Folder(path string) *index.Entry {
+	if at, exists := t.Find(path); exists && t.Entries[at].Kind == index.Folder {
+		return &t.Entries[at]
+	}
+	return nil
+}
