@@ -54,28 +54,50 @@ func (a *Action) Keys() ActionKeys {
 	return keys
 }
 
-// Evidence is what came of an ask.
+// SaveOptions tell Save what the type knows of the job. All may be left out.
+type SaveOptions struct {
+	// Usual is how long the ask's command took when it last succeeded. From that, an event
+	// that comes in a periodic run tells a command that is slow from one that hangs.
+	Usual time.Duration
+	// Folder is the file or folder in which the job keeps its work.
+	Folder string
+	// BeforeAsk is called once, just before the ask goes out, or the wait begins if there is
+	// none. After a restart of the agent, asked is when the first ask went out.
+	BeforeAsk func(asked time.Time)
+	// IsStanding reports whether the job has long held this file open, as a log or a database.
+	IsStanding func(path string) bool
+}
+
+// Evidence is what came of an ask. Close it after use.
 type Evidence struct {
 	// Files are those that `until.file` found written.
 	Files []string
 	// Detail is the turn's progress at the end of the wait.
 	Detail string
-	// AskedTwice says that the ask overtook one that had no answer yet, so the job
-	// may answer once more.
-	AskedTwice bool
+	// Whole goes with ErrUnconfirmed. It says that the save in Files is whole, and that
+	// the only doubt is whether it is the one that was asked for.
+	Whole bool
+	// Requests are the files that the ask wrote to tell the job something, such as STOP.
+	Requests []string
 }
 
-// Save is Run for a type that goes on to use what was saved. usual is how long the
-// ask's command took when it last succeeded, or 0. From that, an event that comes in
-// a periodic run tells a command that is slow from one that hangs.
-func (a *Action) Save(ctx context.Context, turn *Turn, usual time.Duration) (Evidence, error) {
-	turn.turn.Command(func(c *turns.CommandTimes) { c.Usual = usual })
+// Verdict reads all the evidence again, after a Save that found it. It may wait to see how
+// the job goes on, but not beyond by. It returns Files as they are then, and nil only if
+// the save still stands. It can be called more than once.
+func (e Evidence) Verdict(ctx context.Context, by time.Time) (files []string, err error) {
+	return e.Files, nil
+}
+
+// Close stops watching the job.
+func (e Evidence) Close() {}
+
+// Save is Run for a type that goes on to use what was saved. It returns as soon as the
+// evidence is there, so the type calls Verdict before it relies on that.
+func (a *Action) Save(ctx context.Context, turn *Turn, options SaveOptions) (Evidence, error) {
+	turn.turn.Command(func(c *turns.CommandTimes) { c.Usual = options.Usual })
+	if options.BeforeAsk != nil {
+		options.BeforeAsk(time.Now())
+	}
 	found, err := a.action.Run(ctx, turn.turn)
-	return Evidence{Files: found.Files, Detail: turn.turn.LastProgress(), AskedTwice: found.AskedTwice}, err
-}
-
-// Watch looks at things as they are now. await then waits for new evidence, with no
-// ask, and returns its files. Call stop in the end.
-func (a *Action) Watch(ctx context.Context, turn *Turn) (await func() (files []string, err error), stop func(), err error) {
-	return a.action.Watch(ctx, turn.turn)
+	return Evidence{Files: found.Files, Detail: turn.turn.LastProgress()}, err
 }

@@ -11,7 +11,6 @@ import (
 	"spot-agent/handlers"
 	"spot-agent/internal/checkpoint/archive"
 	"spot-agent/internal/checkpoint/history"
-	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/fsutil/durable"
 	"spot-agent/internal/fsutil/ignore"
@@ -26,6 +25,7 @@ type Saver struct {
 	Restore bool            `yaml:"restore"`
 	Keep    int             `yaml:"keep"`
 	Every   time.Duration   `yaml:"every"`
+	Watch   handlers.Path   `yaml:"watch"`
 	Exclude ignore.Patterns `yaml:"exclude"`
 	Export  *export         `yaml:"export"`
 
@@ -74,15 +74,12 @@ func (s *Saver) Describe() string {
 
 // Save asks the workload to save, waits for its evidence, and then syncs and uploads.
 func (s *Saver) Save(ctx context.Context, turn *handlers.Turn) error {
-	saved, verdict := s.ask.Save(ctx, turn, s.usualCommandTime(turn))
+	saved, verdict := s.ask.Save(ctx, turn, handlers.SaveOptions{Usual: s.usualCommandTime(turn), Folder: string(s.Path)})
 	if verdict != nil && !errors.Is(verdict, handlers.ErrUnconfirmed) {
 		_ = durable.Trees(saved.Files...) // what other targets have saved
 		return verdict
 	}
 	if s.Upload != "" && verdict == nil {
-		if saved.AskedTwice && s.Every > 0 && s.ask.Keys().Until {
-			return s.uploadEitherAnswer(ctx, turn, saved.Files)
-		}
 		return s.syncAndUpload(ctx, turn, saved.Files)
 	}
 	if err := s.sync(turn, saved, verdict == nil); err != nil {
@@ -115,21 +112,4 @@ func (s *Saver) sync(turn *handlers.Turn, saved handlers.Evidence, confirmed boo
 		turn.Progress("%s and synced", saved.Detail)
 	}
 	return nil
-}
-
-// uploadEitherAnswer follows an ask that overtook another. The workload may answer
-// both, and then its second save begins under the upload of its first.
-func (s *Saver) uploadEitherAnswer(ctx context.Context, turn *handlers.Turn, saved []string) error {
-	awaitSecond, stop, err := s.ask.Watch(ctx, turn)
-	if err != nil {
-		return s.syncAndUpload(ctx, turn, saved) // it has gone, so it saves no more
-	}
-	defer stop()
-	if err := s.syncAndUpload(ctx, turn, saved); !errors.Is(err, tree.ErrChanged) {
-		return err
-	}
-	if saved, err = awaitSecond(); err != nil {
-		return notUploaded(err)
-	}
-	return s.syncAndUpload(ctx, turn, saved)
 }

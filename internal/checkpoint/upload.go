@@ -22,6 +22,7 @@ const cutGrace = time.Second
 func (s *Saver) Archive(ctx context.Context, stateDir string, identify func() event.Instance) (_ *archive.Archive, err error) {
 	config := archive.Config{
 		Path: string(s.Path), Exclude: s.Exclude, Keep: s.Keep, MustRestore: s.Restore, Instance: identify, IsEvidence: s.isEvidence,
+		Watch: string(s.Watch),
 	}
 	if config.Location, err = s.Upload.await(ctx, s.Name(), identify); err != nil {
 		return nil, err

@@ -52,6 +52,8 @@ type Config struct {
 	MustRestore bool
 	// IsEvidence, if set, reports whether the workload writes this file to show that it has saved.
 	IsEvidence func(path string) bool
+	// Watch, if set, is the pattern of the file that each of the workload's saves ends with.
+	Watch string
 	// Instance, if set, gives as much as is known of this VM.
 	Instance func() event.Instance
 	Client   store.Options

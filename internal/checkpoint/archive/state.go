@@ -63,6 +63,9 @@ type work struct {
 	Stamps     tree.Stamps `json:"stamps,omitempty"`
 	Attributes uint64      `json:"attributes,omitempty,string"`
 	Content    format.Hash `json:"content,omitzero"`
+	// HeldBack has the stamps of the files that are no part of the work as they are: what a
+	// failed save wrote, and what an ask wrote to tell the job to stop.
+	HeldBack tree.Stamps `json:"held_back,omitempty"`
 	// Boot is the one in which Path was last known to follow on from Checkpoint.
 	Boot string `json:"boot,omitempty"`
 	// Worked says that Path has changed since it was restored.

@@ -166,10 +166,12 @@ func (t *Tree) HasFiles() bool {
 	return files > 0
 }
 
-// NameOf is e's path or, if the tree is that one file, its name.
+// NameOf is e's path or, if the tree is a file and its companions, e's name.
 func (t *Tree) NameOf(e *index.Entry) string {
 	if e.Path == index.RootPath {
 		return t.Name
+	} else if !t.Top.IsDir() {
+		return t.Name + e.Path
 	}
 	return e.Path
 }

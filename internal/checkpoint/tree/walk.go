@@ -61,9 +61,26 @@ func (w *walker) walk(ctx context.Context, parent *confine.Path, t *Tree) error 
 		return &fs.PathError{Op: "lstat", Path: t.Top.Real, Err: err}
 	}
 	t.noteFilesystem(t.Top.Fd(), deviceOf(&stat))
-	err := w.add(ctx, &folder{fd: parent.Fd(), pinned: parent.Pinned(), device: deviceOf(&stat)}, t.Name, index.RootPath, &stat)
+	in := &folder{fd: parent.Fd(), pinned: parent.Pinned(), device: deviceOf(&stat)}
+	err := w.add(ctx, in, t.Name, index.RootPath, &stat)
+	for i := 0; i < len(index.Companions) && err == nil && !t.Top.IsDir(); i++ {
+		err = w.addCompanion(ctx, parent, in, index.Companions[i])
+	}
 	t.Entries = slices.Concat(w.batches...)
 	return err
+}
+
+func (w *walker) addCompanion(ctx context.Context, parent *confine.Path, in *folder, ending string) error {
+	var stat unix.Statx_t
+	if lstatAt(in.fd, w.Name+ending, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return nil
+	}
+	found, err := reach(parent, w.Name+ending, &stat)
+	if err != nil {
+		return err
+	}
+	_ = found.Close()
+	return w.add(ctx, in, w.Name+ending, ending, &stat)
 }
 
 // add notes a file or symlink, or a folder and what is in it.
