@@ -29,10 +29,23 @@ type Files struct {
 	// Count is how many new files it takes. Zero means one.
 	Count    int
 	Baseline Baseline
+	// Ignore, unless nil, names files that are neither evidence nor in its way, such as the ask's own.
+	Ignore func(path string) bool
+	// IsStanding, unless nil, says that the job has long held a file open, as a log or a database.
+	IsStanding func(path string) bool
+
 	// Fresh holds the new files once Check is satisfied.
 	Fresh []string
 	// Doubt is set if Check is satisfied only by files that may be older than the ask.
 	Doubt string
+	// LooksWhole says that every fresh file was evidently finished on purpose: it was renamed
+	// into place, or is no smaller than the version before it, or than the shards beside it.
+	LooksWhole bool
+	// BegunBefore says that the fresh files belong to a save that was under way at the ask,
+	// and that no later save is whole yet.
+	BegunBefore bool
+	// UsualCount is how many matching files the job's previous save had, or 0 if that is unknown.
+	UsualCount int
 
 	// unproven has the versions that were there at the first looks, with times that
 	// are later than the ask but do not prove it.
@@ -51,6 +64,9 @@ func (w *Files) Check(writerDied bool) (missing string) {
 	var doubtful []string
 	state, quietTime := uint64(0), fileQuietTime
 	for _, f := range changed {
+		if w.Ignore != nil && w.Ignore(f.path) {
+			continue
+		}
 		busy, err := proc.OpenForWriting(f.path)
 		if _, refused := errors.AsType[*confine.Refusal](err); refused {
 			unreadable = cmp.Or(unreadable, err)
