@@ -38,6 +38,10 @@ func (a *Action) Require(c *Config, others ...string) {
 	}
 }
 
+// ExpectFile makes pattern the `until.file` of an ask to which the config gave no `until`.
+// A type calls it from its Check, and checks the pattern itself.
+func (a *Action) ExpectFile(pattern string) { a.action.ExpectFile(pattern) }
+
 // ActionKeys is what the config gave an Action.
 type ActionKeys struct {
 	// Signal and Until say that it has those keys. UntilFile is `until.file`.
@@ -77,6 +81,9 @@ type Evidence struct {
 	// Whole goes with ErrUnconfirmed. It says that the save in Files is whole, and that
 	// the only doubt is whether it is the one that was asked for.
 	Whole bool
+	// Failed goes with an error. It says that the save itself is known or likely to have gone
+	// wrong, so that what it wrote cannot be trusted. It is false if the save only did not happen.
+	Failed bool
 	// Requests are the files that the ask wrote to tell the job something, such as STOP.
 	Requests []string
 }

@@ -69,7 +69,7 @@ func (a *Action) Check(d *strictyaml.Decoder, shell *Shell, optional, saves bool
 	if a.Process != nil {
 		a.Process.prepare(d, &a.Process)
 	}
-	if a.Until != nil {
+	if a.Until != nil && !a.Until.implied {
 		a.Until.prepare(d, &a.Until, shell)
 	}
 	asks, _ := givenKeys(d, a)
@@ -87,6 +87,13 @@ func (a *Action) Check(d *strictyaml.Decoder, shell *Shell, optional, saves bool
 		d.Errorf(&a.Process, "`process` has no effect without `signal`, `until: {exit: true}` or `optional`; there is no default signal")
 	case a.Stop != nil && a.saves && a.Until == nil:
 		a.Until = &until{Exit: true} // dying of SIGTERM is a clean stop, but no checkpoint
+	}
+}
+
+// ExpectFile gives an ask that has no `until` this file as its evidence. It comes before Check.
+func (a *Action) ExpectFile(pattern string) {
+	if pattern != "" && a.Asks() && a.Until == nil {
+		a.Until = &until{File: strictyaml.Path(pattern), Exit: a.Stop != nil, implied: true}
 	}
 }
 

@@ -26,6 +26,9 @@ type until struct {
 	HTTP        *request        `yaml:"http"`
 	Command     *Command        `yaml:"command"`
 	Output      *regexp.Regexp  `yaml:"output"`
+
+	// implied says that the config gave no `until`, and another key stands for it.
+	implied bool
 }
 
 func (u *until) prepare(d *strictyaml.Decoder, at any, shell *Shell) {
