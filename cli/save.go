@@ -31,7 +31,8 @@ func newSaveCommand() *cobra.Command {
 evidence, syncs, uploads and resumes, with SPOT_REASON=save. No other handler runs.
 
 If the daemon is running it does the work, and a real notice takes over at once. A run of the same
-handler that is under way ends first. A handler that would end its job is refused without --force.
+handler that is under way ends first. Where the ask would end the job, ` + "`path`" + ` is saved without
+asking, and a handler with no ` + "`path`" + ` is refused. --force makes the ask.
 
 Ctrl-C stops the save and still resumes. It lets a command that is saving end; a second one kills it.
 The exit status is 0 only if every result is ok, and no resume fell short.`,
@@ -39,7 +40,7 @@ The exit status is 0 only if every result is ok, and no resume fell short.`,
   sudo spot-agent save train --timeout 20m --json`,
 	}
 	configFile := addConfigFlag(cmd)
-	force := cmd.Flags().Bool("force", false, "also run handlers that would end their job, have no evidence, or need another handler")
+	force := cmd.Flags().Bool("force", false, "also make asks that would end their job, and run handlers that have no evidence or need another")
 	asJSON := cmd.Flags().Bool("json", false, "print the results as one JSON object")
 	var timeout durationFlag
 	cmd.Flags().Var(&timeout, "timeout", "cut the save after this time, waits included (default: the limit of a periodic run)")

@@ -20,14 +20,16 @@ const (
 	Migration   Reason = "migration"
 )
 
-// The reasons of a checkpoint that is no event: its timer, and `spot-agent save`.
+// The reasons of a checkpoint that is no event: its timer, `spot-agent save`, and a save
+// that the job has made by itself.
 const (
 	Periodic Reason = "periodic"
 	Save     Reason = "save"
+	Watch    Reason = "watch"
 )
 
 // BetweenEvents reports whether the VM is staying, so that the job has to live on.
-func (r Reason) BetweenEvents() bool { return r == Periodic || r == Save }
+func (r Reason) BetweenEvents() bool { return r == Periodic || r == Save || r == Watch }
 
 // Reasons lists every reason, and DefaultReasons those for which the VM stops.
 var (

@@ -186,7 +186,7 @@ func (r *Report) Interrupt() {
 
 // PeriodicRun is a turn that a handler has had on its timer, or in a save.
 type PeriodicRun struct {
-	// Reason is Periodic or Save.
+	// Reason is Periodic, Save or Watch.
 	Reason Reason
 	Began  time.Time
 	Took   time.Duration

@@ -95,7 +95,8 @@ type Anticipator interface {
 	Anticipate()
 }
 
-// PeriodicObserver learns how the runs went that Traits.Every and `spot-agent save` ask for.
+// PeriodicObserver learns how the runs went that Traits.Every, Host.RunUnasked and
+// `spot-agent save` ask for.
 type PeriodicObserver interface {
 	// ObservePeriodic is called after each, and once more if its resume falls short.
 	// A run that gave way to an event has the result interrupted.
@@ -111,4 +112,9 @@ type Host struct {
 	// Allowance is the most time that the handler has in a preemption. Only Diagnose
 	// and Serve are told.
 	Allowance time.Duration
+	// RunUnasked has the daemon call Run with the reason event.Watch, as soon as nothing else
+	// is running the handler, and waits for the outcome. It is a periodic run in all but its
+	// start. If ctx ends first the result is interrupted, and a run that has begun goes on.
+	// Only Serve is given it.
+	RunUnasked func(ctx context.Context) event.Outcome
 }

@@ -17,7 +17,8 @@ type Traits struct {
 	Saves bool
 	// Every has the daemon call Run on a timer too, with the reason event.Periodic.
 	// An event cuts such a run, and may call Run before it has returned. The timer
-	// itself starts none until it has.
+	// itself starts none until it has. An ask that would end the job is a mistake, unless
+	// the handler Saves and has Files: then the run is Turn.Unasked.
 	Every time.Duration
 	// Delay is how long after the start of its turn Run is called.
 	Delay time.Duration

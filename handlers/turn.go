@@ -22,6 +22,10 @@ type Turn struct {
 	EventID   string
 	Reason    event.Reason
 	Rehearsal bool
+	// Unasked says that this run must leave the job alone: the type does not call its
+	// Action, which would do nothing. No resume follows. That is so for the reason
+	// event.Watch, and between events wherever the ask would end the job.
+	Unasked bool
 	// Handler is the handler's `name`.
 	Handler string
 	// Summary is one line of the results so far: "train=ok web=timeout".
@@ -43,7 +47,7 @@ type Turn struct {
 
 func newTurn(t *turns.Turn) *Turn {
 	return &Turn{
-		EventID: t.EventID, Reason: t.Reason, Rehearsal: t.Rehearsal, Handler: t.Handler, Summary: t.Summary, Noticed: t.Noticed,
+		EventID: t.EventID, Reason: t.Reason, Rehearsal: t.Rehearsal, Unasked: t.Unasked, Handler: t.Handler, Summary: t.Summary, Noticed: t.Noticed,
 		Started: t.Started, Restarted: t.Restarted, StateDir: t.StateDir, Log: t.Log.WithField("handler", t.Handler), turn: t,
 	}
 }

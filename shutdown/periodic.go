@@ -49,21 +49,24 @@ func newSchedule() schedule {
 	return schedule{began: time.Now(), beats: map[string]time.Time{}, busy: map[*plugin.Spec]bool{}, resuming: map[*eventLog]*periodicRun{}, pauses: 1}
 }
 
-// periodicRun is a handler that is running on its timer, or for a save.
+// periodicRun is a handler that is running on its timer, for a save, or for what it watches.
 type periodicRun struct {
 	event.PeriodicRun
 	spec  *plugin.Spec
 	turn  *turns.Turn
 	limit time.Duration
-	// log is nil if the handler has no resume. It is no event, and only recorded.
+	// log is nil if the run owes no resume. It is no event, and only recorded.
 	log *eventLog
 	// ended is closed once the outcome is set.
 	ended chan struct{}
 }
 
 func (r *periodicRun) describe() string {
-	if r.Reason == event.Save {
+	switch r.Reason {
+	case event.Save:
 		return "a save"
+	case event.Watch:
+		return "the checkpoint of a watched save"
 	}
 	return "a periodic save"
 }
@@ -95,7 +98,7 @@ func (e *Engine) advancePeriodic(now time.Time) {
 			e.periodic.beats[strings.ToLower(s.Name)] = now
 			e.wakeAt(now.Add(s.Traits.Every))
 		} else {
-			e.startPeriodic(s.Spec, event.Periodic, now, periodicLimit(s.Spec))
+			e.startPeriodic(s.Spec, event.Periodic, false, now, periodicLimit(s.Spec))
 		}
 	}
 	for _, run := range e.periodic.runs {
@@ -130,13 +133,18 @@ func (e *Engine) keepsPaused(name string) bool {
 	return ev.report.Reason != event.Migration || !ev.report.Ended || h != nil && h.Started
 }
 
-func (e *Engine) startPeriodic(spec *plugin.Spec, reason event.Reason, now time.Time, limit time.Duration) *periodicRun {
+// startPeriodic makes an ask that would end the job only with force.
+func (e *Engine) startPeriodic(spec *plugin.Spec, reason event.Reason, force bool, now time.Time, limit time.Duration) *periodicRun {
 	run := &periodicRun{spec: spec, limit: limit, ended: make(chan struct{})}
 	run.Reason, run.Began, run.turn = reason, now, e.newTurn(spec.Name, func() time.Time { return now.Add(run.limit) })
 	// Handlers with the same interval begin together, and each needs an ID of its own.
 	e.periodic.lastID = max(e.periodic.lastID+1, now.UnixMicro())
 	run.turn.EventID, run.turn.Reason, run.turn.Noticed = event.PeriodicID(time.UnixMicro(e.periodic.lastID)), reason, now
-	if spec.Definition().ID != event.NoResume {
+	run.turn.Unasked = reason == event.Watch || spec.EndsJob() != "" && !force
+	if run.turn.Unasked && reason != event.Watch {
+		run.turn.Note("without asking, since " + spec.EndsJob() + " would end the job")
+	}
+	if spec.Definition().ID != event.NoResume && !run.turn.Unasked {
 		run.log = newEventLog(e, now)
 		opening := &event.Opening{ID: run.turn.EventID, NoticedAt: now.UTC(), Handlers: []event.Member{{Name: spec.Name, Type: string(spec.Type)}}}
 		run.log.emit(event.Entry{Kind: event.Opened, Opening: opening, Terms: &event.Terms{Reason: reason}})
@@ -222,14 +230,15 @@ func logPeriodic(log logrus.FieldLogger, run event.PeriodicRun) {
 		ended.WithField("detail", run.Detail+run.Error).Info("save ended")
 		return
 	}
+	checkpoint := string(run.Reason) + " checkpoint"
 	switch run.Result {
 	case event.Interrupted:
-		log.Info("the periodic checkpoint gave way")
+		log.Info("the " + checkpoint + " gave way")
 	case event.OK:
-		ended.WithField("detail", run.Detail).Info("periodic checkpoint saved")
+		ended.WithField("detail", run.Detail).Info(checkpoint + " saved")
 	case event.Skipped:
-		ended.WithField("error", run.Error).Info("periodic checkpoint skipped")
+		ended.WithField("error", run.Error).Info(checkpoint + " skipped")
 	default:
-		ended.WithField("error", run.Error).Error("periodic checkpoint fell short")
+		ended.WithField("error", run.Error).Error(checkpoint + " fell short")
 	}
 }

@@ -19,6 +19,9 @@ type Save struct {
 	engine *Engine
 	plan   *Plan
 	turns  []*saveTurn
+	// reason is Save, or Watch if a handler has asked for its own run.
+	reason event.Reason
+	force  bool
 	// deadline is zero if each run has its own limit.
 	deadline time.Time
 	// stopped is why it was called off, or "".
@@ -45,10 +48,15 @@ func (e *Engine) Save(options SaveOptions) (*Save, error) {
 	if err := e.plan.CheckSave(options); err != nil {
 		return nil, err
 	}
-	save := &Save{engine: e, plan: e.plan, turns: e.plan.saveTurns(options)}
+	save := &Save{engine: e, plan: e.plan, turns: e.plan.saveTurns(options), reason: event.Save, force: options.Force}
 	if options.Timeout > 0 {
 		save.deadline = time.Now().Add(options.Timeout)
 	}
+	e.queueSave(save)
+	return save, nil
+}
+
+func (e *Engine) queueSave(save *Save) {
 	if e.stopped {
 		for _, t := range save.turns {
 			t.notRun = agentStopping
@@ -57,7 +65,6 @@ func (e *Engine) Save(options SaveOptions) (*Save, error) {
 		e.periodic.saves = append(e.periodic.saves, save)
 		e.advance()
 	}
-	return save, nil
 }
 
 // StartSaves is StartPeriodic for an agent that is no daemon, and so has no timers.
@@ -111,7 +118,10 @@ func (t *saveTurn) isWaiting() bool { return t.run == nil && t.notRun.Result == 
 func (t *saveTurn) isRunning() bool { return t.run != nil && t.run.Result == "" }
 func (t *saveTurn) isOpen() bool    { return t.isWaiting() || t.isRunning() }
 
-var agentStopping = event.Outcome{Result: event.Interrupted, Error: "the agent is stopping"}
+var (
+	agentStopping = event.Outcome{Result: event.Interrupted, Error: "the agent is stopping"}
+	reloaded      = event.Outcome{Result: event.Interrupted, Error: "the config was reloaded before its turn"}
+)
 
 // advanceSaves comes before the timers, so that a short one cannot keep a save waiting.
 func (e *Engine) advanceSaves(now time.Time) {
@@ -137,12 +147,12 @@ func (s *Save) startIfFree(t *saveTurn, now time.Time) {
 	switch {
 	case s.stopped != "":
 		t.notRun = event.Outcome{Result: event.Interrupted, Error: s.stopped}
-	case e.keepsPaused(t.spec.Name) && !e.current.report.Rehearsal:
+	case e.keepsPaused(t.spec.Name) && !e.current.report.Rehearsal && s.reason == event.Save:
 		t.notRun = gaveWay
 	case e.periodic.ending:
 		t.notRun = agentStopping
 	case s.plan != e.plan:
-		t.notRun = event.Outcome{Result: event.Interrupted, Error: "the config was reloaded before its turn"}
+		t.notRun = reloaded
 	case !s.deadline.IsZero() && !now.Before(s.deadline):
 		t.notRun = event.Outcome{Result: event.Timeout, Error: humanize.Join(": it was waiting for ", "no time was left for its turn", t.waitsFor)}
 	case t.waitsFor != "":
@@ -153,11 +163,14 @@ func (s *Save) startIfFree(t *saveTurn, now time.Time) {
 			e.wakeAt(giveUp)
 		} else {
 			t.notRun = event.Outcome{Result: event.Failed, Error: "its last run was cut, and has not returned"}
+			if s.reason == event.Watch { // no caller is there to be told
+				logPeriodic(e.options.Log.WithField("handler", t.spec.Name), event.PeriodicRun{Reason: s.reason, Outcome: t.notRun})
+			}
 		}
 	case s.deadline.IsZero():
-		t.run = e.startPeriodic(t.spec, event.Save, now, periodicLimit(t.spec))
+		t.run = e.startPeriodic(t.spec, s.reason, s.force, now, periodicLimit(t.spec))
 	default:
-		t.run = e.startPeriodic(t.spec, event.Save, now, s.deadline.Sub(now))
+		t.run = e.startPeriodic(t.spec, s.reason, s.force, now, s.deadline.Sub(now))
 	}
 	if t.isWaiting() && !s.deadline.IsZero() {
 		e.wakeAt(s.deadline)

@@ -14,7 +14,7 @@ import (
 type SaveOptions struct {
 	// Names are checkpoint handlers, in any letter case. None stands for all.
 	Names []string `json:"names"`
-	// Force also runs those that are unfit to run outside an event.
+	// Force also runs those that are unfit to run outside an event, and makes an ask that ends the job.
 	Force bool `json:"force"`
 	// Timeout counts from the request. With 0, each handler has the limit of a periodic run.
 	Timeout time.Duration `json:"timeout"`

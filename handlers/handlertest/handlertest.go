@@ -133,7 +133,9 @@ func (h *Handler) Diagnose() []finding.Finding { return h.spec.Diagnose(h.t.Cont
 // Serve does the handler's work between events, its timer too, until ctx ends.
 func (h *Handler) Serve(ctx context.Context) {
 	h.engine.StartPeriodic()
-	h.spec.Serve(ctx, h.host)
+	host := h.host
+	host.RunUnasked = func(ctx context.Context) event.Outcome { return h.engine.RunUnasked(ctx, h.spec) }
+	h.spec.Serve(ctx, host)
 	<-ctx.Done()
 	h.engine.PausePeriodic()
 	h.engine.Await(context.Background(), func(state shutdown.State) bool { return !state.Periodic })

@@ -122,6 +122,9 @@ func (a *Action) Describe() string {
 
 // Run asks and waits.
 func (a *Action) Run(ctx context.Context, turn *turns.Turn) (found Evidence, err error) {
+	if turn.Unasked {
+		return found, nil
+	}
 	turn.RanAction.Store(true)
 	found.AskedTwice = a.unanswered.Swap(true)
 	if found.Files, err = a.askAndWait(ctx, turn); ctx.Err() == nil {

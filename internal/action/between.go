@@ -7,13 +7,23 @@ import (
 	"spot-agent/internal/ui/humanize"
 )
 
-// CheckEvery reports, at field, what makes the action unfit for a timer.
-func (a *Action) CheckEvery(d *strictyaml.Decoder, field any, every time.Duration) {
+// EndsJob names the keys by which the ask would end the job, or returns "". An `until` of
+// the config's own, other than `exit`, says that the job lives through its signal.
+func (a *Action) EndsJob(d *strictyaml.Decoder) string {
 	switch {
 	case a.Stop != nil:
-		d.Errorf(field, "`every` would end the workload each time, because of `stop`: use an ask that leaves it running")
+		return "`stop`"
 	case a.Until != nil && a.Until.Exit:
-		d.Errorf(field, "`every` would end the workload each time, because of `until: {exit: true}`: use `until: {file: PATH}`")
+		return "`until: {exit: true}`"
+	case a.Signal.ends() && !d.Has(&a.Until):
+		return a.Signal.String()
+	}
+	return ""
+}
+
+// CheckEvery reports, at field, what makes an action that leaves its job running unfit for a timer.
+func (a *Action) CheckEvery(d *strictyaml.Decoder, field any, every time.Duration) {
+	switch {
 	case a.Signal != 0 && a.Until == nil:
 		d.Errorf(field, "`every` needs evidence that a checkpoint is complete: add `until: {file: PATH}`")
 	case a.Signal.ends():
@@ -24,10 +34,6 @@ func (a *Action) CheckEvery(d *strictyaml.Decoder, field any, every time.Duratio
 // UnfitForSave is CheckEvery for a single run on request. It returns "" if there is no fault.
 func (a *Action) UnfitForSave() string {
 	switch {
-	case a.Stop != nil:
-		return "would end its job, because of `stop`"
-	case a.Until != nil && a.Until.Exit:
-		return "would end its job, because of `until: {exit: true}`"
 	case a.Signal.ends():
 		return "sends " + a.Signal.String() + ", which ends most programs"
 	case a.Signal != 0 && a.Until == nil:

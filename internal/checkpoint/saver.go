@@ -74,7 +74,10 @@ func (s *Saver) Describe() string {
 
 // Save asks the workload to save, waits for its evidence, and then syncs and uploads.
 func (s *Saver) Save(ctx context.Context, turn *handlers.Turn) error {
-	saved, verdict := s.ask.Save(ctx, turn, handlers.SaveOptions{Usual: s.usualCommandTime(turn), Folder: string(s.Path)})
+	saved, verdict := handlers.Evidence{}, error(nil)
+	if !turn.Unasked {
+		saved, verdict = s.ask.Save(ctx, turn, handlers.SaveOptions{Usual: s.usualCommandTime(turn), Folder: string(s.Path)})
+	}
 	if verdict != nil && !errors.Is(verdict, handlers.ErrUnconfirmed) {
 		_ = durable.Trees(saved.Files...) // what other targets have saved
 		return verdict

@@ -105,6 +105,7 @@ func (d *Daemon) serveHandlers(ctx context.Context) {
 		cfg := d.config.current()
 		for _, slot := range cfg.Plan.Schedule(event.Preemption) {
 			host := plugin.Host{Log: d.log.WithField("handler", slot.Name), StateDir: string(cfg.StateDir), Instance: d.watcher.Instance, Allowance: slot.Most}
+			host.RunUnasked = func(ctx context.Context) event.Outcome { return d.engine.RunUnasked(ctx, slot.Spec) }
 			servers.Go(func() { slot.Serve(armed, host) })
 		}
 		go func() {

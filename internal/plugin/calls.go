@@ -52,7 +52,7 @@ func (s *Spec) run(ctx context.Context, turn *turns.Turn, takeOver TakeOver) err
 	s.running.Add(1)
 	defer s.running.Add(-1)
 	err := s.Handler.Run(ctx, turn)
-	if err == nil && !s.action.Idle() && !turn.RanAction.Load() {
+	if err == nil && !turn.Unasked && !s.action.Idle() && !turn.RanAction.Load() {
 		return turns.Unconfirmed("its type did not run the ask and the `until` that the config gives it")
 	}
 	return err

@@ -135,8 +135,13 @@ func (s *Spec) prepare(d *strictyaml.Decoder, l *Loader) {
 		s.Traits, s.broken = guardLoad("Traits", h.Traits)
 	}
 	s.action.Check(d, &s.Shell, s.Optional, s.Traits.Saves)
-	if s.Traits.Every > 0 && !d.Faulty() {
-		s.action.CheckEvery(d, strictyaml.FieldOf(h.Keys, "every"), s.Traits.Every)
+	s.endsJob = s.action.EndsJob(d)
+	if every := strictyaml.FieldOf(h.Keys, "every"); s.Traits.Every > 0 && !d.Faulty() {
+		if s.endsJob == "" {
+			s.action.CheckEvery(d, every, s.Traits.Every)
+		} else if !s.savesFiles() {
+			d.Errorf(every, "`every` would end the workload each time, because of %s: %s", s.endsJob, s.remedyForEvery())
+		}
 	}
 	s.CheckShell(d)
 	if !d.Has(&s.Reserve) {
@@ -148,8 +153,19 @@ func (s *Spec) prepare(d *strictyaml.Decoder, l *Loader) {
 		line, err := guardLoad("Describe", h.Describe)
 		s.Description, s.Fault = humanize.Shorten(cmp.Or(line, s.Description), maxDescription), err
 	}
+	if s.Traits.Every > 0 && s.endsJob != "" {
+		s.Description += "; the timer saves without asking"
+	}
 	if s.Fault != nil {
 		s.Description = "failed: " + s.Fault.Error()
 		d.Warnf(nil, "its type has a bug: %v", s.Fault)
 	}
+}
+
+func (s *Spec) remedyForEvery() string {
+	const remedy = "use an ask that leaves it running, with `until: {file: PATH}`"
+	if s.Traits.Saves && s.Type.Takes("path") {
+		return "give a `path`, which is then saved without asking, or " + remedy
+	}
+	return remedy
 }

@@ -56,10 +56,11 @@ type Traits struct {
 
 // Host is handlers.Host, which explains it.
 type Host struct {
-	Log       logrus.FieldLogger
-	StateDir  string
-	Instance  func() event.Instance
-	Allowance time.Duration
+	Log        logrus.FieldLogger
+	StateDir   string
+	Instance   func() event.Instance
+	Allowance  time.Duration
+	RunUnasked func(context.Context) event.Outcome
 }
 
 // Type is the value of a handler's `type`.

@@ -39,6 +39,8 @@ type Spec struct {
 
 	// action does nothing if the type has none.
 	action *action.Action
+	// endsJob names the keys by which the ask would end the job, or is "".
+	endsJob string
 	// broken is a Fault that has left the handler unfit for any further call.
 	broken error
 	// running counts the calls of Run that have not returned, even after their cut.
@@ -107,15 +109,25 @@ func (s *Spec) Overlaps(other *Spec, renamed bool) bool {
 // Running reports whether a call of Run has not returned, even after its cut.
 func (s *Spec) Running() bool { return s.running.Load() > 0 }
 
+// EndsJob names the keys by which the handler's ask would end its job, or returns "".
+func (s *Spec) EndsJob() string { return s.endsJob }
+
+// savesFiles reports whether the handler has anything to save without an ask.
+func (s *Spec) savesFiles() bool { return s.Traits.Saves && len(s.Traits.Files) > 0 }
+
 // UnfitForSave says why the handler should not run outside an event, or returns "".
 // With `every`, its config has said that it may.
 func (s *Spec) UnfitForSave() string {
-	if s.Traits.Every > 0 {
-		return ""
-	} else if why := s.action.UnfitForSave(); why != "" || len(s.Needs) == 0 {
+	switch why := s.action.UnfitForSave(); {
+	case s.Traits.Every > 0:
+	case s.endsJob != "" && !s.savesFiles():
+		return "would end its job, because of " + s.endsJob + ", and has no `path` to save without asking"
+	case s.endsJob == "" && why != "":
 		return why
+	case len(s.Needs) > 0:
+		return "needs " + strings.Join(s.Needs, " and ") + ", which only an event keeps in effect while it runs"
 	}
-	return "needs " + strings.Join(s.Needs, " and ") + ", which only an event keeps in effect while it runs"
+	return ""
 }
 
 // Overtake says that the handler's next ask comes on top of other's.

@@ -30,6 +30,7 @@ type Turn struct {
 	EventID, Handler     string
 	Reason               event.Reason
 	Rehearsal, Restarted bool
+	Unasked              bool
 	Summary, StateDir    string
 	Noticed, Started     time.Time
 	Log                  logrus.FieldLogger
