@@ -294,3 +294,20 @@ func TestItOverwritesNothing(t *testing.T) {
 		t.Errorf("it ended with %v, and the file has %q", err, v.content("mine"))
 	}
 }
+
+func TestADatabaseComesWithItsCompanions(t *testing.T) {
+	for path, name := range map[string]string{"data": "app.db", "data/app.db": "."} {
+		t.Run(path, func(t *testing.T) {
+			v := newVM(t)
+			v.configure("path: $DIR/" + path)
+			v.save(map[string]string{"app.db": "pages", "app.db-wal": "commits", "app.db-shm": "rebuilt"})
+			said, err := v.fetch(name)
+			if left, _ := os.ReadDir(v.Path("out")); err != nil || len(left) != 2 || v.content("out/file") != "pages" || v.content("out/file-wal") != "commits" {
+				t.Fatalf("ended with %v, and left %v\n%s", err, left, said)
+			}
+			harness.Must(t, os.Remove(v.Path("out/file")))
+			refusal, _ := v.Command(filepath.Join(harness.Root(), "examples/fetch-file.sh"), "gs://my-bucket/"+prefix, name, "out/file").CombinedOutput()
+			harness.WantText(t, string(refusal), "out/file-wal exists")
+		})
+	}
+}

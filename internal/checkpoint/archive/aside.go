@@ -131,6 +131,7 @@ func (r *restore) closeAside(ctx context.Context, a *asideFolder) *MovedAside {
 		left.Names = r.deleteHeld(ctx, a, t)
 		t.Close()
 	}
+	left.Names = a.withStrays(left.Names)
 	if unix.Unlinkat(a.dir.Fd(), filepath.Base(left.Folder), unix.AT_REMOVEDIR) == nil {
 		return nil
 	}
@@ -142,14 +143,15 @@ func (r *restore) closeAside(ctx context.Context, a *asideFolder) *MovedAside {
 
 // deleteHeld returns the names that are left. When in doubt, it deletes nothing.
 func (r *restore) deleteHeld(ctx context.Context, a *asideFolder, t *tree.Tree) (left []string) {
+	top := index.TopOf(a.name, t.Entries)
 	hasChildren := map[string]bool{}
 	for _, name := range t.Skipped {
-		hasChildren[path.Dir(name)], left = true, append(left, a.at(name).name)
+		hasChildren[path.Dir(name)], left = true, append(left, top.Join(name))
 	}
 	for _, e := range t.Entries[1:] {
 		hasChildren[path.Dir(e.Path)] = true
 	}
-	isContainer := func(e *index.Entry) bool { return hasChildren[e.Path] || a.copied[e.Path] }
+	isContainer := func(e *index.Entry) bool { return !top.IsFile && (hasChildren[e.Path] || a.copied[e.Path]) }
 	unheld := index.Select(t.Entries, func(e *index.Entry) bool { return !isContainer(e) })
 	if t.CheckNotInUse(nil) == nil {
 		if rest, err := r.unheld(ctx, t, unheld); errors.Join(err, t.CheckAll(ctx)) == nil {
@@ -161,8 +163,9 @@ func (r *restore) deleteHeld(ctx context.Context, a *asideFolder, t *tree.Tree) 
 		keep[e] = true
 	}
 	for i := range slices.Backward(t.Entries) {
-		if e := &t.Entries[i]; keep[e] || a.at(e.Path).remove(e.Kind) != nil && !isContainer(e) {
-			left = append(left, a.at(e.Path).name)
+		e := &t.Entries[i]
+		if at := (pathRef{a.folder, top.Join(e.Path)}); keep[e] && !isSharedMemory(at) || at.remove(e.Kind) != nil && !isContainer(e) {
+			left = append(left, at.name)
 		}
 	}
 	slices.Sort(left)

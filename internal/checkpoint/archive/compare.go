@@ -69,7 +69,9 @@ func (r *restore) wasUndone(ctx context.Context) (bool, error) {
 	for i := range r.index.Entries {
 		stored := &r.index.Entries[i]
 		at, exists := r.local.Find(stored.Path)
-		if !exists {
+		if !exists && r.local.Entries[0].Kind == index.File && stored.Path == index.Journal {
+			continue // a commit deletes it, and need not touch the database again
+		} else if !exists {
 			if at, exists = r.local.Find(path.Dir(stored.Path)); exists && r.local.Entries[at].Changed <= r.index.LastChange {
 				return true, nil
 			}
@@ -126,10 +128,14 @@ func (r *restore) compare(ctx context.Context, descends bool) (difference, error
 }
 
 // missing lists the files of the checkpoint in hand that Path does not have in any version.
+// A database's companions come and go, so they count only if it has gone too.
 func (r *restore) missing() []*index.Entry {
+	has := func(name string) bool {
+		at, exists := r.local.Find(name)
+		return name != "" && exists && r.local.Entries[at].Kind != index.Folder
+	}
 	return index.Select(r.index.Entries, func(e *index.Entry) bool {
-		at, exists := r.local.Find(e.Path)
-		return e.Kind != index.Folder && (!exists || r.local.Entries[at].Kind == index.Folder)
+		return e.Kind != index.Folder && !has(e.Path) && !has(index.DatabaseOf(e.Path))
 	})
 }
 

@@ -60,12 +60,12 @@ func (r *restore) scanStage(ctx context.Context) *tree.Tree {
 	if r.local != nil || r.index.Entries[0].Kind != index.Folder {
 		return nil
 	}
-	parent, err := r.stage.folder.Below(path.Dir(r.stage.top), confine.Enter)
+	parent, err := r.stage.folder.Below(path.Dir(r.stage.top.Name), confine.Enter)
 	if err != nil {
 		return nil
 	}
 	defer parent.Close()
-	t, err := tree.ScanButACLs(ctx, parent, path.Base(r.stage.top), r.exclude)
+	t, err := tree.ScanButACLs(ctx, parent, path.Base(r.stage.top.Name), r.exclude)
 	if err == nil {
 		t.Close()
 	}
@@ -106,9 +106,9 @@ func (r *restore) fillShare(ctx context.Context, s *share, filled []*share, prog
 	}
 	earlier, earlierTop := s.download, s.top
 	s.tries++
-	s.top = path.Join(stagedTree, strconv.Itoa(s.tries))
+	s.top = index.TopOf(path.Join(stagedTree, strconv.Itoa(s.tries)), r.index.Entries)
 	if s.mount != index.RootPath {
-		if err := s.root.MkdirAll(path.Join(s.top, path.Dir(s.mount)), 0o700); err != nil {
+		if err := s.root.MkdirAll(s.top.Join(path.Dir(s.mount)), 0o700); err != nil {
 			return err
 		}
 	}
@@ -122,7 +122,7 @@ func (r *restore) fillShare(ctx context.Context, s *share, filled []*share, prog
 	s.download = transfer.NewDownload(s.root, s.top, &r.index.Table, s.files, progress)
 	if s.download.Finish = setAttributes; earlier != nil {
 		s.download.Salvage(ctx, earlier)
-		if err := s.root.RemoveAll(earlierTop); err != nil {
+		if err := s.root.RemoveAll(earlierTop.Name); err != nil {
 			return err
 		}
 	}
@@ -142,7 +142,7 @@ func (s *stage) finish(entries []*index.Entry, stays map[string]bool) (err error
 			return err
 		case stays[e.Path]:
 		case e.IsHardLink():
-			err = s.root.Link(path.Join(s.top, e.Target), s.nameOf(e))
+			err = s.root.Link(s.top.Join(e.Target), s.nameOf(e))
 		case e.Kind == index.Symlink:
 			err = s.makeSymlink(e)
 		case e.Kind == index.Folder:

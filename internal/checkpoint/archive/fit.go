@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/tree"
+	"spot-agent/internal/fsutil/ignore"
 )
 
 // fit turns the checkpoint's index into what Path is to become on this VM.
@@ -25,7 +27,7 @@ func (r *restore) fit(ctx context.Context) (err error) {
 		isPart = true
 	}
 	ix.Narrow(func(e *index.Entry) bool {
-		return !tree.IsForeign(e.Path) && !r.Exclude.Match(e.Path, e.Kind == index.Folder)
+		return ix.Entries[0].Kind == index.File || !tree.IsForeign(e.Path) && !r.Exclude.Match(e.Path, e.Kind == index.Folder)
 	})
 	if len(r.Only) > 0 {
 		if err := r.narrowToOnly(); err != nil {
@@ -60,12 +62,18 @@ func (r *restore) fit(ctx context.Context) (err error) {
 
 // putInFolder gives a checkpoint of one file a folder for its top.
 func putInFolder(ix *index.Index) {
-	file := ix.Entries[0]
-	if file.Path = ix.SourceName(); !format.IsRelative(file.Path) {
-		file.Path = "checkpoint"
+	file := index.TopOf(ix.SourceName(), ix.Entries)
+	if !format.IsRelative(file.Name) {
+		file.Name = "checkpoint"
+	}
+	for i := range ix.Entries {
+		e := &ix.Entries[i]
+		if e.Path = file.Join(e.Path); e.IsHardLink() {
+			e.Target = file.Join(e.Target)
+		}
 	}
 	top := index.Entry{Path: index.RootPath, Kind: index.Folder, Mode: 0o700, UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}
-	ix.Entries = []index.Entry{top, file}
+	ix.Entries = slices.Insert(ix.Entries, 0, top)
 }
 
 func (r *restore) narrowToOnly() error {
@@ -75,14 +83,25 @@ func (r *restore) narrowToOnly() error {
 			return fmt.Errorf("--only %q matches no file of checkpoint %s", glob, r.checkpoint.ID)
 		}
 	}
-	wanted := map[string]bool{}
-	for _, e := range r.index.Entries {
-		if r.Only.Selects(e.Path, e.Kind == index.Folder) {
-			markWithFolders(wanted, e.Path)
-		}
-	}
+	wanted := selectOnly(r.index.Entries, r.Only)
 	r.index.Narrow(func(e *index.Entry) bool { return wanted[e.Path] })
 	return nil
+}
+
+// selectOnly returns the paths that the globs select, with their folders. A database and its companions count as one.
+func selectOnly(entries []index.Entry, only ignore.Patterns) map[string]bool {
+	stored, wanted := index.ByPath(entries), map[string]bool{}
+	for i := range entries {
+		if e := &entries[i]; only.Selects(e.Path, e.Kind == index.Folder) {
+			markWithFolders(wanted, cmp.Or(databaseIn(stored, e.Path), e).Path)
+		}
+	}
+	for i := range entries {
+		if database := databaseIn(stored, entries[i].Path); database != nil && wanted[database.Path] {
+			wanted[entries[i].Path] = true
+		}
+	}
+	return wanted
 }
 
 // markWithFolders adds a path to a set, and every folder above it.
@@ -92,10 +111,13 @@ func markWithFolders(set map[string]bool, name string) {
 	}
 }
 
-// leaveOthersAlone looks at Path again, at nothing but the paths in the index.
+// leaveOthersAlone looks at Path again, at nothing but the paths in the index and the companions that those have there.
 func (r *restore) leaveOthersAlone(ctx context.Context) (err error) {
 	stored := index.ByPath(r.index.Entries)
-	r.exclude, r.index.Entries[0].Modified = func(path string, _ bool) bool { return stored[path] == nil }, time.Now()
+	r.exclude = func(path string, isFolder bool) bool {
+		return stored[path] == nil && (isFolder || databaseIn(stored, asCompanion(path)) == nil)
+	}
+	r.index.Entries[0].Modified = time.Now()
 	if r.local != nil {
 		r.local.Close()
 	}

@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -19,7 +20,6 @@ const maxSearched = 16
 // the same content under the same path, in packs that are still in the store.
 // A checkpoint that was set aside or found damaged does not count.
 func (r *restore) unheld(ctx context.Context, t *tree.Tree, entries []*index.Entry) ([]*index.Entry, error) {
-	entries = slices.Clone(entries)
 	searched := map[string]bool{}
 	var verified sync.Map // for each pack's name, a function that says whether it is whole
 	for _, c := range slices.Concat([]Checkpoint{r.checkpoint, r.lastUploaded}, r.head.Checkpoints) {
@@ -43,23 +43,37 @@ func (r *restore) unheld(ctx context.Context, t *tree.Tree, entries []*index.Ent
 		if r.IntoFolder && ix.Entries[0].Kind == index.File {
 			putInFolder(ix)
 		}
-		stored := index.ByPath(ix.Entries)
+		stored, isHeld := index.ByPath(ix.Entries), make([]bool, len(entries))
 		err = async.ForEach(ctx, transfer.Requests/2, len(entries), func(ctx context.Context, i int) error {
 			held, err := t.Matches(ctx, entries[i], stored[entries[i].Path], &ix.Table)
 			if held {
 				held, err = r.isWhole(ctx, stored[entries[i].Path], &ix.Table, &verified)
 			}
-			if held {
-				entries[i] = nil
-			}
+			isHeld[i] = held
 			return err
 		})
 		if err != nil {
 			return nil, err
 		}
-		entries = slices.DeleteFunc(entries, func(e *index.Entry) bool { return e == nil })
+		entries = withoutHeld(entries, isHeld)
 	}
 	return entries, nil
+}
+
+// withoutHeld counts a database as held only with all its companions: one is of no use without the others.
+func withoutHeld(entries []*index.Entry, isHeld []bool) (rest []*index.Entry) {
+	unheld := map[string]bool{}
+	for i, e := range entries {
+		if !isHeld[i] {
+			unheld[cmp.Or(index.DatabaseOf(e.Path), e.Path)] = true
+		}
+	}
+	for _, e := range entries {
+		if unheld[cmp.Or(index.DatabaseOf(e.Path), e.Path)] {
+			rest = append(rest, e)
+		}
+	}
+	return rest
 }
 
 // isWhole asks the store about each of a file's packs.

@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -101,6 +102,7 @@ func (r *restore) findUnchanged(ctx context.Context) (map[string]bool, error) {
 			stays[name] = true
 		}
 	}
+	r.keepDatabasesTogether(stays)
 	// The names of one file stay or go together.
 	links := index.Select(r.index.Entries, (*index.Entry).IsHardLink)
 	for _, link := range links {
@@ -118,7 +120,7 @@ func (r *restore) checkReach(stays map[string]bool) error {
 		return nil
 	}
 	for _, e := range index.Select(r.local.Entries, func(e *index.Entry) bool { return !stays[e.Path] }) {
-		folder, err := r.place.live(e.Path).folder()
+		folder, err := pathRef{r.place.parent, index.TopOf(r.place.name, r.local.Entries).Join(e.Path)}.folder()
 		if err == nil {
 			err = errors.Join(folder.AllowsRemoving(e.UID), folder.Close())
 		}
@@ -139,8 +141,8 @@ func (r *restore) checkRelated(ctx context.Context, stays map[string]bool) error
 	}
 	stored := index.ByPath(r.index.Entries)
 	unrelated, err := r.unheld(ctx, r.local, index.Select(r.local.Entries, func(e *index.Entry) bool {
-		theirs := stored[e.Path]
-		isOtherVersion := theirs != nil && theirs.Kind == e.Kind && (e.Path != index.RootPath || r.index.SourceName() == r.local.Name)
+		theirs := cmp.Or(databaseIn(stored, asCompanion(e.Path)), stored[e.Path])
+		isOtherVersion := theirs != nil && theirs.Kind == e.Kind && (theirs.Path != index.RootPath || r.index.SourceName() == r.local.Name)
 		return !isOtherVersion && (e.Size > 0 || e.Kind == index.Symlink)
 	}))
 	if len(unrelated) > 0 {
@@ -183,6 +185,9 @@ func (r *restore) swapIn(ctx context.Context, s *swap) error {
 			return err
 		}
 	}
+	if s.beside, err = r.findBeside(s.stays); err != nil {
+		return err
+	}
 	s.aside = r.place.planAside(index.ByPath(s.local))
 	if err = s.run(); err == nil && s.aside.areUsed() {
 		// Closing the aside folder asks the store. A cut there must not leave the old work's state with the new files.
@@ -201,7 +206,7 @@ func (r *restore) checkUndisturbed(now []index.Entry) error {
 		before = index.ByPath(r.local.Entries)
 	}
 	disturbed := func(name string) error {
-		return fmt.Errorf("%w: %q was changed during the restore", tree.ErrInUse, path.Join(r.Path, name))
+		return fmt.Errorf("%w: %q was changed during the restore", tree.ErrInUse, index.TopOf(r.Path, now).Join(name))
 	}
 	for i := range now {
 		e, was := &now[i], before[now[i].Path]

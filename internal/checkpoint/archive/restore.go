@@ -160,12 +160,14 @@ func (r *restore) scanIfPresent(ctx context.Context) (*tree.Tree, error) {
 	t, err := tree.ScanIn(ctx, r.place.parent, r.place.name, r.exclude)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
+	} else if err == nil && !t.HalfSwap {
+		_, t.HalfSwap = r.place.markerBeside().lstat()
 	}
 	return t, err
 }
 
 func (r *restore) keepLocal(ctx context.Context) error {
-	if r.local != nil && r.local.HalfSwap {
+	if r.place != nil {
 		if err := r.place.unmark(); err != nil {
 			return err
 		}

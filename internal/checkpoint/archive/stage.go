@@ -23,7 +23,7 @@ type stage struct {
 
 	// Each checkpoint that is tried gets its own top, and takes what it can from the download before it.
 	tries    int
-	top      string
+	top      index.Top
 	download *transfer.Download
 
 	// inMounts has a stage in each mount that gets files. Each has its entries under their whole paths.
@@ -90,7 +90,7 @@ func (s *stage) makeTree() error {
 	return errors.Join(acl.List(nil).Set(int(folder.Fd()), true), folder.Chmod(0o700), folder.Close())
 }
 
-func (s *stage) nameOf(e *index.Entry) string { return path.Join(s.top, e.Path) }
+func (s *stage) nameOf(e *index.Entry) string { return s.top.Join(e.Path) }
 
 // discardStage removes what is left of the checkpoint. Should it fail, the next restore tries again.
 func (r *restore) discardStage() {

@@ -24,6 +24,9 @@ const restoreOrKeep = "run `spot-agent restore`, or `spot-agent restore --keep-l
 // standing returns nil if this VM has the right to make the latest checkpoint.
 func (a *Archive) standing(s *state, m *manifest.Manifest, local *tree.Tree) *Setback {
 	latest := m.Latest()
+	if latest != nil && a.isMarkedBeside() {
+		return &Setback{"a restore of " + a.Path + " was cut short", restoreOrKeep}
+	}
 	if mount := a.lostMount(s, local); mount != "" && latest != nil {
 		return &Setback{
 			fmt.Sprintf("the disk that was mounted at %s is missing", mount),

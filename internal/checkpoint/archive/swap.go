@@ -24,8 +24,10 @@ type swap struct {
 	local []index.Entry
 	// stays has the paths that are the same on both sides, and are not moved.
 	stays map[string]bool
-	aside asideFolders
-	done  []move
+	// beside has the endings of the files beside Path that leave with it.
+	beside []string
+	aside  asideFolders
+	done   []move
 
 	beforeMove func()
 }
@@ -54,18 +56,22 @@ func (s *swap) run() error {
 		}
 		return errors.Join(err, s.unmark())
 	}
-	if err := errors.Join(s.finishFolders(s.ix.Entries), s.sync()); err != nil || !s.stays[index.RootPath] {
+	if err := errors.Join(s.finishFolders(s.ix.Entries), s.sync()); err != nil {
 		return err
 	}
 	return s.unmark()
 }
 
 // exchange moves out all that is old first, so that old and new files are never mixed.
+// A database leaves before its companions and comes after them, so nobody can open it without them.
 func (s *swap) exchange() error {
 	for _, e := range topmost(s.local, s.stays) {
 		if err := s.moveOut(e.Path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
+	}
+	if err := s.exchangeCompanions(); err != nil {
+		return err
 	}
 	for _, e := range topmost(s.ix.Entries, s.stays) {
 		in := move{s.staged(e), s.live(e.Path)}
@@ -156,27 +162,47 @@ func renameNoReplace(from *confine.Path, oldName string, to *confine.Path, newNa
 	return unix.Renameat(from.Fd(), oldName, to.Fd(), newName)
 }
 
-// mark reports false if the marker was there already, or there is no folder for it.
+// mark reports false if the marker was there already, or none is needed.
 func (s *swap) mark() (bool, error) {
-	if !s.stays[index.RootPath] {
+	var marker pathRef
+	switch isFile := s.ix.Entries[0].Kind == index.File; {
+	case s.stays[index.RootPath] && !isFile:
+		marker = s.live(tree.SwapMarker)
+	case len(s.beside) > 0 || isFile && len(s.ix.Entries) > 1:
+		marker = s.markerBeside()
+	default:
 		return false, nil
 	}
-	folder, err := s.live(tree.SwapMarker).folder()
+	folder, err := marker.folder()
 	if err != nil {
 		return false, err
 	}
 	defer folder.Close()
-	fd, err := unix.Openat(folder.Fd(), tree.SwapMarker, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	fd, err := unix.Openat(folder.Fd(), path.Base(marker.name), unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 	if errors.Is(err, fs.ErrExist) {
 		return false, nil
 	} else if err != nil {
-		return false, &fs.PathError{Op: "create", Path: path.Join(folder.Real, tree.SwapMarker), Err: err}
+		return false, &fs.PathError{Op: "create", Path: path.Join(folder.Real, path.Base(marker.name)), Err: err}
 	}
 	return true, errors.Join(unix.Close(fd), s.sync())
 }
 
-func (p *place) unmark() error {
-	return errors.Join(p.live(tree.SwapMarker).remove(index.File), p.sync())
+// markerBeside is the marker of a path that is a file.
+func (p *place) markerBeside() pathRef { return pathRef{p.parent, tree.SwapMarker + "." + p.tag()} }
+
+// unmark removes the markers that there are.
+func (p *place) unmark() (err error) {
+	for _, marker := range []pathRef{p.live(tree.SwapMarker), p.markerBeside()} {
+		if _, exists := marker.lstat(); exists {
+			err = errors.Join(err, marker.remove(index.File), p.sync())
+		}
+	}
+	return err
+}
+
+func (l pathRef) lstat() (stat unix.Stat_t, exists bool) {
+	exists = unix.Fstatat(l.top.Fd(), l.name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil
+	return stat, exists
 }
 
 func (l pathRef) remove(k index.Kind) error {

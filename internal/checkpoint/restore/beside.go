@@ -31,8 +31,8 @@ func checkSparesStore(ctx context.Context, from repo.Repo, below string, opts ar
 		}
 		for _, e := range ix.Entries {
 			name, isFolder := e.Path, e.Kind == index.Folder
-			if name == index.RootPath && !isFolder {
-				name = ix.SourceName()
+			if top := index.TopOf(ix.SourceName(), ix.Entries); top.IsFile {
+				name = top.Join(name)
 			}
 			isInside, displaces := strings.HasPrefix(name, below+"/"), !isFolder && strings.HasPrefix(below+"/", name+"/")
 			if (isInside || displaces) && opts.Only.Selects(name, isFolder) {

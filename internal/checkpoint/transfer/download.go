@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path"
 	"slices"
 	"sync/atomic"
 
@@ -31,7 +30,7 @@ type Download struct {
 	Finish func(*os.File, *index.Entry) error
 
 	root  *os.Root
-	top   string // the name in root of the checkpoint's top
+	top   index.Top // in root
 	table *index.Table
 	files []*index.Entry
 	// first has where each block of the table is first needed. repeats has its other places.
@@ -59,7 +58,7 @@ type repeat struct {
 
 // NewDownload plans for files, none of which is a hard link. Their folders must exist before it
 // runs. progress may be nil, and is called from many goroutines.
-func NewDownload(root *os.Root, top string, table *index.Table, files []*index.Entry, progress func(done, total int64)) *Download {
+func NewDownload(root *os.Root, top index.Top, table *index.Table, files []*index.Entry, progress func(done, total int64)) *Download {
 	d := &Download{
 		root: root, top: top, table: table, files: files, progress: progress,
 		first: make([]spot, len(table.Blocks)), landed: make([]bool, len(table.Blocks)),
@@ -83,7 +82,7 @@ func NewDownload(root *os.Root, top string, table *index.Table, files []*index.E
 	return d
 }
 
-func (d *Download) nameOf(file *index.Entry) string { return path.Join(d.top, file.Path) }
+func (d *Download) nameOf(file *index.Entry) string { return d.top.Join(file.Path) }
 
 func (d *Download) advance(size int64) {
 	if done := d.done.Add(size); d.progress != nil {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"spot-agent/internal/checkpoint/chunk"
@@ -145,7 +146,9 @@ func (e *Entry) checkPlace(before []Entry, places map[string]int32) error {
 		return errors.New("the first entry must be the root file or folder")
 	case find(e.Path).Kind != "":
 		return errors.New("listed twice")
-	case !first && find(path.Dir(e.Path)).Kind != Folder:
+	case !first && before[0].Kind == File && (e.Kind != File || !slices.Contains(Companions, e.Path)):
+		return errors.New("only its companions may follow a root that is a file")
+	case !first && before[0].Kind != File && find(path.Dir(e.Path)).Kind != Folder:
 		return errors.New("its parent is not a folder of the checkpoint")
 	case !e.IsHardLink():
 		return nil
