@@ -39,16 +39,11 @@ type Filesystem struct {
 
 // Holding returns the filesystems of paths. It does not touch the paths.
 func Holding(paths []string) []Filesystem {
-	table, _ := mounts.Visible() // without it, each counts as local
+	visible := readTable()
 	filesystems := make([]Filesystem, len(paths))
 	for i, path := range paths {
-		filesystems[i].Path = path
-		longest := 0
-		for _, mount := range table {
-			if point := mount.MountPoint; len(point) >= longest && confine.IsWithin(path, point) {
-				longest, filesystems[i].served = len(point), isServed(mount)
-			}
-		}
+		mount := visible.holding(path)
+		filesystems[i] = Filesystem{Path: path, served: mount != nil && isServed(mount)}
 	}
 	return filesystems
 }
