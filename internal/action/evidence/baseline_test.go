@@ -1,10 +1,8 @@
 package evidence
 
 import (
-	"os"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -26,20 +24,25 @@ func freshAfterALook(files *Files) string {
 
 // unlisted is a watch whose look before the ask came to nothing.
 func unlisted(pattern string) *Files {
-	files := &Files{Pattern: pattern, Baseline: Baseline{Since: time.Now()}}
-	time.Sleep(clockTick)
-	return files
+	return &Files{Pattern: pattern, Baseline: sinceNow()}
+}
+
+func sinceNow() Baseline {
+	since := kernelNow()
+	awaitFileClock(since)
+	return Baseline{Since: time.Unix(0, since)}
 }
 
 func TestWhatCountsAsNewWithoutAListing(t *testing.T) {
 	for name, c := range map[string]struct{ before, after, fresh string }{
-		"an old file":             {"echo 1 >a", "", ""},
-		"a changed mode":          {"echo 1 >a", "chmod 600 a", ""},
-		"a rotation":              {"echo 1 >a", "mv a b; ln b c; ln -s b d", ""},
-		"one dated in the future": {"touch -d tomorrow a", "mv a b", "b ?"},
-		"one whose date has come": {"touch -d '0.2 seconds' a", "sleep 0.25; mv a b", "b ?"},
-		"a rewrite":               {"echo 1 >a", "echo 2 >a", "a"},
-		"a rename into place":     {"echo 1 >a; echo 1 >b", "echo 2 >.a; mv .a a", "a"},
+		"an old file":                 {"echo 1 >a", "", ""},
+		"a changed mode":              {"echo 1 >a", "chmod 600 a", ""},
+		"a rotation":                  {"echo 1 >a", "mv a b; ln b c; ln -s b d", ""},
+		"one dated in the future":     {"touch -d tomorrow a", "mv a b", "b ?"},
+		"one whose date has come":     {"touch -d '0.2 seconds' a", "sleep 0.35; mv a b", "b ?"},
+		"a rewrite":                   {"echo 1 >a", "echo 2 >a", "a"},
+		"a new file with an old date": {"", "touch -d 2001-01-01 a", "a"},
+		"a rename into place":         {"echo 1 >a; echo 1 >b", "echo 2 >.a; mv .a a", "a"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
@@ -93,21 +96,17 @@ func TestWithoutAListingAnOldFileMayHaveBeenCutShort(t *testing.T) {
 	}
 }
 
-func TestAListingThatEndsLateStillShowsWhatHadNoWriter(t *testing.T) {
+func TestWithoutAListingTheOpenFilesShowWhatHadNoWriter(t *testing.T) {
 	dir := t.TempDir()
-	shell(t, dir, "echo 1 >idle; echo 1 >busy")
-	writer, err := os.OpenFile(dir+"/busy", os.O_WRONLY, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
-	files := unlisted(dir)
-	files.Baseline.late = &atomic.Pointer[Baseline]{}
-	files.Baseline.late.Store(list(dir, func() {}))
+	shell(t, dir, "echo 1 >idle.pt; echo 1 >busy.pt")
+	writer := hold(t, dir+"/busy.pt")
+	files := unlisted(dir + "/*.pt")
+	files.Baseline.Busy, files.Baseline.AllBusy = filesWithWriters()
 	_ = writer.Close()
-	if shell(t, dir, "echo 2 >idle"); strings.Contains(files.Check(true), "died") || len(files.Fresh) != 1 {
+	if shell(t, dir, "echo 2 >idle.pt"); strings.Contains(files.Check(true), "died") || len(files.Fresh) != 1 {
 		t.Errorf("missing: %q", files.Check(true))
 	}
-	if shell(t, dir, "echo 2 >busy"); !strings.Contains(files.Check(true), "busy was being written") {
+	if shell(t, dir, "echo 2 >>busy.pt"); !strings.Contains(files.Check(true), "busy.pt was being written") {
 		t.Errorf("missing: %q", files.Check(true))
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -18,6 +19,8 @@ const (
 	// nothing says how many files belong in it.
 	fileQuietTime   = 100 * time.Millisecond
 	folderQuietTime = time.Second
+	// oddQuietTime is how long a name that might be a draft's must stay to show that it is none.
+	oddQuietTime = 2 * time.Second
 	// firstLooks is how many whole looks it takes to have seen every old file. One
 	// can miss a file that is renamed meanwhile.
 	firstLooks = 2
@@ -36,7 +39,7 @@ type Files struct {
 
 	// Fresh holds the new files once Check is satisfied.
 	Fresh []string
-	// Doubt is set if Check is satisfied only by files that may be older than the ask.
+	// Doubt is set if Check is satisfied only by files that may be older than the ask, or may be logs.
 	Doubt string
 	// LooksWhole says that every fresh file was evidently finished on purpose: it was renamed
 	// into place, or is no smaller than the version before it, or than the shards beside it.
@@ -47,87 +50,257 @@ type Files struct {
 	// UsualCount is how many matching files the job's previous save had, or 0 if that is unknown.
 	UsualCount int
 
+	past    *past
+	history map[uint64]history
+	logs    logs
 	// unproven has the versions that were there at the first looks, with times that
 	// are later than the ask but do not prove it.
-	unproven   map[uint64]bool
-	wholeLooks int
-	quietState uint64
-	quietSince time.Time
+	unproven              map[uint64]bool
+	wholeLooks            int
+	quietState            uint64
+	firstLook, quietSince time.Time
+}
+
+// history is what the looks so far have shown of a file.
+type history struct {
+	last node
+	// standing is for good: a log does not become a save when the job closes it.
+	standing bool
+	// wasClosed and hasRested are about last.
+	wasClosed, hasRested bool
+	// writtenAgain says that a write of it has ended, or was dropped, and another has begun.
+	writtenAgain bool
+	wasDraft     bool
+}
+
+// sighting is the outcome of one look.
+type sighting struct {
+	// fresh holds the closed files that count, and grown those that would if they were not like logs.
+	fresh, grown []*entry
+	// state changes with any file that has to come to rest.
+	state     uint64
+	quietTime time.Duration
+	// obstacle says why no file counts now, and marker is one that keeps some from counting.
+	obstacle, marker string
+	anyMatch         bool
+	unreadable       error
 }
 
 // Check returns what is still missing, or "" when the evidence is there. With
 // writerDied, a file that was being written before the ask counts as cut short.
 func (w *Files) Check(writerDied bool) (missing string) {
 	began := time.Now()
-	changed, anyMatch, unreadable := w.changed()
-	w.Fresh, w.Doubt = nil, ""
+	seen := w.look(writerDied)
+	w.Fresh, w.Doubt, w.LooksWhole, w.BegunBefore = nil, "", false, false
+	if seen.obstacle != "" {
+		w.quietState = 0
+		return seen.obstacle
+	}
+	fresh, onlyGrown := seen.fresh, len(seen.fresh) == 0
+	if onlyGrown {
+		fresh = seen.grown
+		for _, f := range fresh {
+			seen.state += f.version()
+		}
+	}
+	if seen.state != w.quietState {
+		w.quietState, w.quietSince = seen.state, time.Now()
+	}
+	counted := fresh
+	if w.Count > 1 {
+		counted = largestSave(fresh, w.isNewFolder)
+	}
 	var doubtful []string
-	state, quietTime := uint64(0), fileQuietTime
-	for _, f := range changed {
-		if w.Ignore != nil && w.Ignore(f.path) {
-			continue
-		}
-		busy, err := proc.OpenForWriting(f.path)
-		if _, refused := errors.AsType[*confine.Refusal](err); refused {
-			unreadable = cmp.Or(unreadable, err)
-			continue
-		} else if busy || err != nil {
-			w.quietState = 0
-			return f.path + " is still being written"
-		}
-		if writerDied && !f.temporary && w.Baseline.mayHaveBeenBusy(f) {
-			return f.path + " was being written when its writer died"
-		}
-		state += f.version
-		if !f.temporary {
-			if w.Fresh = append(w.Fresh, f.path); w.unproven[f.version] {
-				doubtful = append(doubtful, f.path)
-			}
-		}
-		if f.inFolder {
-			quietTime = folderQuietTime
+	for _, f := range counted {
+		if w.Fresh = append(w.Fresh, f.path()); w.unproven[f.version()] {
+			doubtful = append(doubtful, f.path())
 		}
 	}
-	if state != w.quietState {
-		w.quietState, w.quietSince = state, time.Now()
-	}
+	slices.Sort(w.Fresh)
 	switch {
-	case len(w.Fresh) == 0 && unreadable != nil:
-		return fmt.Sprintf("no new file matches %s: %v", w.Pattern, unreadable)
-	case !anyMatch:
+	case len(fresh) == 0 && seen.unreadable != nil:
+		return fmt.Sprintf("no new file matches %s: %v", w.Pattern, seen.unreadable)
+	case !seen.anyMatch:
 		return "no file matches " + w.Pattern
-	case len(w.Fresh) == 0:
+	case len(counted) < max(w.Count, 1) && seen.marker != "":
+		return seen.marker + " says that the save is unfinished"
+	case len(fresh) == 0:
 		return "only old or temporary files match " + w.Pattern
-	case len(w.Fresh) < w.Count:
-		return fmt.Sprintf("only %d of %d new files match %s", len(w.Fresh), w.Count, w.Pattern)
-	case began.Sub(w.quietSince) < quietTime: // a long look does not vouch for its own time
+	case len(counted) < w.Count:
+		return fmt.Sprintf("only %d of %d new files match %s", len(counted), w.Count, w.Pattern)
+	case began.Sub(w.quietSince) < seen.quietTime: // a long look does not vouch for its own time
 		return w.Fresh[0] + " has only just changed"
-	case len(w.Fresh)-len(doubtful) < max(w.Count, 1):
-		w.Doubt = doubtful[0] + " may be older than the ask: the old files could not be listed first, and its times are no proof"
+	case onlyGrown:
+		w.Doubt = w.Fresh[0] + " has only grown, as a log does: if that is the save, name it in `until.file`"
+	case len(counted)-len(doubtful) < max(w.Count, 1):
+		w.Doubt = slices.Min(doubtful) + " may be older than the ask: the old files could not be listed first, and its times are no proof"
+	}
+	w.LooksWhole, w.BegunBefore = w.looksWhole(counted), w.begunBefore(fresh)
+	for _, f := range fresh {
+		h := w.history[f.id()]
+		h.hasRested = true
+		w.history[f.id()] = h
 	}
 	return ""
 }
 
-// changed lists, by name, the files that the baseline did not have.
-func (w *Files) changed() (files []file, anyMatch bool, err error) {
-	if w.unproven == nil && !w.Baseline.Since.IsZero() {
-		w.unproven = map[uint64]bool{}
+// look sorts the files that have changed since the ask.
+func (w *Files) look(writerDied bool) sighting {
+	if w.history == nil {
+		w.start()
+	}
+	changed, walk, anyMatch := w.changed()
+	seen := sighting{quietTime: fileQuietTime, anyMatch: anyMatch, unreadable: walk.err}
+	standing := map[string]bool{}
+	for _, f := range changed { // by name, so a database comes before its journal
+		path := f.path()
+		busy, err := proc.OpenForWriting(path)
+		if _, refused := errors.AsType[*confine.Refusal](err); refused {
+			seen.unreadable = cmp.Or(seen.unreadable, err)
+			continue
+		}
+		busy = busy || err != nil
+		name := judgeName(f, w.past.hadInPlaceOf, func(folder *entry) bool { return !w.isNewFolder(folder) })
+		standing[path] = w.isStanding(f, busy) || f.isIncidental() && standing[databaseOf(path)]
+		w.remember(f, busy, name == neverCounts)
+		if standing[path] || !busy && w.Baseline.had(f) {
+			continue
+		}
+		if f.isIncidental() && w.logs.hasOnlyGrown(f) {
+			if !busy && name == counts {
+				seen.grown = append(seen.grown, f)
+			}
+			continue
+		}
+		if busy {
+			seen.obstacle = cmp.Or(seen.obstacle, path+" is still being written")
+			continue
+		}
+		if f.isIncidental() && len(w.logs) < 2*logCandidates && w.Baseline.bornBefore(f) {
+			w.logs.note(f)
+		}
+		seen.state += f.version()
+		if name == neverCounts || name == countsIfItStays && writerDied && w.isNewFolder(f.parent) {
+			continue
+		}
+		if marker := walk.markerOver(f, w.Baseline.moment()); marker != "" {
+			seen.marker = marker
+			continue
+		}
+		if writerDied && w.Baseline.mayHaveBeenBusy(f) && !w.history[f.id()].writtenAgain {
+			seen.obstacle = cmp.Or(seen.obstacle, path+" was being written when its writer died")
+		}
+		seen.fresh, seen.state = append(seen.fresh, f), seen.state+mix(f.id())
+		seen.quietTime = max(seen.quietTime, quietTimeOf(f, name, w.Count))
+	}
+	if len(seen.fresh) == 0 {
+		seen.quietTime = folderQuietTime
+	}
+	return seen
+}
+
+func quietTimeOf(f *entry, name nameVerdict, count int) time.Duration {
+	switch {
+	case name == countsIfItStays:
+		return oddQuietTime
+	case f.inNamedFolder() && count == 0:
+		return folderQuietTime
+	}
+	return fileQuietTime
+}
+
+func (w *Files) start() {
+	w.firstLook, w.history, w.logs, w.unproven = time.Now(), map[uint64]history{}, logs{}, map[uint64]bool{}
+	if l := w.Baseline.Listing; l != nil {
+		w.past, w.UsualCount = &l.past, l.UsualCount
+		maps.Copy(w.logs, l.Endings)
+	} else if !w.Baseline.AllBusy || w.Baseline.Rewound { // its times may prove nothing
 		_, _, _ = w.changed() // at once, since what is saved before the next look may be in doubt
 	}
-	early, local := w.unproven != nil && w.wholeLooks < firstLooks, localDevices{}
-	err = walk(w.Pattern, func(f file) bool {
+}
+
+// changed lists, by name, the files that the baseline did not have, or that had a writer then.
+func (w *Files) changed() (files []*entry, walk *walker, anyMatch bool) {
+	b := w.Baseline
+	early, recalls := b.Listing == nil && w.wholeLooks < firstLooks, w.past == nil
+	var old, folders []*entry
+	walk = &walker{visit: func(e *entry) {
+		if e.isFolder() {
+			if recalls && b.bornBefore(e) {
+				folders = append(folders, e)
+			}
+			return
+		}
 		// What appears after the first looks is new whatever clock has dated it.
-		if since := w.Baseline.Since; early && (f.modified.After(since) || f.changed.After(since)) && !w.Baseline.provesNew(f, local) {
-			w.unproven[f.version] = true
+		if early && !b.Since.IsZero() && max(e.modified, e.changed) > b.moment() && !b.provesNew(e) {
+			w.unproven[e.version()] = true
 		}
-		if anyMatch = true; !w.Baseline.had(f) {
-			files = append(files, f)
+		anyMatch = true
+		had := b.had(e)
+		if !had || b.wasBusy(e) {
+			files = append(files, new(*e))
+		} else if recalls {
+			old = append(old, new(*e))
 		}
-		return true
-	})
-	if err == nil {
+	}}
+	if walk.walk(w.Pattern); walk.err == nil {
 		w.wholeLooks++
 	}
-	slices.SortFunc(files, func(a, b file) int { return cmp.Compare(a.path, b.path) })
-	return files, anyMatch, err
+	if recalls {
+		w.recallLate(walk, old, folders)
+	}
+	paths := make(map[*entry]string, len(files))
+	files = slices.DeleteFunc(files, func(f *entry) bool {
+		paths[f] = f.path()
+		return w.Ignore != nil && w.Ignore(paths[f])
+	})
+	slices.SortFunc(files, func(a, b *entry) int { return cmp.Compare(paths[a], paths[b]) })
+	return oneNameEach(files), walk, anyMatch
+}
+
+// recallLate learns of the earlier saves from what is left of them, where there is no listing.
+func (w *Files) recallLate(walk *walker, old, folders []*entry) {
+	isUnfinished := walk.unfinishedAmong(newest(folders, remembered), w.Baseline.moment())
+	old = slices.DeleteFunc(newest(old, maxLocalNames), func(f *entry) bool { return f.draftiness() == draft || isUnfinished(f.parent) })
+	for _, f := range old[:min(len(old), logCandidates)] {
+		if f.local && f.isIncidental() {
+			w.logs.note(f)
+		}
+	}
+	w.past = new(recall(old, folders, isUnfinished))
+	w.UsualCount = w.past.UsualCount
+}
+
+// isStanding reports whether the file is the job's standing state, and no part of a save.
+func (w *Files) isStanding(f *entry, busy bool) bool {
+	h, seenBefore := w.history[f.id()]
+	b := w.Baseline
+	untouched := b.had(f) || b.hadDraft(f)
+	switch {
+	case h.standing && f.isIncidental():
+		return true
+	case f.isSpelled() || !f.isIncidental() && !untouched:
+		return false
+	case !seenBefore && w.IsStanding != nil && (busy || b.wasBusy(f) || b.bornBefore(f)) && w.IsStanding(f.path()):
+		h.standing = true
+		w.history[f.id()] = h
+		return true
+	case !busy || !b.wasBusy(f) && (b.AllBusy || !b.bornBefore(f)):
+		return false // what was opened after the ask is the answer to it, however long that takes
+	}
+	var idle time.Duration
+	if untouched && b.sharesClock(f) {
+		idle = time.Duration(max(0, b.moment()-f.changed))
+	}
+	return isLongHeld(f, w.IsStanding, time.Since(w.firstLook), idle)
+}
+
+func (w *Files) remember(f *entry, busy, isDraft bool) {
+	h := w.history[f.id()]
+	if h.last.kind != 0 && h.last.version() != f.version() {
+		h.writtenAgain = h.writtenAgain || h.hasRested || f.size < h.last.size || h.wasClosed && f.size == h.last.size
+		h.hasRested = false
+	}
+	h.last, h.wasClosed, h.wasDraft = f.node, !busy, h.wasDraft || isDraft
+	w.history[f.id()] = h
 }

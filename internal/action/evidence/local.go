@@ -2,13 +2,16 @@ package evidence
 
 import (
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
-
-	"spot-agent/internal/fsutil/confine"
 )
 
-const zfsMagic = 0x2fc12fc1
+const (
+	zfsMagic = 0x2fc12fc1
+	// clockTick is more than file times lag behind the clock.
+	clockTick = 20 * time.Millisecond
+)
 
 // localTypes are the filesystems that date files by this kernel's clock.
 var localTypes = []uint32{
@@ -16,21 +19,28 @@ var localTypes = []uint32{
 	zfsMagic, unix.TMPFS_MAGIC, unix.RAMFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC,
 }
 
-// localDevices remembers which devices hold one of localTypes.
-type localDevices map[uint64]bool
-
-func (l localDevices) has(f file) bool {
-	if local, known := l[f.device]; known {
-		return local
-	}
-	found, err := confine.Resolve(f.path, confine.Look)
-	if err != nil {
-		return false
-	}
-	defer found.Close()
+func isLocal(fd int) bool {
 	var fs unix.Statfs_t
-	if unix.Fstatfs(found.Fd(), &fs) == nil {
-		l[found.Stat.Dev] = slices.Contains(localTypes, uint32(fs.Type))
+	return unix.Fstatfs(fd, &fs) == nil && slices.Contains(localTypes, uint32(fs.Type))
+}
+
+// kernelNow is no earlier than the time of any local file's last change.
+func kernelNow() int64 { return readClock(unix.CLOCK_REALTIME) }
+
+func readClock(id int32) int64 {
+	var now unix.Timespec
+	_ = unix.ClockGettime(id, &now)
+	return now.Nano()
+}
+
+// awaitFileClock returns once a file that is written gets a later time than moment.
+func awaitFileClock(moment int64) {
+	const step = 250 * time.Microsecond
+	for range clockTick / step {
+		if readClock(unix.CLOCK_REALTIME_COARSE) > moment {
+			return
+		}
+		pause := unix.NsecToTimespec(int64(step))
+		_ = unix.Nanosleep(&pause, nil)
 	}
-	return l[f.device]
 }

@@ -3,32 +3,77 @@
 package evidence
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"testing"
 	"time"
 )
 
-func TestANewFileIsFoundAmongMoreThanABaselineHolds(t *testing.T) {
-	// Links are far quicker to make than files, and an inode takes only so many.
-	dir, err := os.MkdirTemp("/dev/shm", "evidence")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer os.RemoveAll(dir)
-	for i := range maxVersions + 1 {
-		name, first := fmt.Sprint(dir, "/", i), fmt.Sprint(dir, "/", i-i%1000)
-		err := os.Link(first, name)
-		if name == first {
-			err = os.WriteFile(name, nil, 0o600)
+func fill(tb testing.TB, dir string, folders, filesEach int) {
+	for folder := range folders {
+		path := fmt.Sprint(dir, "/d", folder)
+		err := os.Mkdir(path, 0o700)
+		for i := 0; i < filesEach && err == nil; i++ {
+			err = os.WriteFile(fmt.Sprint(path, "/", i, ".txt"), nil, 0o600)
 		}
 		if err != nil {
-			t.Fatal(err)
+			tb.Fatal(err)
 		}
 	}
-	files := &Files{Pattern: dir, Baseline: TakeBaseline(dir, time.Hour, time.Hour)}
-	shell(t, dir, "echo 1 >model")
-	if got := freshAfterALook(files); got != "model" || len(files.Baseline.Versions) > 0 {
-		t.Errorf("got %.100q, with %d versions", got, len(files.Baseline.Versions))
+}
+
+func TestSavesAmongMoreFilesThanABaselineHolds(t *testing.T) {
+	dir := t.TempDir()
+	fill(t, dir, 1, maxLocalNames+1)
+	for _, pattern := range []string{"d0", "d0/*.pt"} {
+		for name, save := range map[string]string{
+			"a new file":           "rm model.pt; echo 22 >model.pt",
+			"in place":             "echo 22 >model.pt",
+			"by rename":            "echo 22 >model.tmp; mv model.tmp model.pt",
+			"with a source's date": "echo 22 >../source; cp -p ../source model.tmp; mv model.tmp model.pt",
+		} {
+			shell(t, dir, "echo 1 >d0/model.pt")
+			files := &Files{Pattern: dir + "/" + pattern, Baseline: TakeBaseline(dir+"/"+pattern, time.Hour, time.Hour)}
+			if files.Baseline.Listing != nil {
+				t.Fatalf("%s was listed", pattern)
+			}
+			shell(t, dir+"/d0", save)
+			if got := freshAfterALook(files); got != "model.pt" || files.BegunBefore {
+				t.Errorf("%s, %s: got %.100q, begun before: %v", pattern, name, got, files.BegunBefore)
+			}
+		}
+	}
+	t.Run("a file server's are all listed", func(t *testing.T) {
+		onAServer(t)
+		if l := TakeBaseline(dir, time.Hour, time.Hour).Listing; l == nil || len(l.Versions) <= maxLocalNames {
+			t.Error("they were not")
+		}
+	})
+}
+
+func BenchmarkAHundredThousandFiles(b *testing.B) {
+	for _, folders := range []int{1, 1000} {
+		dir := b.TempDir()
+		fill(b, dir, folders, 100_000/folders)
+		b.Run(fmt.Sprintf("folders=%d/baseline", folders), func(b *testing.B) {
+			var kept []byte
+			for b.Loop() {
+				kept, _ = json.Marshal(TakeBaseline(dir, time.Second, time.Second))
+			}
+			b.ReportMetric(float64(len(kept)), "JSON-bytes")
+		})
+		files := &Files{Pattern: dir, Baseline: TakeBaseline(dir, time.Second, time.Second)}
+		b.Run(fmt.Sprintf("folders=%d/first-check", folders), func(b *testing.B) {
+			for b.Loop() {
+				(&Files{Pattern: dir, Baseline: files.Baseline}).Check(false)
+			}
+		})
+		b.Run(fmt.Sprintf("folders=%d/check", folders), func(b *testing.B) {
+			files.Check(false)
+			for b.Loop() {
+				files.Check(false)
+			}
+		})
 	}
 }

@@ -5,16 +5,20 @@ import (
 	"strings"
 )
 
-// Names reports whether a file at path would count as evidence for pattern. It goes by
-// the name alone, so the file need not exist. Both are absolute.
+// Names reports whether a file at path could count as evidence for pattern. It goes by
+// the name alone, so the file need not exist, and a name that only time could show to be
+// a draft's passes. Both are absolute.
 func Names(pattern, path string) bool {
 	parts, names := split(pattern), split(path)
 	if len(names) < len(parts) || !startAlike(parts, names) {
 		return false
 	}
 	for i, name := range names {
-		spelled := i < len(parts) && (parts[i] == name || temporaryName.MatchString(parts[i]))
-		if !spelled && temporaryName.MatchString(name) {
+		part := ""
+		if i < len(parts) {
+			part = parts[i]
+		}
+		if draftinessOf(name, part, i < len(names)-1) == draft {
 			return false
 		}
 	}
