@@ -92,6 +92,8 @@ type tuning struct {
 	accounts     accounts
 	open         func(store.Location, store.Options) (store.Store, error)
 	beforeMove   func()
+	bootTime     func() time.Time
+	awaitQuiet   func(context.Context, time.Time) error
 }
 
 // New touches neither the disk nor the network.
@@ -102,7 +104,7 @@ func New(config Config) *Archive {
 		Config: config,
 		tuning: tuning{
 			abandonAfter: 24 * time.Hour, filesystem: tree.FilesystemOf, bootID: proc.BootID, isFixed: isFixedFolder,
-			accounts: systemAccounts, open: backend.Open, beforeMove: func() {},
+			accounts: systemAccounts, open: backend.Open, beforeMove: func() {}, bootTime: bootTime, awaitQuiet: awaitQuiet,
 		},
 		clients: map[store.Location]store.Store{config.Location: config.Store}, uploading: make(chan struct{}, 1),
 	}

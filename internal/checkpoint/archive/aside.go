@@ -31,23 +31,26 @@ type MovedAside struct {
 
 func (p *place) asidePrefix() string { return tree.AsideName + "." + p.tag()[:8] + "." }
 
-func (p *place) newAsideName() string { return p.asidePrefix() + format.NewID(time.Now()) }
+func newAsideName(prefix string) string { return prefix + format.NewID(time.Now()) }
 
 // asideFolders lists those that restores of this path have left.
-func (p *place) asideFolders() (folders []string) {
+func (p *place) asideFolders() []string { return p.foldersNamed(p.asidePrefix()) }
+
+func (p *place) foldersNamed(prefix string) (folders []string) {
 	found, _ := os.ReadDir(p.dir.Pinned())
 	for _, d := range found {
-		if strings.HasPrefix(d.Name(), p.asidePrefix()) {
+		if strings.HasPrefix(d.Name(), prefix) {
 			folders = append(folders, filepath.Join(p.dir.Real, d.Name()))
 		}
 	}
 	return folders
 }
 
-// asideFolder has each entry under its own path, starting with the name of Path. Only
-// the restore that makes one deletes anything in it.
+// asideFolder has each entry under its own path, starting with the name of Path. Unless it is
+// for leftovers, only the restore that makes one deletes anything in it.
 type asideFolder struct {
 	*place
+	prefix string
 	local  map[string]*index.Entry
 	folder *confine.Path   // nil until something is moved
 	copied map[string]bool // the folders that stay in Path, and have a twin here
@@ -56,10 +59,10 @@ type asideFolder struct {
 // asideFolders has one for the top, and one in each mount.
 type asideFolders map[string]*asideFolder
 
-func (p *place) planAside(local map[string]*index.Entry) asideFolders {
-	all := asideFolders{index.RootPath: {place: p, local: local}}
+func (p *place) planAside(local map[string]*index.Entry, prefix func(*place) string) asideFolders {
+	all := asideFolders{index.RootPath: {place: p, prefix: prefix(p), local: local}}
 	for mount, inner := range p.mounts {
-		all[mount] = &asideFolder{place: inner, local: local}
+		all[mount] = &asideFolder{place: inner, prefix: prefix(inner), local: local}
 	}
 	return all
 }
@@ -71,7 +74,7 @@ func (all asideFolders) areUsed() bool {
 // makeRoom returns where the local entry with this path goes.
 func (a *asideFolder) makeRoom(name string) (to pathRef, err error) {
 	if a.folder == nil {
-		if a.folder, err = a.dir.MkdirPrivate(a.newAsideName()); err != nil {
+		if a.folder, err = a.dir.MkdirPrivate(newAsideName(a.prefix)); err != nil {
 			return to, err
 		}
 		a.copied = map[string]bool{}

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"sync"
 	"time"
 
+	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/checkpoint/format/index"
 )
 
@@ -15,6 +17,9 @@ func (r *restore) keepOrRefuse(ctx context.Context) (Outcome, error) {
 	s, c := &r.state, &r.checkpoint
 	isUnheard := s.isUnheard(c)
 	descends := isUnheard || s.Base == c.ID || r.damaged[s.Base]
+	if r.hasOnlyLeftovers() {
+		return r.giveUpWork()
+	}
 	if isUnheard {
 		if undone, err := r.wasUndone(ctx); err != nil {
 			return "", err
@@ -28,7 +33,10 @@ func (r *restore) keepOrRefuse(ctx context.Context) (Outcome, error) {
 		return "", err
 	case diff.identical:
 		uploaded := s.Attributes
-		if r.record(r.local); diff.hasOwnAttributes {
+		if err := r.mendAndRecord(ctx); err != nil {
+			return "", err
+		}
+		if diff.hasOwnAttributes {
 			s.Attributes = uploaded // so that the next upload sends them
 			r.noteState()
 		}
@@ -38,8 +46,11 @@ func (r *restore) keepOrRefuse(ctx context.Context) (Outcome, error) {
 		if replaced := r.replacedMounts(s, r.local); len(replaced) > 0 {
 			return "", r.checkRefill(replaced, diff.newer, missing)
 		}
-		if r.lostSave(missing) {
+		if len(r.leftovers) == 0 && r.lostSave(missing) {
 			return r.giveUpWork()
+		}
+		if err := r.mend(ctx); err != nil {
+			return "", err
 		}
 		if isUnheard {
 			s.noteCommit(c)
@@ -51,6 +62,18 @@ func (r *restore) keepOrRefuse(ctx context.Context) (Outcome, error) {
 		return "", fmt.Errorf("%w: %q in %s is newer than checkpoint %s", ErrNewerLocal, diff.newer, r.Path, c.ID)
 	}
 	return "", nil
+}
+
+// mendAndRecord is for a Path that differs from the checkpoint in nothing but its leftovers.
+func (r *restore) mendAndRecord(ctx context.Context) error {
+	if len(r.leftovers) == 0 {
+		r.record(r.local)
+		return nil
+	}
+	if err := r.mend(ctx); err != nil {
+		return err
+	}
+	return r.recordRestored(context.WithoutCancel(ctx))
 }
 
 // giveUpWork treats Path as an empty one: if this restore fails, what is begun there must not become the latest.
@@ -69,7 +92,9 @@ func (r *restore) wasUndone(ctx context.Context) (bool, error) {
 	for i := range r.index.Entries {
 		stored := &r.index.Entries[i]
 		at, exists := r.local.Find(stored.Path)
-		if !exists && r.local.Entries[0].Kind == index.File && stored.Path == index.Journal {
+		if r.isMended(stored.Path) {
+			continue
+		} else if !exists && r.local.Entries[0].Kind == index.File && stored.Path == index.Journal {
 			continue // a commit deletes it, and need not touch the database again
 		} else if !exists {
 			if at, exists = r.local.Find(path.Dir(stored.Path)); exists && r.local.Entries[at].Changed <= r.index.LastChange {
@@ -103,9 +128,11 @@ func (r *restore) compare(ctx context.Context, descends bool) (difference, error
 	stored, known, worked := index.ByPath(r.index.Entries), s.Stamps.Set(), lastWork(r.index)
 	// What was set aside is left behind only when asked.
 	isUploaded := s.Checkpoint == s.Base || r.Checkpoint != "" && r.head.Find(s.Checkpoint) != nil
-	allSame, sameAttributes := len(r.local.Entries) == len(r.index.Entries), true
-	for i := range r.local.Entries {
-		e := &r.local.Entries[i]
+	counts := func(e *index.Entry) bool { return !r.isMended(e.Path) }
+	local := index.Select(r.local.Entries, counts)
+	allSame, sameAttributes := len(local) == len(index.Select(r.index.Entries, counts)), true
+	wasUploaded := r.lastUpload(ctx)
+	for _, e := range local {
 		theirs := stored[e.Path]
 		same := theirs != nil && known[e.Stamp] && s.Checkpoint == r.checkpoint.ID
 		if !same {
@@ -118,13 +145,32 @@ func (r *restore) compare(ctx context.Context, descends bool) (difference, error
 		if same || e.Kind == index.Folder || known[e.Stamp] && isUploaded && !descends {
 			continue
 		}
-		if descends || e.Modified.After(worked) || theirs != nil && e.Modified.After(theirs.Modified) {
+		isLater := e.Modified.After(worked) || theirs != nil && e.Modified.After(theirs.Modified)
+		if descends || isLater && !(isUploaded && wasUploaded(e)) {
 			return difference{newer: r.local.NameOf(e)}, nil
 		}
 	}
 	// Other attributes are this VM's work, unless it has changed none and another VM has.
 	isAmended := r.index.Writer != s.Writer && r.index.Created.After(r.checkpoint.Created) && s.Attributes == r.local.Attributes()
 	return difference{identical: allSame && (descends && !isAmended || sameAttributes), hasOwnAttributes: !sameAttributes, rearranged: !allSame}, nil
+}
+
+// lastUpload returns a test of whether this VM's last checkpoint has a file as it is. The state
+// has no stamp for one that was open at the commit. What cannot be read counts as not uploaded.
+func (r *restore) lastUpload(ctx context.Context) func(*index.Entry) bool {
+	read := sync.OnceValues(func() (map[string]*index.Entry, *index.Table) {
+		if r.lastUploaded.ID != "" {
+			if ix, err := r.repo.ReadIndex(ctx, r.lastUploaded.Index); err == nil {
+				return index.ByPath(ix.Entries), &ix.Table
+			}
+		}
+		return nil, nil
+	})
+	return func(e *index.Entry) bool {
+		stored, table := read()
+		same, _ := r.local.Matches(ctx, e, stored[e.Path], table)
+		return same
+	}
 }
 
 // missing lists the files of the checkpoint in hand that Path does not have in any version.
@@ -135,32 +181,36 @@ func (r *restore) missing() []*index.Entry {
 		return name != "" && exists && r.local.Entries[at].Kind != index.Folder
 	}
 	return index.Select(r.index.Entries, func(e *index.Entry) bool {
-		return e.Kind != index.Folder && !has(e.Path) && !has(index.DatabaseOf(e.Path))
+		return e.Kind != index.Folder && !has(e.Path) && !has(index.DatabaseOf(e.Path)) && !r.isMended(e.Path)
 	})
 }
 
 // lostSave reports whether the evidence of the checkpoint's last save is among the missing
 // files, and Path has none of a later save. A job that rotates its files leaves some.
 func (r *restore) lostSave(missing []*index.Entry) bool {
-	if r.IsEvidence == nil || len(missing) == 0 {
-		return false
-	}
-	isEvidence := func(e *index.Entry) bool { return e.Kind != index.Folder && r.IsEvidence(path.Join(r.Path, e.Path)) }
 	var lastLost time.Time
 	for _, e := range missing {
-		if e.Modified.After(lastLost) && isEvidence(e) {
+		if e.Modified.After(lastLost) && r.isEvidence(e) {
 			lastLost = e.Modified
 		}
+	}
+	if lastLost.IsZero() {
+		return false
 	}
 	stored := index.ByPath(r.index.Entries)
 	for i := range r.local.Entries {
 		e, theirs := &r.local.Entries[i], stored[r.local.Entries[i].Path]
 		isOld := theirs != nil && e.Modified.Equal(theirs.Modified) && !e.Modified.After(lastLost)
-		if !isOld && isEvidence(e) {
+		if !isOld && r.isEvidence(e) && !r.leftovers.covers(e.Path) {
 			return false
 		}
 	}
-	return !lastLost.IsZero()
+	return true
+}
+
+func (r *restore) isEvidence(e *index.Entry) bool {
+	name := path.Join(r.Path, e.Path)
+	return e.Kind != index.Folder && (r.IsEvidence != nil && r.IsEvidence(name) || r.Watch != "" && evidence.Names(r.Watch, name))
 }
 
 // lastWork dates the work in a checkpoint, which may have been uploaded much later.

@@ -27,7 +27,12 @@ type share struct {
 }
 
 // fill writes and verifies every entry that does not stay, and makes it durable.
-func (r *restore) fill(ctx context.Context, stays map[string]bool) error {
+func (r *restore) fill(ctx context.Context, stays map[string]bool) (err error) {
+	if r.stage == nil {
+		if r.stage, err = r.place.stage(); err != nil {
+			return err
+		}
+	}
 	if err := r.stage.stageMounts(r.index.Entries, stays); err != nil {
 		return err
 	}

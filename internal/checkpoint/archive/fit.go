@@ -51,6 +51,9 @@ func (r *restore) fit(ctx context.Context) (err error) {
 	if r.local == nil {
 		return nil
 	}
+	if err := r.findLeftovers(ctx); err != nil {
+		return err
+	}
 	if ix.Version == 1 {
 		r.keepLocalACLs()
 	}
@@ -142,7 +145,9 @@ func (r *restore) keepLocalACLs() {
 func (r *restore) anchor() {
 	anchored := map[string]bool{}
 	for _, name := range slices.Concat(r.local.HoldExcluded, r.local.Mounts, lostAndFound(r.local)) {
-		markWithFolders(anchored, name)
+		if !r.leftovers.covers(name) {
+			markWithFolders(anchored, name)
+		}
 	}
 	if !r.isUnclaimed() {
 		anchored[index.RootPath] = true

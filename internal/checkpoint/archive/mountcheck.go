@@ -17,7 +17,7 @@ var ErrMountPoint = errors.New("a mount point")
 
 // checkMounts refuses what no rename can do.
 func (r *restore) checkMounts(stays map[string]bool) error {
-	all := slices.Concat(r.local.Mounts, r.excludedMounts())
+	all := r.allMounts()
 	if len(all) == 0 {
 		return nil
 	}
@@ -48,6 +48,8 @@ func (r *restore) checkMounts(stays map[string]bool) error {
 	}
 	return nil
 }
+
+func (r *restore) allMounts() []string { return slices.Concat(r.local.Mounts, r.excludedMounts()) }
 
 // excludedMounts asks the kernel's table, since a look at a dead mount would never end.
 func (r *restore) excludedMounts() (excluded []string) {

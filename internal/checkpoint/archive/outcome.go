@@ -54,6 +54,7 @@ type RestoreResult struct {
 	// Warnings say what is not as it was, or could not be noted.
 	Warnings   []string
 	MovedAside *MovedAside
+	Unfinished *Unfinished
 	// EarlierAside lists the folders that earlier restores left, even one that was cut.
 	EarlierAside []string
 	Elapsed      time.Duration

@@ -144,7 +144,7 @@ func (p *place) clearStaging() error {
 			}
 		}
 	}
-	return os.NewSyscallError("rename", renameNoReplace(p.dir, p.staging, p.dir, p.newAsideName()))
+	return os.NewSyscallError("rename", renameNoReplace(p.dir, p.staging, p.dir, newAsideName(p.asidePrefix())))
 }
 
 // removeTree also removes read-only folders, which stop anyone but root.

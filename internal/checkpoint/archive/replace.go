@@ -24,15 +24,13 @@ func (r *restore) replace(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if r.stage == nil {
-		if r.stage, err = r.place.stage(); err != nil {
-			return err
-		}
+	if len(r.leftovers) > 0 {
+		r.deleteOldLeftovers()
 	}
 	if err := r.fill(ctx, stays); err != nil {
 		return err
 	}
-	s := &swap{stage: r.stage, ix: r.index, stays: stays, beforeMove: r.beforeMove}
+	s := &swap{stage: r.stage, ix: r.index, stays: stays, leftovers: r.leftovers, beforeMove: r.beforeMove}
 	if err := r.swapIn(ctx, s); err != nil {
 		return err
 	}
@@ -85,7 +83,7 @@ func (r *restore) findUnchanged(ctx context.Context) (map[string]bool, error) {
 	same := make([]bool, len(local))
 	err := async.ForEach(ctx, tree.Workers, len(local), func(ctx context.Context, i int) (err error) {
 		switch e, theirs := &local[i], stored[local[i].Path]; {
-		case theirs == nil || theirs.Kind != e.Kind:
+		case theirs == nil || theirs.Kind != e.Kind || r.leftovers.covers(e.Path):
 		case e.Kind == index.Folder:
 			same[i] = e.Path == index.RootPath || sameOwner(e, theirs) || !holdsFiles[e.Path]
 		case !r.hasAttributes(e, theirs) && !slices.Contains(r.local.Mounts, e.Path): // a mounted file keeps its own
@@ -188,8 +186,10 @@ func (r *restore) swapIn(ctx context.Context, s *swap) error {
 	if s.beside, err = r.findBeside(s.stays); err != nil {
 		return err
 	}
-	s.aside = r.place.planAside(index.ByPath(s.local))
-	if err = s.run(); err == nil && s.aside.areUsed() {
+	local := index.ByPath(s.local)
+	s.aside, s.leftoversAside = r.place.planAside(local, (*place).asidePrefix), r.place.planAside(local, (*place).leftoversPrefix)
+	err = s.run()
+	if r.closeLeftovers(s, r.leftovers.tops()); err == nil && s.aside.areUsed() {
 		// Closing the aside folder asks the store. A cut there must not leave the old work's state with the new files.
 		err = r.recordRestored(context.WithoutCancel(ctx))
 	}

@@ -60,6 +60,9 @@ type restore struct {
 	checkpoint Checkpoint
 	index      *index.Index
 	damaged    map[string]bool
+	// leftovers is what Path has that is known to be unfinished, and lost what it lacks of the save before.
+	leftovers subtrees
+	lost      map[string]bool
 	// lastUploaded is the checkpoint that Path matched before, if that is kept.
 	lastUploaded Checkpoint
 }
@@ -101,7 +104,7 @@ func (r *restore) run(ctx context.Context) (err error) {
 	}
 	if r.state.Pinned && r.Checkpoint == "" && r.head.Find(r.state.Rollback) == nil && !r.local.HalfSwap {
 		r.result.Outcome = KeptLocal
-		return nil
+		return r.keepWithoutCheckpoint(ctx)
 	}
 	return r.tryCheckpoints(ctx)
 }
@@ -195,7 +198,7 @@ func (r *restore) tryCheckpoints(ctx context.Context) (err error) {
 		case c == nil:
 			r.result.Outcome = NothingSaved
 			r.claim()
-			return nil
+			return r.keepWithoutCheckpoint(ctx)
 		}
 		r.checkpoint, r.result.Checkpoint = *c, *c
 		outcome, failure := r.bringBack(ctx)
@@ -299,6 +302,7 @@ func (r *restore) record(t *tree.Tree) {
 	}
 	s.noteMatch(&r.checkpoint)
 	s.Base, s.Stamps, s.Attributes, s.Worked = r.checkpoint.ID, t.Stamps(), t.Attributes(), false
+	s.HeldBack = nil
 	r.noteMounts(s, t)
 	r.claim()
 }

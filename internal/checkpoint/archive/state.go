@@ -92,7 +92,7 @@ func (a *Archive) adopt(ctx context.Context, s state) state {
 		self = a.Instance()
 	}
 	if self.Disowns(s.Instance) {
-		s = state{Revision: s.Revision, inherited: s.Continued}
+		s = state{Revision: s.Revision, work: work{HeldBack: s.HeldBack}, inherited: s.Continued}
 	}
 	if self.Known() {
 		s.Instance = self
@@ -120,9 +120,9 @@ func (a *Archive) recall(local *tree.Tree) state {
 }
 
 // forgetWork makes sure that what is begun in place of lost work does not pass for it. A rollback
-// stays, for the next restore to repeat.
+// stays, for the next restore to repeat. So does HeldBack, whose stamps fit no other files.
 func (s *state) forgetWork() {
-	if s.work = (work{}); s.Rollback == "" {
+	if s.work = (work{HeldBack: s.HeldBack}); s.Rollback == "" {
 		s.dropClaim()
 	}
 }

@@ -27,7 +27,10 @@ type swap struct {
 	// beside has the endings of the files beside Path that leave with it.
 	beside []string
 	aside  asideFolders
-	done   []move
+	// leftovers go to folders of their own.
+	leftovers      subtrees
+	leftoversAside asideFolders
+	done           []move
 
 	beforeMove func()
 }
@@ -65,7 +68,15 @@ func (s *swap) run() error {
 // exchange moves out all that is old first, so that old and new files are never mixed.
 // A database leaves before its companions and comes after them, so nobody can open it without them.
 func (s *swap) exchange() error {
+	for _, name := range s.leftovers.tops() {
+		if err := s.moveOutTo(s.leftoversAside, name); err != nil {
+			return err
+		}
+	}
 	for _, e := range topmost(s.local, s.stays) {
+		if s.leftovers[e.Path] {
+			continue
+		}
 		if err := s.moveOut(e.Path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
@@ -95,8 +106,10 @@ func topmost(entries []index.Entry, stays map[string]bool) []*index.Entry {
 	})
 }
 
-func (s *swap) moveOut(name string) error {
-	to, err := s.aside[mountOf(s.mounts, name)].makeRoom(name)
+func (s *swap) moveOut(name string) error { return s.moveOutTo(s.aside, name) }
+
+func (s *swap) moveOutTo(aside asideFolders, name string) error {
+	to, err := aside[mountOf(s.mounts, name)].makeRoom(name)
 	if err != nil {
 		return err
 	}
@@ -121,7 +134,9 @@ func (s *swap) undo() error {
 	return s.sync()
 }
 
-func (m move) rename() error {
+func (m move) rename() error { return m.with(renameNoReplace) }
+
+func (m move) with(rename func(from *confine.Path, oldName string, to *confine.Path, newName string) error) error {
 	from, err := m.from.folder()
 	if err != nil {
 		return err
@@ -137,7 +152,7 @@ func (m move) rename() error {
 		err = from.AllowsRemoving(stat.Uid)
 	}
 	if err == nil {
-		err = renameNoReplace(from, path.Base(m.from.name), to, path.Base(m.to.name))
+		err = rename(from, path.Base(m.from.name), to, path.Base(m.to.name))
 	}
 	if err != nil {
 		return fmt.Errorf("moving %q: %w", m.from.name, err)

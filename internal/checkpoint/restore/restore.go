@@ -47,7 +47,9 @@ type Result struct {
 	// the folders that earlier restores left.
 	MovedAside   *archive.MovedAside `json:"moved_aside,omitempty"`
 	EarlierAside []string            `json:"earlier_aside,omitempty"`
-	Error        string              `json:"error,omitempty"`
+	// Unfinished is what left Path because it was no whole save, and what came in its place.
+	Unfinished *archive.Unfinished `json:"unfinished,omitempty"`
+	Error      string              `json:"error,omitempty"`
 
 	files          int
 	bytes, fetched int64
@@ -65,7 +67,7 @@ func Run(ctx context.Context, log logrus.FieldLogger, source Source, opts archiv
 	done, err := store.Restore(ctx, opts)
 	result.TookMS, result.files, result.bytes, result.fetched = event.MillisOf(done.Elapsed), done.Files, done.Bytes, done.Fetched
 	result.Warnings, result.RolledBack = done.Warnings, done.RolledBack && !opts.IntoFolder
-	result.MovedAside, result.EarlierAside = done.MovedAside, done.EarlierAside
+	result.MovedAside, result.EarlierAside, result.Unfinished = done.MovedAside, done.EarlierAside, done.Unfinished
 	if aside := done.MovedAside; aside != nil {
 		log.WithFields(logrus.Fields{"handler": source.Handler, "folder": aside.Folder, "files": someOf(aside.Names)}).
 			Warn("the restore moved aside files that no checkpoint holds")
@@ -134,6 +136,14 @@ func (r Result) Lines() (lines []string) {
 			say("damaged, so falling back past it: %s", damage)
 		}
 	}
+	if u := r.Unfinished; u != nil {
+		for _, aside := range append([]archive.MovedAside{u.MovedAside}, u.Others...) {
+			say("moved aside to %s, because it is unfinished or only told the job to stop: %s", aside.Folder, someOf(aside.Names))
+		}
+		if len(u.PutBack) > 0 {
+			say("put back from the checkpoint: %s", someOf(u.PutBack))
+		}
+	}
 	switch c, took := r.Checkpoint, r.TookMS.Duration(); {
 	case r.Outcome == archive.Restored:
 		size := humanize.Bytes(r.bytes)
@@ -144,6 +154,8 @@ func (r Result) Lines() (lines []string) {
 			humanize.Count(r.files, "file"), size, humanize.Duration(took), humanize.Rate(r.fetched, took))
 	case r.Outcome == archive.NothingSaved:
 		say("nothing to restore: %s has no checkpoint yet", r.From)
+	case r.Outcome == archive.UpToDate && r.Unfinished != nil:
+		say("%s now matches checkpoint %s", r.Path, c.ID)
 	case r.Outcome == archive.UpToDate:
 		say("%s already matches checkpoint %s", r.Path, c.ID)
 	case r.Outcome == archive.KeptLocal && r.Missing > 0:
