@@ -88,6 +88,13 @@ func watch(folders []string, trees bool) (*Witness, error) {
 	return w, nil
 }
 
+// Watches reports whether a folder that was given was there to be watched.
+func (w *Witness) Watches(folder string) bool {
+	return slices.ContainsFunc(w.queues, func(q *queue) bool {
+		return slices.ContainsFunc(q.roots, func(r root) bool { return r.name == folder })
+	})
+}
+
 // Writes returns the writes so far, in order, with each pair of a file and a PID once.
 // The agent's own are left out.
 func (w *Witness) Writes() []Write {
