@@ -19,8 +19,7 @@ func (a *Action) embedded() *action.Action { return &a.action }
 
 // Run makes the ask, if there is one, and waits for the evidence that `until` names.
 func (a *Action) Run(ctx context.Context, turn *Turn) error {
-	_, err := a.action.Run(ctx, turn.turn)
-	return err
+	return a.action.Run(ctx, turn.turn)
 }
 
 // Describe lists those steps. It is "" if there are none.
@@ -86,25 +85,35 @@ type Evidence struct {
 	Failed bool
 	// Requests are the files that the ask wrote to tell the job something, such as STOP.
 	Requests []string
+
+	answer *action.Answer
 }
 
 // Verdict reads all the evidence again, after a Save that found it. It may wait to see how
 // the job goes on, but not beyond by. It returns Files as they are then, and nil only if
-// the save still stands. It can be called more than once.
+// the save still stands. It can be called more than once. An error that is not
+// ErrUnconfirmed is as one with Failed. After a Save that fell short, it returns that error
+// again, or a failure if the job has failed since.
 func (e Evidence) Verdict(ctx context.Context, by time.Time) (files []string, err error) {
-	return e.Files, nil
+	if e.answer == nil {
+		return e.Files, nil
+	}
+	return e.answer.Verdict(ctx, by)
 }
 
 // Close stops watching the job.
-func (e Evidence) Close() {}
+func (e Evidence) Close() {
+	if e.answer != nil {
+		e.answer.Close()
+	}
+}
 
 // Save is Run for a type that goes on to use what was saved. It returns as soon as the
 // evidence is there, so the type calls Verdict before it relies on that.
 func (a *Action) Save(ctx context.Context, turn *Turn, options SaveOptions) (Evidence, error) {
 	turn.turn.Command(func(c *turns.CommandTimes) { c.Usual = options.Usual })
-	if options.BeforeAsk != nil {
-		options.BeforeAsk(time.Now())
-	}
-	found, err := a.action.Run(ctx, turn.turn)
-	return Evidence{Files: found.Files, Detail: turn.turn.LastProgress()}, err
+	answer, err := a.action.Ask(ctx, turn.turn, action.Options{Folder: options.Folder, BeforeAsk: options.BeforeAsk, IsStanding: options.IsStanding})
+	return Evidence{
+		Files: answer.Files, Detail: turn.turn.LastProgress(), Whole: answer.Whole, Failed: answer.Failed, Requests: answer.Requests, answer: answer,
+	}, err
 }

@@ -4,7 +4,6 @@ package action
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
@@ -33,21 +32,19 @@ type Action struct {
 	saves bool
 	// wantsUnits says that there is a resume command to get SPOT_UNITS.
 	wantsUnits bool
-	// unanswered says that the last ask was cut before its evidence came.
-	unanswered atomic.Bool
+	// lastAsk is the latest that went out.
+	lastAsk atomic.Pointer[openAsk]
 }
 
-// Evidence is what confirmed an ask.
-type Evidence struct {
-	Files []string
-	// AskedTwice says that the ask overtook one that had no answer yet.
-	AskedTwice bool
-}
+// The values of turns.AskedMemo for a request that was only accepted, and one whose answer was lost.
+const askAccepted, askLost = "accepted", "lost"
+
+// verdictMargin is how long before the cut Run gives its verdict at the latest.
+const verdictMargin = 100 * time.Millisecond
 
 // ask is a request that is safe to make again after a restart.
 type ask interface {
 	describe() string
-	send(ctx context.Context, turn *turns.Turn) error
 	diagnose(ctx context.Context) []finding.Finding
 }
 
@@ -83,7 +80,7 @@ func (a *Action) Check(d *strictyaml.Decoder, shell *Shell, optional, saves bool
 		d.Errorf(&a.Signal, "`signal` needs a `process` to go to")
 	case awaitsExit && a.Process == nil && a.Stop == nil:
 		d.Errorf(&a.Until.Exit, "`exit` needs a `process` to watch")
-	case a.Process != nil && a.Signal == 0 && !awaitsExit && !optional && (!a.saves || a.Command == nil):
+	case a.Process != nil && a.Signal == 0 && !awaitsExit && !optional && (!a.saves || a.Command == nil && a.HTTP == nil):
 		d.Errorf(&a.Process, "`process` has no effect without `signal`, `until: {exit: true}` or `optional`; there is no default signal")
 	case a.Stop != nil && a.saves && a.Until == nil:
 		a.Until = &until{Exit: true} // dying of SIGTERM is a clean stop, but no checkpoint
@@ -120,97 +117,113 @@ func (a *Action) Describe() string {
 	return strings.Join(steps, ", ")
 }
 
-// Run asks and waits.
-func (a *Action) Run(ctx context.Context, turn *turns.Turn) (found Evidence, err error) {
-	if turn.Unasked {
-		return found, nil
+// Run asks, waits, and gives the verdict.
+func (a *Action) Run(ctx context.Context, turn *turns.Turn) error {
+	answer, err := a.Ask(ctx, turn, Options{})
+	defer answer.Close()
+	if err == nil && !a.Idle() {
+		_, err = answer.Verdict(ctx, cutOf(ctx, turn).Add(-verdictMargin))
 	}
+	return err
+}
+
+// Ask asks, and waits until the evidence holds or the ask has fallen short. The answer is never nil.
+func (a *Action) Ask(ctx context.Context, turn *turns.Turn, options Options) (*Answer, error) {
 	turn.RanAction.Store(true)
-	found.AskedTwice = a.unanswered.Swap(true)
-	if found.Files, err = a.askAndWait(ctx, turn); ctx.Err() == nil {
-		a.unanswered.Store(false)
+	w, recalled, err := a.newWait(ctx, turn, options)
+	if err != nil {
+		return &Answer{err: err}, err
 	}
-	if a.saves && (err == nil || errors.Is(err, turns.ErrUnconfirmed)) {
+	err = w.askAndWait(ctx, recalled)
+	if w.asking != nil && ctx.Err() == nil && !w.staysOpen {
+		w.asking.answered.Store(true)
+	}
+	held := err == nil || errors.Is(err, turns.ErrUnconfirmed)
+	if held && w.before.Absent != "" && !a.optional && !followsSuccess(turn) {
+		err, held = errors.New(w.before.Absent), false
+	}
+	if held && a.saves {
 		took := time.Since(turn.Started)
 		if !a.hasTarget() {
 			took = 0 // nothing that a cut could tear
 		}
 		turn.Remember(turns.SavedMemo, took.String())
 	}
-	return found, err
+	answer := &Answer{Files: w.saved.files, Whole: held && err != nil && w.whole, err: err, wait: w}
+	answer.Failed = !held && (isSpoiled(err) || w.failed || w.lost != nil && isSpoiled(w.lost.fault) || w.exits.read().failure != nil)
+	return answer, err
 }
 
-// Overtake says that this action's next ask comes on top of other's.
-func (a *Action) Overtake(other *Action) {
-	if other != a && other.unanswered.Load() {
-		a.unanswered.Store(true)
+func (w *wait) askAndWait(ctx context.Context, recalled bool) error {
+	turn := w.turn
+	asked := ""
+	if turn.Restarted {
+		asked = turn.Recall(turns.AskedMemo)
 	}
-}
-
-// Watch looks at things as they are now. await then waits for new evidence, with no ask.
-func (a *Action) Watch(ctx context.Context, turn *turns.Turn) (await func() ([]string, error), stop func(), err error) {
-	now, err := a.takeBaseline(ctx, turn)
-	if err != nil {
-		return nil, nil, err
+	if w.options.BeforeAsk != nil && ctx.Err() == nil {
+		w.options.BeforeAsk(w.before.Asked)
 	}
-	wait := a.newWait(now)
-	return func() ([]string, error) { return wait.run(ctx, turn) }, wait.close, nil
-}
-
-func (a *Action) askAndWait(ctx context.Context, turn *turns.Turn) (files []string, err error) {
-	var before baseline
-	recalled := turn.Restarted && json.Unmarshal([]byte(turn.Recall(turns.BaselineMemo)), &before) == nil
-	if !recalled {
-		if before, err = a.takeBaseline(ctx, turn); err != nil {
-			return nil, err
+	switch {
+	case asked == askLost && w.HTTP != nil:
+		w.loseAnswer(ctx, errors.New(w.HTTP.describe()+" was not answered"))
+	case asked != "":
+		w.accepted = asked == askAccepted
+	case recalled && w.Signal != 0:
+		// A noted baseline is also the intent to signal, and a restart does not repeat that.
+		w.signalMayBeLost = true
+	default:
+		if err := w.send(ctx); err != nil {
+			return err
 		}
 	}
-	wait := a.newWait(before)
-	defer wait.close()
-	if !recalled && (a.Process != nil || a.Until != nil) {
-		note, _ := json.Marshal(before)
-		turn.Remember(turns.BaselineMemo, string(note))
-	}
-	if !turn.Restarted || turn.Recall(turns.AskedMemo) == "" {
-		// A noted baseline is also the intent to signal, and that is done at most once.
-		if wait.signalMayBeLost = recalled && a.Signal != 0; !wait.signalMayBeLost {
-			if err := a.send(ctx, turn, before); err != nil {
-				return nil, err
-			}
-			turn.Remember(turns.AskedMemo, turns.Yes)
-		}
-	}
-	if turn.Restarted && a.Until != nil && a.Until.Command != nil {
+	if turn.Restarted && w.Until != nil && w.Until.Command != nil {
 		if err := endEarlierStep(ctx, turn, "until"); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	files, err = wait.run(ctx, turn)
-	if before.Absent != "" && !a.optional && !followsSuccess(turn) && (err == nil || errors.Is(err, turns.ErrUnconfirmed)) {
-		err = errors.New(before.Absent)
-	}
-	return files, err
+	return w.run(ctx)
 }
 
-func (a *Action) send(ctx context.Context, turn *turns.Turn, before baseline) (err error) {
-	if a.Command != nil {
-		turn.Command(func(c *turns.CommandTimes) { c.Began = time.Now() })
-		defer turn.Command(func(c *turns.CommandTimes) {
-			if err == nil {
-				c.Took = time.Since(c.Began)
-			}
-			c.Began = time.Time{}
-		})
-	}
-	if turn.Restarted && a.Command != nil {
-		if err := endEarlierCopy(ctx, turn); err != nil {
+func (w *wait) send(ctx context.Context) error {
+	if w.turn.Restarted && w.Command != nil {
+		if err := endEarlierCopy(ctx, w.turn); err != nil {
 			return err
 		}
 	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return a.deliver(ctx, turn, before.Targets)
+	w.sent = time.Now()
+	if err := w.deliver(ctx); w.lost == nil {
+		return w.noteAnswer(err)
+	}
+	return nil
+}
+
+// runCommand runs the ask's command, and then watches what that has left running.
+func (w *wait) runCommand(ctx context.Context) error {
+	w.turn.Command(func(c *turns.CommandTimes) { c.Began = time.Now() })
+	err := w.Command.send(ctx, w.turn)
+	w.turn.Command(func(c *turns.CommandTimes) {
+		if err == nil {
+			c.Took = time.Since(c.Began)
+		}
+		c.Began = time.Time{}
+	})
+	if err == nil {
+		w.exits.adoptLeftovers(w.turn)
+	} else if w.turn.RanCommand() {
+		return spoiled{err}
+	}
+	return err
+}
+
+// cutOf returns when the turn's time ends, or that of ctx if the type has given less.
+func cutOf(ctx context.Context, turn *turns.Turn) time.Time {
+	if own, has := ctx.Deadline(); has && own.Before(turn.Deadline()) {
+		return own
+	}
+	return turn.Deadline()
 }
 
 // ParentOf returns the key of an action under which key belongs, or "".

@@ -22,7 +22,10 @@ const lookLimit, serverLimit = 250 * time.Millisecond, 3 * time.Second
 
 // baseline is the state of things before the ask.
 type baseline struct {
-	Targets []target `json:"targets,omitempty"`
+	// Asked is when the ask first went out, and Overtaken when an earlier one did that had no answer by then.
+	Asked     time.Time `json:"asked,omitzero"`
+	Overtaken time.Time `json:"overtaken,omitzero"`
+	Targets   []target  `json:"targets,omitempty"`
 	// LookAlikes were found with the targets, and are left alone.
 	LookAlikes  []proc.Process    `json:"look_alikes,omitempty"`
 	Files       evidence.Baseline `json:"files"`
@@ -35,7 +38,8 @@ type baseline struct {
 	lateGone chan bool
 }
 
-func (a *Action) takeBaseline(ctx context.Context, turn *turns.Turn) (before baseline, err error) {
+// findTargets begins a baseline, and fails if the ask must not go out.
+func (a *Action) findTargets(ctx context.Context, turn *turns.Turn) (before baseline, err error) {
 	var found []proc.Process
 	if a.Process != nil {
 		turn.Progress("still looking for %s", a.Process.describe())
@@ -59,9 +63,6 @@ func (a *Action) takeBaseline(ctx context.Context, turn *turns.Turn) (before bas
 	if !turn.Reason.BetweenEvents() && a.wouldOnlyKill(found) {
 		return before, fmt.Errorf("%s was not sent, because %s has no handler for it and would die instead of saving", a.Signal, listProcesses(found))
 	}
-	if a.Until != nil {
-		a.lookAtFiles(turn, &before)
-	}
 	if turn.Reason.BetweenEvents() && a.Signal != 0 {
 		if err := a.Signal.checkSafe(ctx, found); err != nil {
 			return before, err
@@ -72,21 +73,31 @@ func (a *Action) takeBaseline(ctx context.Context, turn *turns.Turn) (before bas
 		if sent := cmp.Or(before.StopSignals[p.PID], syscall.Signal(a.sends())); sent != 0 {
 			t.Hearing = p.Hearing(sent)
 		}
+		if len(found) > 1 {
+			t.Written = p.BytesWritten()
+		}
 		before.Targets = append(before.Targets, t)
 	}
-	turn.Progress("")
+	if open := a.lastAsk.Load(); open.awaitsAnswer(before.Targets) {
+		before.Overtaken = open.sent
+	}
 	return before, nil
 }
 
-func (a *Action) lookAtFiles(turn *turns.Turn, before *baseline) {
-	tenth := time.Until(turn.Deadline()) / 10
-	limit := min(lookLimit, tenth)
-	if a.Until.File != "" {
-		turn.Progress("still reading %s, before the ask", a.Until.File)
-		before.Files = evidence.TakeBaseline(string(a.Until.File), limit, min(serverLimit, tenth))
-	} else if a.Until.Gone != "" && a.Signal != 0 {
+// listFiles notes what `until.file` matches now.
+func (w *wait) listFiles(limit time.Duration) evidence.Baseline {
+	tenth := time.Until(w.turn.Deadline()) / 10
+	return evidence.TakeBaseline(string(w.Until.File), min(limit, tenth), min(serverLimit, tenth))
+}
+
+func (w *wait) lookAtFiles() {
+	before, limit := &w.before, min(lookLimit, time.Until(w.turn.Deadline())/10)
+	if w.Until.File != "" {
+		w.turn.Progress("still reading %s, before the ask", w.Until.File)
+		before.Files = w.listFiles(lookLimit)
+	} else if w.Until.Gone != "" && w.Signal != 0 {
 		gone := make(chan bool, 1)
-		go func() { gone <- confine.LookUp(string(a.Until.Gone)) != nil }()
+		go func() { gone <- confine.LookUp(string(w.Until.Gone)) != nil }()
 		var answered bool
 		if before.AlreadyGone, answered = async.Await(context.Background(), gone, time.Now().Add(limit)); !answered {
 			before.AlreadyGone, before.lateGone = true, gone

@@ -76,7 +76,11 @@ func (c containerStop) stop(ctx context.Context, turn *turns.Turn, listed string
 	}
 	if slices.ContainsFunc(errs, func(err error) bool { return !errors.Is(err, turns.ErrUnconfirmed) }) {
 		// Unwrapped, so that no milder cause among them sets the result.
-		return errors.New(errors.Join(errs...).Error())
+		all := errors.New(errors.Join(errs...).Error())
+		if slices.ContainsFunc(errs, isSpoiled) {
+			return spoiled{all}
+		}
+		return all
 	}
 	turn.Progress("stopped %s", strings.Join(namesOf(s.Found), ", "))
 	return errors.Join(errs...)
@@ -134,11 +138,11 @@ func (c containerStop) judge(status int, details docker.Details) error {
 	asked, evidence := stopSignalOf(details), cmp.Or(c.action.Until, &until{})
 	switch {
 	case status == shellSignalBase+int(syscall.SIGKILL):
-		return fmt.Errorf("it was killed (status %d): %s did not end it within its grace, or it ran out of memory", status, asked)
+		return spoil("it was killed (status %d): %s did not end it within its grace, or it ran out of memory", status, asked)
 	case status == 0 || slices.Contains(evidence.ExitCodes, status):
 		return nil
 	case status != shellSignalBase+int(asked):
-		return fmt.Errorf("it exited with status %d; if that is a clean stop, list it in `exit_codes`", status)
+		return spoil("it exited with status %d; if that is a clean stop, list it in `exit_codes`", status)
 	case c.action.saves && evidence.File == "":
 		return turns.Unconfirmed(fmt.Sprintf("it exited with status %d, as if killed by %s, which does not show that it saved: add `until: {file: …}`", status, asked))
 	}

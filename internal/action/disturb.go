@@ -1,6 +1,7 @@
 package action
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http/httptrace"
@@ -58,7 +59,8 @@ func addUnits(turn *turns.Turn, reached []string) {
 }
 
 // deliver makes the ask, and notes whether it reached anything.
-func (a *Action) deliver(ctx context.Context, turn *turns.Turn, targets []target) error {
+func (w *wait) deliver(ctx context.Context) error {
+	a, turn, targets := w.Action, w.turn, w.before.Targets
 	var reached []string
 	if a.wantsUnits {
 		// Before the ask: a process that exits on it takes its cgroup with it.
@@ -70,20 +72,22 @@ func (a *Action) deliver(ctx context.Context, turn *turns.Turn, targets []target
 	case !a.hasTarget():
 		return nil
 	case a.HTTP != nil:
-		return a.deliverRequest(ctx, turn, reached)
+		return w.deliverRequest(ctx, reached)
 	case a.Stop != nil:
 		addUnits(turn, reached)
-		return a.ask.send(ctx, turn) // it notes what it finds running
+		return a.Stop.send(ctx, turn) // it notes what it finds running
 	}
 	first := turn.Recall(turns.DisturbedMemo) != turns.Yes && !turn.Restarted
 	noteDisturbed(turn, reached)
 	// A cut that comes from here on sees the note.
 	err := ctx.Err()
 	delivered := err == nil
-	if delivered && a.ask != nil {
-		err = a.ask.send(ctx, turn)
-		delivered = a.Command == nil || turn.RanCommand()
+	if delivered && a.Command != nil {
+		w.open()
+		err = w.runCommand(ctx)
+		delivered = turn.RanCommand()
 	} else if delivered && a.Signal != 0 {
+		w.open()
 		err = a.Signal.sendTo(targets)
 		delivered = !errors.Is(err, proc.ErrNotRunning) && (len(targets) > 1 || !errors.Is(err, syscall.EPERM))
 	}
@@ -94,7 +98,8 @@ func (a *Action) deliver(ctx context.Context, turn *turns.Turn, targets []target
 }
 
 // deliverRequest counts a request as delivered once it has a connection.
-func (a *Action) deliverRequest(ctx context.Context, turn *turns.Turn, reached []string) error {
+func (w *wait) deliverRequest(ctx context.Context, reached []string) error {
+	a, turn := w.Action, w.turn
 	var noting sync.Mutex
 	defer time.AfterFunc(slowConnect, func() {
 		noting.Lock()
@@ -104,11 +109,26 @@ func (a *Action) deliverRequest(ctx context.Context, turn *turns.Turn, reached [
 	// A server that has gone since its last checkpoint is not waited for.
 	ask := *a.HTTP
 	ask.optional = ask.optional || turn.Recall(turns.RepeatMemo) != ""
-	return ask.send(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) {
+	// Where there is evidence to look at, or a folder to upload, a lost answer ends the plain retries.
+	var refusal error
+	err := ask.send(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
 		noting.Lock()
 		defer noting.Unlock()
 		noteDisturbed(turn, reached)
-	}}), turn)
+		w.open()
+		w.findServer(info.Conn)
+	}}), turn, func(fault passingFault) bool {
+		if isSpoiled(fault) {
+			refusal = fault.error
+		}
+		return fault.delivered && (a.Until != nil || a.saves)
+	})
+	if fault, _ := errors.AsType[passingFault](err); ctx.Err() == nil && fault.delivered {
+		w.loseAnswer(ctx, cmp.Or(refusal, err))
+		return nil
+	}
+	w.failed = err != nil && !errors.Is(err, errAccepted) && refusal != nil
+	return err
 }
 
 // servicesAmong keeps the units that a resume could start. A user's own services

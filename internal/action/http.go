@@ -71,7 +71,7 @@ func (r *request) prepare(d *strictyaml.Decoder, at any, optional bool) {
 	dialer := &net.Dialer{Timeout: 3 * time.Second}
 	r.transport = &http.Transport{
 		Proxy: http.ProxyFromEnvironment, DialContext: dialer.DialContext,
-		TLSHandshakeTimeout: 5 * time.Second, DisableKeepAlives: true, MaxResponseHeaderBytes: 256 << 10,
+		TLSHandshakeTimeout: 5 * time.Second, DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 256 << 10,
 	}
 	if r.Socket != "" {
 		r.transport.Proxy = nil

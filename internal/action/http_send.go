@@ -5,12 +5,15 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unicode"
@@ -27,7 +30,12 @@ const firstRetry, slowestRetry = 50 * time.Millisecond, time.Second
 type passingFault struct {
 	error
 	retryAfter time.Duration
+	// delivered says that the server got the request, and that its answer was lost.
+	delivered bool
 }
+
+// errAccepted is the answer 202, which promises the work and does not report it done.
+var errAccepted = errors.New("answered 202 Accepted")
 
 func (f passingFault) Unwrap() error { return f.error }
 
@@ -37,17 +45,27 @@ type notListening struct{ message string }
 func (n notListening) Error() string { return n.message }
 func (notListening) Unwrap() error   { return proc.ErrNotRunning }
 
-// send makes the request, and again after each passing fault until the cut.
-func (r *request) send(ctx context.Context, turn *turns.Turn) error {
+// probe is attempt for `until`. A server that has begun to answer has until the cut.
+func (r *request) probe(ctx context.Context, turn *turns.Turn) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	limit := time.AfterFunc(probeLimit, func() { cancel(context.DeadlineExceeded) })
+	defer limit.Stop()
+	return r.attempt(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotFirstResponseByte: func() { limit.Stop() }}), turn)
+}
+
+// send makes the request, and again after each passing fault until the cut, or until one
+// for which stop is true.
+func (r *request) send(ctx context.Context, turn *turns.Turn, stop func(passingFault) bool) error {
 	turn.Progress("%s had not answered", r.describe())
 	for delay := firstRetry; ; delay = min(2*delay, slowestRetry) {
 		err := r.attempt(ctx, turn)
-		if err == nil {
+		if err == nil || errors.Is(err, errAccepted) {
 			turn.Progress("")
 		}
 		fault, passing := errors.AsType[passingFault](err)
 		// Only a server that was away from the start counts as not running.
-		if !passing || ctx.Err() != nil || r.optional && delay == firstRetry && errors.Is(err, proc.ErrNotRunning) {
+		if !passing || ctx.Err() != nil || stop(fault) || r.optional && delay == firstRetry && errors.Is(err, proc.ErrNotRunning) {
 			return err
 		}
 		turn.Progress("%v", err)
@@ -60,30 +78,47 @@ func (r *request) send(ctx context.Context, turn *turns.Turn) error {
 // attempt makes the request once. It follows no redirect: that would hand the
 // headers to another server, and could turn a POST into a GET that saves nothing.
 func (r *request) attempt(ctx context.Context, turn *turns.Turn) error {
-	req, err := r.build(ctx, turn)
+	var delivered atomic.Bool
+	req, err := r.build(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		WroteRequest: func(info httptrace.WroteRequestInfo) { delivered.Store(info.Err == nil) },
+	}), turn)
 	if err != nil {
 		return err
 	}
 	resp, err := r.transport.RoundTrip(req)
 	if err != nil {
-		return r.explain(err)
+		return r.explain(err, delivered.Load())
 	}
-	_ = resp.Body.Close()
+	defer resp.Body.Close()
 	status := resp.StatusCode
 	if status/100 == 2 {
-		return nil
+		return r.awaitBody(resp, turn)
 	}
 	// The body is left out, since servers echo requests.
-	err = fmt.Errorf("%s answered %d %s", r.describe(), status, http.StatusText(status))
+	err = spoil("%s answered %d %s", r.describe(), status, http.StatusText(status))
 	if status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status/100 == 5 && status != http.StatusNotImplemented {
 		seconds, _ := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16)
-		return passingFault{err, time.Duration(seconds) * time.Second}
+		return passingFault{error: err, retryAfter: time.Duration(seconds) * time.Second}
 	}
 	return err
 }
 
+// awaitBody reads an answer to its end. A server may save while it streams that, and stop
+// if the client hangs up.
+func (r *request) awaitBody(resp *http.Response, turn *turns.Turn) error {
+	if resp.ContentLength != 0 {
+		turn.Progress("%s had not finished its answer", r.describe())
+	}
+	if _, err := io.Copy(io.Discard, resp.Body); err != nil {
+		return passingFault{error: spoil("%s: the answer broke off", r.describe()), delivered: true}
+	} else if resp.StatusCode == http.StatusAccepted {
+		return fmt.Errorf("%s %w", r.describe(), errAccepted)
+	}
+	return nil
+}
+
 // explain words a failure without the address, which may be part of a secret.
-func (r *request) explain(err error) error {
+func (r *request) explain(err error, delivered bool) error {
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return fmt.Errorf("%s: the server's certificate is not trusted for this name", r.describe())
 	}
@@ -102,7 +137,7 @@ func (r *request) explain(err error) error {
 	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOENT) {
 		return passingFault{error: notListening{message}}
 	}
-	return passingFault{error: errors.New(message)}
+	return passingFault{error: errors.New(message), delivered: delivered}
 }
 
 func (r *request) build(ctx context.Context, turn *turns.Turn) (*http.Request, error) {

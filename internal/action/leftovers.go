@@ -12,10 +12,15 @@ import (
 )
 
 func rememberLeader(turn *turns.Turn, pid int) {
-	if leader, err := proc.Find(pid); err == nil {
-		note, _ := json.Marshal(leader)
-		turn.Remember(turns.LeaderMemo, string(note))
-	}
+	leader := proc.JustStarted(pid)
+	turn.Command(func(c *turns.CommandTimes) { c.Process = leader })
+	note, _ := json.Marshal(leader)
+	turn.Remember(turns.LeaderMemo, string(note))
+}
+
+// marksOf returns the variables that tell what a turn's commands have started.
+func marksOf(turn *turns.Turn) []string {
+	return []string{"SPOT_EVENT_ID=" + turn.EventID, "SPOT_HANDLER=" + turn.Handler}
 }
 
 // endEarlierCopy makes sure that a command which a dead agent left running is
@@ -32,7 +37,7 @@ func endEarlierStep(ctx context.Context, turn *turns.Turn, step string) error {
 }
 
 func endLeftovers(ctx context.Context, turn *turns.Turn, leader proc.Process, marks ...string) error {
-	leftovers := proc.Leftovers{Leader: leader, Variables: append(marks, "SPOT_EVENT_ID="+turn.EventID, "SPOT_HANDLER="+turn.Handler)}
+	leftovers := proc.Leftovers{Leader: leader, Variables: append(marks, marksOf(turn)...)}
 	for leftovers.Kill() {
 		turn.Progress("the copy from before the restart would not die")
 		if err := async.Sleep(ctx, 5*time.Millisecond); err != nil {

@@ -3,7 +3,11 @@ package action
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"spot-agent/internal/action/evidence"
@@ -23,110 +27,258 @@ const (
 	// deathWatch is how long a signalled process is watched where its evidence
 	// could hold although it dies.
 	deathWatch = 250 * time.Millisecond
-	// lastCall is how long before its cut a wait makes do with a file that may be old.
-	lastCall = time.Second
+	// uploadTime is how long before the cut a wait stops hoping to settle a doubt, so that what
+	// is there can still be uploaded. A handler with little time gives a fifth of that time.
+	uploadTime = 5 * time.Second
+	// longestDoubt bounds that wait for a handler with much time.
+	longestDoubt = time.Minute
 )
 
-// wait is one action's wait for its evidence.
+// wait is one ask, and the wait for its evidence.
 type wait struct {
 	*Action
-	before baseline
-	files  evidence.Files
-	// exits is nil where it does not matter how a process ends.
-	exits *exitWatcher
+	turn    *turns.Turn
+	options Options
+	before  baseline
+	exits   *exitWatcher
+
+	// sent is when the ask went out, and answered when its command or request succeeded.
+	sent, answered time.Time
 	// signalMayBeLost says that an earlier agent died at about the moment of sending.
 	signalMayBeLost bool
+	// accepted says that a request got 202, and failed that it got an error status.
+	accepted, failed bool
+	lost             *lostAnswer
+	finder           *serverFinder
+	// asking is nil until the ask goes out. staysOpen says that its answer may yet come.
+	asking    *openAsk
+	staysOpen bool
+
+	files evidence.Files
+	// looked says that files has been checked since the answer. freshSince is when a later
+	// look last found other new files, and moving says that one is being written or coming to rest.
+	looked, moving bool
+	freshSince     time.Time
+	earlier        *earlierSave
+
+	// saved is what the wait ended with. whole says that a doubt is only about which save that is.
+	saved savedFiles
+	whole bool
 }
 
-func (a *Action) newWait(before baseline) *wait {
-	w := &wait{Action: a, before: before}
+// newWait takes the baseline, or recalls that of an earlier agent.
+func (a *Action) newWait(ctx context.Context, turn *turns.Turn, options Options) (w *wait, recalled bool, err error) {
+	w = &wait{Action: a, turn: turn, options: options, finder: &serverFinder{found: make(chan struct{})}}
+	recalled = turn.Restarted && json.Unmarshal([]byte(turn.Recall(turns.BaselineMemo)), &w.before) == nil
+	if !recalled {
+		if w.before, err = a.findTargets(ctx, turn); err != nil {
+			return nil, false, err
+		}
+	}
+	// A command's leftovers matter only if there is something that they could be writing.
+	leaves := a.Command != nil && (options.Folder != "" || a.Until != nil && a.Until.File != "")
+	if a.endMatters() && (len(w.before.Targets) > 0 || leaves || a.HTTP != nil) {
+		w.exits = w.watchExits(recalled)
+	}
+	if a.Until != nil && !recalled {
+		w.lookAtFiles()
+	}
 	if a.Until != nil {
-		w.files = evidence.Files{Pattern: string(a.Until.File), Count: a.Until.Count, Baseline: before.Files}
+		w.expectFiles(w.before.Files)
 	}
-	if len(before.Targets) > 0 && a.endMatters() {
-		w.exits = watchExits(before.Targets, a.sends(), a.Until)
-		w.exits.own = before.StopSignals
+	if w.before.Asked.IsZero() {
+		w.before.Asked = time.Now()
 	}
-	return w
+	if !recalled && (a.Process != nil || a.Until != nil || options.BeforeAsk != nil) {
+		note, _ := json.Marshal(w.before)
+		turn.Remember(turns.BaselineMemo, string(note))
+	}
+	turn.Progress("")
+	return w, recalled, nil
 }
 
-func (w *wait) close() {
-	if w.exits != nil {
-		w.exits.statuses.Close()
-	}
+// expectFiles starts the wait for files that are newer than old.
+func (w *wait) expectFiles(old evidence.Baseline) {
+	w.files = evidence.Files{Pattern: string(w.Until.File), Count: w.Until.Count, Baseline: old, Ignore: w.files.Ignore, IsStanding: w.options.IsStanding}
 }
 
-func (w *wait) run(ctx context.Context, turn *turns.Turn) (files []string, err error) {
-	turn.Note(w.before.leftAlone())
-	woken := w.Signal.wake(turn, w.before.Targets)
+func (w *wait) run(ctx context.Context) error {
+	w.turn.Note(w.before.leftAlone())
+	woken := w.Signal.wake(w.turn, w.before.Targets)
 	if w.Until == nil {
-		return nil, w.withoutEvidence(ctx)
+		return w.withoutEvidence(ctx)
 	}
-	if files, err = w.awaitEvidence(ctx, turn); err != nil || w.Until.Exit {
-		return files, err
+	err := w.awaitEvidence(ctx)
+	if err != nil && !w.whole || w.Until.Exit {
+		return err
 	}
 	w.Signal.noteSurvivors(w.before.Targets)
-	if turn.Rehearsal {
+	if w.turn.Rehearsal {
 		stopAgain(woken)
 	}
-	return files, nil
+	return err
 }
 
-func (w *wait) awaitEvidence(ctx context.Context, turn *turns.Turn) (files []string, err error) {
+// timeForDoubts is how long the wait may still hope for better evidence than it has.
+func (w *wait) timeForDoubts(ctx context.Context) time.Duration {
+	cut := cutOf(ctx, w.turn)
+	return time.Until(cut) - min(uploadTime, cut.Sub(w.before.Asked)/5)
+}
+
+// look is one reading of all the evidence.
+type look struct {
+	began time.Time
+	exits exitSummary
+	// missing names the first condition that does not hold.
+	missing string
+	// steady says that no process ended meanwhile, or is about to.
+	steady bool
+	// late says that it is time to make do with what there is.
+	late bool
+}
+
+func (w *wait) look(ctx context.Context) look {
+	began := time.Now()
+	// Exits are read on both sides of the evidence: a writer's death closes its
+	// file, and that must not pass for finishing it.
+	earlier := w.exits.read()
+	missing := w.missing(ctx, earlier.doubt+earlier.untold != "")
+	now := w.exits.read()
+	if missing == "" && w.Until.Exit {
+		missing = now.writing
+	}
+	return look{
+		began: began, exits: now, missing: missing, steady: !earlier.pending && !now.pending && now.ended == earlier.ended,
+		late: w.timeForDoubts(ctx) <= 5*time.Since(began),
+	}
+}
+
+func (w *wait) awaitEvidence(ctx context.Context) error {
 	interval := cheapPoll
 	if w.Until.HTTP != nil || w.Until.Command != nil {
 		interval = costlyPoll
 	}
-	asked := time.Now()
+	// quietSince is when the job last did anything towards its evidence, as far as that shows.
+	asked, quietSince, ended := time.Now(), time.Now(), 0
 	watchedUntil, untaken := asked, false
 	watched := w.exits != nil && w.Signal != 0 && !w.Until.Exit && w.Until.File == ""
 	if watched {
 		watchedUntil = watchedUntil.Add(deathWatch)
 	}
 	for {
-		began := time.Now()
 		wasUntaken := untaken
-		if untaken = watched && w.exits.signalPending(began.Sub(asked)); untaken || wasUntaken {
-			watchedUntil = began.Add(deathWatch)
+		if untaken = watched && w.exits.signalPending(time.Since(asked)); untaken || wasUntaken {
+			watchedUntil = time.Now().Add(deathWatch)
 		}
-		// Exits are read on both sides of the evidence: a writer's death closes its
-		// file, and that must not pass for finishing it.
-		earlier := w.exits.read()
-		missing := w.missing(ctx, turn, earlier.doubt+earlier.untold != "")
-		now := w.exits.read()
-		// A file that may be old must not end the wait while the real one can still come.
-		ended := w.exits != nil && now.alive == 0
-		if missing == "" && !ended && time.Until(turn.Deadline()) > lastCall+5*time.Since(began) {
-			missing = w.files.Doubt
+		now := w.look(ctx)
+		pause := max(interval, min(4*time.Since(now.began), time.Second))
+		if w.moving || now.exits.ended != ended || now.exits.writing != "" {
+			quietSince, ended = now.began, now.exits.ended
 		}
-		switch {
+		quiet := now.began.Sub(quietSince)
+		var done bool
+		var err error
+		switch exits := now.exits; {
 		case ctx.Err() != nil:
-			return nil, ctx.Err()
-		case now.failure != nil && (missing == "" || now.alive == 0):
-			return w.files.Fresh, now.failure
-		case now.failure != nil:
+			return ctx.Err()
+		case exits.failure != nil && (now.missing == "" || exits.alive == 0):
+			w.saved.files = w.files.Fresh
+			return exits.failure
+		case exits.failure != nil:
 			// The other targets keep their time, and the OS stays held for them.
-			turn.Progress("%v, and %s", now.failure, missing)
-		case missing == "" && !now.pending && now == earlier && !began.Before(watchedUntil):
-			turn.Progress("%s", w.detail())
-			return w.files.Fresh, w.verdict(now)
-		case missing != "" && now.hopeless && now.alive == 0:
-			return nil, fmt.Errorf("%s, and %s", now.doubt, missing)
-		case missing != "":
-			turn.Progress("%s", missing)
+			w.turn.Progress("%v, and %s", exits.failure, now.missing)
+		case now.missing != "":
+			done, err = w.weighMissing(ctx, now, quiet)
 		case untaken:
-			turn.Progress("the target has not taken %s yet", w.Signal)
+			w.turn.Progress("the target has not taken %s yet", w.Signal)
+		case now.steady && !now.began.Before(watchedUntil):
+			first := w.earlier == nil
+			if done, err = w.weighEvidence(ctx, now, quiet); first && w.earlier != nil {
+				watchedUntil = time.Now().Add(deathWatch)
+			}
 		}
-		if err := async.Sleep(ctx, max(interval, min(4*time.Since(began), time.Second))); err != nil {
-			return nil, err
+		if done || err != nil {
+			return err
+		}
+		if err := async.Sleep(ctx, pause); err != nil {
+			return err
 		}
 	}
 }
 
+// weighMissing ends the wait if the evidence cannot come any more, and asks again where that may bring it.
+func (w *wait) weighMissing(ctx context.Context, now look, quiet time.Duration) (done bool, err error) {
+	exits, untouched := now.exits, !w.moving && len(w.files.Fresh) == 0
+	w.turn.Progress("%s", now.missing)
+	switch e := w.earlier; {
+	case e == nil:
+	case now.steady && untouched && w.endedWell(exits) && w.files.Pattern != "":
+		w.saved = e.savedFiles
+		return true, w.confirm(exits)
+	case now.steady && untouched && exits.over:
+		return true, w.settleForEarlier("the job ended without another")
+	case now.late, quiet > max(longestDoubt, 2*e.took):
+		return true, w.settleForEarlier("no later one was whole in time")
+	case untouched && time.Since(e.seen) >= askAgainAfter:
+		w.turn.Progress("%s, so the next is awaited", e.doubt)
+		if err := w.askAgain(ctx); err != nil && !errors.Is(err, errAccepted) {
+			// What a failed ask has written is not trusted.
+			if w.missingPath(false); ctx.Err() != nil || w.moving || len(w.files.Fresh) > 0 {
+				return true, err
+			}
+			return true, w.settleForEarlier("a second ask failed: " + err.Error())
+		}
+	}
+	switch noFile := w.files.Pattern != "" && w.exits != nil && !w.exits.filesHold; {
+	case exits.over && exits.hopeless, exits.over && noFile && quiet > fileTimeout && exits.died:
+		return true, spoil("%s, and %s", exits.doubt, now.missing)
+	case exits.over && noFile && quiet > fileTimeout:
+		return true, fmt.Errorf("%s, and %s", cmp.Or(exits.untold, listProcesses(processesOf(w.exits.targets))+" has exited"), now.missing)
+	}
+	return false, w.retryLost(ctx, exits, w.moving)
+}
+
+// weighEvidence ends the wait if evidence that holds is the answer to the ask, or if there is
+// no time left to learn whether it is.
+func (w *wait) weighEvidence(ctx context.Context, now look, quiet time.Duration) (done bool, err error) {
+	exits, saved := now.exits, w.freshFiles()
+	doubt, whole := w.rankDoubt(exits, saved), true
+	if w.files.Doubt != "" && !exits.over {
+		doubt = w.files.Doubt // it must not end the wait while the real file can still come
+	}
+	if lost := w.lostDoubt(exits, saved); lost != "" {
+		w.turn.Progress("%s", lost)
+		if !now.late {
+			return false, w.retryLost(ctx, exits, time.Since(w.lost.at) < crashWatch)
+		}
+		return true, spoil("%s, so %s may be cut short", lost, saved.files[0])
+	}
+	if exits.outlived != "" && (w.Until.Exit || w.Until.File == "") {
+		doubt, whole = exits.outlived, false
+	}
+	if doubt != "" && !now.late && quiet < longestDoubt {
+		w.turn.Progress("%s", doubt)
+		return false, nil
+	}
+	if earlier := w.earlierDoubt(exits, saved); doubt == "" && earlier != "" {
+		if w.awaitNextSave(saved, earlier); w.files.Pattern != "" {
+			return false, nil
+		} else if _ = w.askAgain(ctx); w.earlier.askedAgain { // only a signal comes here, and that has no error
+			return false, nil
+		}
+		return true, w.settleForEarlier("it could not be asked again")
+	}
+	if w.saved = saved; doubt != "" {
+		w.whole = whole && exits.untold == ""
+		return true, turns.Unconfirmed(doubt)
+	}
+	return true, w.confirm(exits)
+}
+
 // missing names the first condition that does not hold.
-func (w *wait) missing(ctx context.Context, turn *turns.Turn, writerDied bool) string {
-	u := w.Until
-	pathMissing := w.missingPath(turn, writerDied) // first, so that a file comes to rest meanwhile
+func (w *wait) missing(ctx context.Context, writerDied bool) string {
+	u, turn := w.Until, w.turn
+	pathMissing := w.missingPath(writerDied) // first, so that a file comes to rest meanwhile
 	for _, t := range w.before.Targets {
 		if u.Exit && !t.Exited() {
 			return t.String() + " has not exited"
@@ -143,9 +295,7 @@ func (w *wait) missing(ctx context.Context, turn *turns.Turn, writerDied bool) s
 		}
 	}
 	if u.HTTP != nil {
-		probe, cancel := context.WithTimeout(ctx, probeLimit)
-		defer cancel()
-		if err := u.HTTP.attempt(probe, turn); err != nil {
+		if err := u.HTTP.probe(ctx, turn); err != nil {
 			return err.Error()
 		}
 	}
@@ -164,14 +314,14 @@ func (w *wait) missing(ctx context.Context, turn *turns.Turn, writerDied bool) s
 }
 
 // missingPath is missing for `file` and `gone`. On a dead mount it never returns.
-func (w *wait) missingPath(turn *turns.Turn, writerDied bool) string {
-	u := w.Until
+func (w *wait) missingPath(writerDied bool) string {
+	u, turn := w.Until, w.turn
 	if path := cmp.Or(u.File, u.Gone); path != "" && turn.LastProgress() == "" {
 		turn.Progress("still reading %s", path)
 		defer turn.Progress("")
 	}
 	if u.File != "" {
-		if missing := w.files.Check(writerDied); missing != "" {
+		if missing := w.checkFiles(writerDied); missing != "" {
 			return missing
 		}
 	}
@@ -186,22 +336,38 @@ func (w *wait) missingPath(turn *turns.Turn, writerDied bool) string {
 	return ""
 }
 
-func (w *wait) detail() string {
-	if fresh := w.files.Fresh; len(fresh) == 1 {
-		return fresh[0] + " was written"
-	} else if len(fresh) > 1 {
-		return humanize.Count(len(fresh), "file") + " were written"
+func (w *wait) checkFiles(writerDied bool) (missing string) {
+	last := w.files.Fresh
+	missing = w.files.Check(writerDied)
+	if w.looked && !slices.Equal(last, w.files.Fresh) {
+		w.freshSince = time.Now()
 	}
-	return ""
+	w.looked, w.moving = true, strings.HasSuffix(missing, "is still being written") || strings.HasSuffix(missing, "has only just changed")
+	if w.exits != nil {
+		w.exits.filesHold = missing == ""
+	}
+	return missing
 }
 
-// verdict weighs evidence that holds. A new file speaks for itself; anything
+// confirm ends a wait whose evidence holds. A new file speaks for itself; anything
 // else might have come about without the workload's doing.
-func (w *wait) verdict(exits exitSummary) error {
+func (w *wait) confirm(exits exitSummary) error {
+	switch files := w.saved.files; len(files) {
+	case 0:
+		w.turn.Progress("")
+	case 1:
+		w.turn.Progress("%s was written", files[0])
+	default:
+		w.turn.Progress("%s were written", humanize.Count(len(files), "file"))
+	}
+	if w.exits != nil {
+		w.exits.confirmed, w.exits.filesHold = true, true
+	}
 	switch {
 	case exits.untold != "":
-		return turns.Unconfirmed(exits.untold + ", so it may have died before it was done")
+		return exits.untoldError()
 	case w.files.Doubt != "":
+		w.whole = true
 		return turns.Unconfirmed(w.files.Doubt)
 	case w.Until.File != "":
 		return nil
@@ -218,8 +384,12 @@ func (w *wait) verdict(exits exitSummary) error {
 }
 
 func (w *wait) withoutEvidence(ctx context.Context) error {
-	if w.Signal == 0 {
-		return nil
+	if err := w.awaitLostAnswer(ctx); err != nil {
+		return err
+	} else if w.accepted {
+		return turns.Unconfirmed(fmt.Sprintf("%s %v; no `until` says what came of it", w.HTTP.describe(), errAccepted))
+	} else if w.Signal == 0 {
+		return w.awaitLeftovers(ctx)
 	}
 	if w.signalMayBeLost {
 		return turns.Unconfirmed(fmt.Sprintf("the agent restarted while it sent %s, which may not have arrived", w.Signal))
@@ -230,4 +400,24 @@ func (w *wait) withoutEvidence(ctx context.Context) error {
 		}
 	}
 	return turns.Unconfirmed(fmt.Sprintf("sent %s to %s; no `until` says what came of it", w.Signal, listProcesses(processesOf(w.before.Targets))))
+}
+
+// awaitLeftovers waits for what a command has left running, while that may be saving.
+func (w *wait) awaitLeftovers(ctx context.Context) error {
+	for shown := w.turn.LastProgress(); ; {
+		switch exits := w.exits.read(); {
+		case exits.failure != nil:
+			return exits.failure
+		case exits.outlived == "" && !exits.pending:
+			w.turn.Progress("%s", shown)
+			return nil
+		case exits.outlived != "" && w.timeForDoubts(ctx) <= 0:
+			return turns.Unconfirmed(exits.outlived)
+		default:
+			w.turn.Progress("%s", exits.outlived)
+		}
+		if err := async.Sleep(ctx, cheapPoll); err != nil {
+			return err
+		}
+	}
 }

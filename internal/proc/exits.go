@@ -9,60 +9,65 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Exits learns how processes end. Only a parent is told that, so it asks three
+// exits learns how processes end. Only a parent is told that, so it asks three
 // witnesses: the pidfd (Linux 6.15 on), the kernel's process events (root, or
 // Linux 6.6 on, and not in a container), and the zombie while it lasts.
-type Exits struct {
-	pidfds map[int]int
+type exits struct {
 	events *os.File
 
-	mu       sync.Mutex
+	mu sync.Mutex
+	// pidfds is nil once it is closed.
+	pidfds   map[int]int
+	watched  map[int]bool
 	statuses map[int]unix.WaitStatus
 }
 
-// WatchExits starts watching. Call it before whatever may end the processes.
-func WatchExits(processes []Process) *Exits {
-	x := &Exits{pidfds: map[int]int{}, statuses: map[int]unix.WaitStatus{}}
-	watched := map[int]bool{}
-	for _, p := range processes {
-		fd, err := unix.PidfdOpen(p.PID, 0)
-		watched[p.PID] = !p.Exited()
-		if err == nil && watched[p.PID] {
-			x.pidfds[p.PID] = fd
-		} else if err == nil {
-			_ = unix.Close(fd)
-		}
-	}
-	if x.events = openProcessEvents(); x.events != nil {
-		go x.listen(watched)
-	}
-	return x
+func newExits() *exits {
+	return &exits{events: openProcessEvents(), pidfds: map[int]int{}, watched: map[int]bool{}, statuses: map[int]unix.WaitStatus{}}
 }
 
-// Close stops watching.
-func (x *Exits) Close() {
+func (x *exits) watch(p Process) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.watched[p.PID] || x.pidfds == nil {
+		return
+	}
+	fd, err := unix.PidfdOpen(p.PID, 0)
+	stat, statErr := readStat(p.PID)
+	x.watched[p.PID] = statErr == nil && stat.Starttime == p.Start
+	if err == nil && x.watched[p.PID] {
+		x.pidfds[p.PID] = fd
+	} else if err == nil {
+		_ = unix.Close(fd)
+	}
+}
+
+func (x *exits) close() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
 	for _, fd := range x.pidfds {
 		_ = unix.Close(fd)
 	}
-	if x.events != nil {
+	if x.pidfds = nil; x.events != nil {
 		_, _ = x.events.Write(processEventsRequest(ignoreEvents))
 		go x.events.Close() // closing a netlink socket can take milliseconds
 	}
 }
 
-// Status returns how an exited process ended, if a witness has said so yet.
-func (x *Exits) Status(p Process) (unix.WaitStatus, bool) {
+// Status returns how a head or an orphan ended, if a witness has said so yet.
+func (f *Family) Status(p Process) (unix.WaitStatus, bool) {
 	if status, known := p.zombieStatus(); known {
 		return status, true
 	}
+	x := f.exits
+	x.mu.Lock()
+	defer x.mu.Unlock()
 	if fd, open := x.pidfds[p.PID]; open {
 		info := unix.PidfdInfo{Mask: unix.PIDFD_INFO_EXIT}
 		if unix.IoctlPidfdInfo(fd, &info) == nil && info.Mask&unix.PIDFD_INFO_EXIT != 0 {
 			return unix.WaitStatus(info.Exit_code), true
 		}
 	}
-	x.mu.Lock()
-	defer x.mu.Unlock()
 	status, known := x.statuses[p.PID]
 	return status, known
 }
@@ -72,6 +77,7 @@ const (
 	processConnector = 1
 	listenToEvents   = 1
 	ignoreEvents     = 2
+	forkEvent        = 0x1
 	exitEvent        = 0x80000000
 )
 
@@ -83,11 +89,13 @@ type connectorHeader struct {
 }
 
 type processEvent struct {
-	Header       connectorHeader
-	What, CPU    uint32
-	Timestamp    uint64
+	Header    connectorHeader
+	What, CPU uint32
+	Timestamp uint64
+	// Thread and Tgid are those of the process that exits, or of the parent in a fork.
 	Thread, Tgid uint32
-	ExitCode     uint32
+	// Data has an exit's status, or the thread and the process that a fork made.
+	Data [2]uint32
 }
 
 func processEventsRequest(operation uint32) []byte {
@@ -117,28 +125,31 @@ func openProcessEvents() *os.File {
 	return events
 }
 
-func (x *Exits) listen(watched map[int]bool) {
+func (x *exits) listen(family *Family) {
 	message := make([]byte, 256)
 	for {
 		n, err := x.events.Read(message)
-		if err != nil {
-			if errors.Is(err, unix.ENOBUFS) {
-				continue // some events were lost in a storm of them
-			}
+		if errors.Is(err, unix.ENOBUFS) { // there was a storm of them
+			family.lostEvents()
+			continue
+		} else if err != nil {
 			return
 		}
 		var e processEvent
-		if _, err := binary.Decode(message[:n], binary.NativeEndian, &e); err != nil || e.What != exitEvent {
+		if _, err := binary.Decode(message[:n], binary.NativeEndian, &e); err != nil {
 			continue
 		}
 		// Threads that ended earlier left with zero, so only the first thread's
 		// status, or one that is not zero, is the process's.
-		if pid := int(e.Tgid); watched[pid] && (e.Thread == e.Tgid || e.ExitCode != 0) {
+		if pid := int(e.Tgid); e.What == exitEvent && (e.Thread == e.Tgid || e.Data[0] != 0) {
 			x.mu.Lock()
-			if x.statuses[pid] == 0 {
-				x.statuses[pid] = unix.WaitStatus(e.ExitCode)
+			if x.watched[pid] && x.statuses[pid] == 0 {
+				x.statuses[pid] = unix.WaitStatus(e.Data[0])
 			}
 			x.mu.Unlock()
+			family.exited(pid)
+		} else if e.What == forkEvent && e.Data[0] == e.Data[1] {
+			family.forked(pid, int(e.Data[1]))
 		}
 	}
 }

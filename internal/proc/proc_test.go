@@ -167,7 +167,7 @@ func TestTheStatusOfAProcessThatItsParentReaped(t *testing.T) {
 	cmd := start(t, dir, "until [ -e go ]; do sleep 0.01; done; exit 42")
 	process, err := Find(cmd.Process.Pid)
 	must(t, err)
-	exits := WatchExits([]Process{process})
+	exits := WatchFamily([]Process{process})
 	defer exits.Close()
 	must(t, os.WriteFile(dir+"/go", nil, 0o644))
 	_ = cmd.Wait()
@@ -180,13 +180,13 @@ func TestTheStatusOfAProcessThatItsParentReaped(t *testing.T) {
 	})
 }
 
-func (x *Exits) hasWitness() bool {
-	for pid := range x.pidfds {
+func (x *Family) hasWitness() bool {
+	for pid := range x.exits.pidfds {
 		if _, known := x.Status(Process{PID: pid}); known {
 			return true
 		}
 	}
-	return x.events != nil
+	return x.exits.events != nil
 }
 
 func TestAWriterIsFoundWithoutALeaseToo(t *testing.T) {

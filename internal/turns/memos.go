@@ -18,7 +18,7 @@ const (
 	// BaselineMemo is the state of things before the ask, and LastBaselineMemo that of
 	// the latest earlier turn which had one.
 	BaselineMemo, LastBaselineMemo = "scene", "last-scene"
-	// AskedMemo is set once the ask has been made.
+	// AskedMemo is set once the ask has been made: to Yes, or to what came in place of an answer.
 	AskedMemo = "asked"
 	// LeaderMemo is the process of a command that is the ask.
 	LeaderMemo = "leader"

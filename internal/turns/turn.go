@@ -14,6 +14,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"spot-agent/event"
+	"spot-agent/internal/proc"
 	"spot-agent/internal/proc/spawn"
 	"spot-agent/internal/ui/humanize"
 )
@@ -63,6 +64,8 @@ type CommandTimes struct {
 	Took  time.Duration
 	// Usual is how long it took when it last succeeded, or 0.
 	Usual time.Duration
+	// Process is the command's own, once it has started.
+	Process proc.Process
 }
 
 // Begin returns the context that ends at the turn's cut.

@@ -1,0 +1,155 @@
+package action
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"spot-agent/internal/async"
+	"spot-agent/internal/proc"
+	"spot-agent/internal/turns"
+)
+
+// A server may save and exit inside a request, and never answer it. It may also crash there.
+// The evidence, and how the server ended, tell the two apart.
+
+const (
+	// serverLookLimit is the longest that the search for the server's process holds up the request.
+	serverLookLimit = 20 * time.Millisecond
+	// exitGrace is how long a server has to exit, or its file to show, before it is asked again.
+	exitGrace = 250 * time.Millisecond
+)
+
+// lostAnswer is the state of a request that was delivered, and got no whole answer.
+type lostAnswer struct {
+	fault error
+	at    time.Time
+	// retry is when to ask again, and delay the pause after that.
+	retry time.Time
+	delay time.Duration
+	// refused says that nothing listened at the last try.
+	refused bool
+}
+
+// serverFinder finds the process at the other end of a request, to see how it ends.
+type serverFinder struct {
+	once   sync.Once
+	found  chan struct{}
+	server proc.Process
+}
+
+func (w *wait) findServer(conn net.Conn) {
+	if w.exits == nil || len(w.before.Targets) > 0 {
+		return
+	}
+	f := w.finder
+	f.once.Do(func() {
+		go func() {
+			defer close(f.found)
+			if server, found := proc.ServerOf(conn); found {
+				f.server = server
+				w.exits.family.AddHead(server)
+			}
+		}()
+		async.Await(context.Background(), f.found, time.Now().Add(serverLookLimit))
+	})
+}
+
+// loseAnswer makes the server a target, since only its end can now say how the save went.
+func (w *wait) loseAnswer(ctx context.Context, fault error) {
+	w.turn.Remember(turns.AskedMemo, askLost)
+	w.lost = &lostAnswer{fault: fault, at: time.Now(), retry: time.Now().Add(exitGrace), delay: firstRetry}
+	if w.exits == nil || len(w.exits.targets) > 0 {
+		return
+	}
+	w.finder.once.Do(func() { close(w.finder.found) })
+	if _, done := async.Await(ctx, w.finder.found, time.Now().Add(crashWatch)); done && w.finder.server.PID != 0 {
+		server := target{Process: w.finder.server, Hearing: proc.Hears}
+		for _, p := range w.exits.family.DescendantsOf(server.Process) {
+			server.Relatives = append(server.Relatives, relative{Process: p})
+		}
+		w.exits.targets = []target{server}
+	}
+}
+
+// lostDoubt says why evidence that holds does not make up for the answer, or returns "". A
+// server that lives on, or that broke off its answer, may have given up half way through a file.
+func (w *wait) lostDoubt(exits exitSummary, saved savedFiles) string {
+	switch {
+	case w.lost == nil, len(saved.files) == 0, saved.whole, exits.over:
+	case exits.alive > 0, isSpoiled(w.lost.fault):
+		return w.lost.fault.Error()
+	}
+	return ""
+}
+
+// retryLost asks again when that is due. A server that has exited is not, lest its successor
+// save over its work. settling says that the evidence may be about to hold.
+func (w *wait) retryLost(ctx context.Context, exits exitSummary, settling bool) error {
+	lost := w.lost
+	if lost == nil || exits.ended > 0 && exits.alive == 0 || exits.pending || settling || time.Now().Before(lost.retry) {
+		return nil
+	}
+	err := w.HTTP.attempt(ctx, w.turn)
+	fault, passing := errors.AsType[passingFault](err)
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case !passing:
+		w.lost = nil
+		return w.noteAnswer(err)
+	case fault.delivered:
+		lost.at, lost.retry = time.Now(), time.Now().Add(exitGrace)
+		fallthrough
+	case isSpoiled(err):
+		lost.fault = err
+	}
+	lost.delay = min(2*lost.delay, slowestRetry)
+	lost.retry = latest(lost.retry, time.Now().Add(max(lost.delay, min(fault.retryAfter, time.Until(w.turn.Deadline())/2))))
+	lost.refused = errors.Is(err, proc.ErrNotRunning)
+	return nil
+}
+
+// awaitLostAnswer is for a checkpoint with no `until`. It ends when the server answers or has
+// gone, so that there is time to upload what that has left.
+func (w *wait) awaitLostAnswer(ctx context.Context) error {
+	for w.lost != nil {
+		w.turn.Progress("%v", w.lost.fault)
+		switch exits := w.exits.read(); {
+		case exits.failure != nil:
+			return exits.failure
+		case exits.pending:
+		case exits.over, w.lost.refused && exits.ended+exits.alive == 0 && time.Since(w.lost.at) > crashWatch:
+			gone := fmt.Sprintf("%v, and the server has gone", w.lost.fault)
+			if isSpoiled(w.lost.fault) && (!exits.over || exits.untold != "") {
+				return spoil("%s", gone)
+			}
+			return turns.Unconfirmed(gone + "; no `until` says whether it saved")
+		default:
+			if err := w.retryLost(ctx, exits, false); err != nil {
+				return err
+			}
+		}
+		if err := async.Sleep(ctx, cheapPoll); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// noteAnswer takes in how the ask's command or request has ended.
+func (w *wait) noteAnswer(err error) error {
+	if w.accepted = errors.Is(err, errAccepted); w.accepted {
+		w.turn.Remember(turns.AskedMemo, askAccepted)
+		return nil
+	} else if err == nil {
+		w.turn.Remember(turns.AskedMemo, turns.Yes)
+		if w.Command != nil || w.HTTP != nil {
+			w.answered, w.looked = time.Now(), false
+		}
+	}
+	return err
+}
