@@ -22,6 +22,8 @@ type Save struct {
 	// reason is Save, or Watch if a handler has asked for its own run.
 	reason event.Reason
 	force  bool
+	// withdrawn, if set, has an error once no run is to begin.
+	withdrawn func() error
 	// deadline is zero if each run has its own limit.
 	deadline time.Time
 	// stopped is why it was called off, or "".
@@ -147,6 +149,8 @@ func (s *Save) startIfFree(t *saveTurn, now time.Time) {
 	switch {
 	case s.stopped != "":
 		t.notRun = event.Outcome{Result: event.Interrupted, Error: s.stopped}
+	case s.withdrawn != nil && s.withdrawn() != nil:
+		t.notRun = calledOff
 	case e.keepsPaused(t.spec.Name) && !e.current.report.Rehearsal && s.reason == event.Save:
 		t.notRun = gaveWay
 	case e.periodic.ending:

@@ -8,15 +8,13 @@ import (
 	"spot-agent/internal/plugin"
 )
 
+var calledOff = event.Outcome{Result: event.Interrupted, Error: "it was called off"}
+
 // RunUnasked runs a handler with the reason event.Watch as soon as nothing else is running
 // it, and waits for the outcome. Once ctx has ended no run begins, but one that has goes on.
 func (e *Engine) RunUnasked(ctx context.Context, spec *plugin.Spec) event.Outcome {
-	calledOff := event.Outcome{Result: event.Interrupted, Error: "it was called off"}
-	if ctx.Err() != nil {
-		return calledOff
-	}
 	turn := &saveTurn{spec: spec}
-	save := &Save{engine: e, turns: []*saveTurn{turn}, reason: event.Watch}
+	save := &Save{engine: e, turns: []*saveTurn{turn}, reason: event.Watch, withdrawn: ctx.Err}
 	e.mu.Lock()
 	if save.plan = e.plan; !slices.Contains(e.plan.Specs(), spec) {
 		turn.notRun = reloaded
@@ -26,10 +24,6 @@ func (e *Engine) RunUnasked(ctx context.Context, spec *plugin.Spec) event.Outcom
 	if e.Await(ctx, func(State) bool { return save.Report().Over }) {
 		return save.Report().Handlers[0].Outcome
 	}
-	e.editAndAdvance(func() {
-		if turn.isWaiting() {
-			turn.notRun = calledOff
-		}
-	})
+	e.wake()
 	return calledOff
 }

@@ -19,7 +19,7 @@ type checkpointer struct {
 }
 
 func (h *checkpointer) Check(c *handlers.Config) {
-	if h.Saver.Path == "" {
+	if h.Saver.Path == "" && h.Saver.Watch == "" {
 		h.Require(c, "a `path`")
 	}
 	h.Saver.Check(c, &h.Action)
@@ -37,18 +37,23 @@ func (h *checkpointer) Traits() handlers.Traits {
 	return traits
 }
 
-func (h *checkpointer) Describe() string { return h.Saver.Describe() }
-
-func (h *checkpointer) Run(ctx context.Context, turn *handlers.Turn) error {
-	return h.Saver.Save(ctx, turn)
+func (h *checkpointer) Describe() string {
+	if h.Saver.Watch != "" {
+		return h.Saver.Describe() + "; also at each new " + string(h.Saver.Watch)
+	}
+	return h.Saver.Describe()
 }
 
-func (h *checkpointer) Serve(ctx context.Context, host handlers.Host) { h.Saver.KeepPruned(ctx, host) }
+func (h *checkpointer) Run(ctx context.Context, turn *handlers.Turn) error {
+	return h.Saver.Run(ctx, turn)
+}
+
+func (h *checkpointer) Serve(ctx context.Context, host handlers.Host) { h.Saver.Serve(ctx, host) }
 
 func (h *checkpointer) ObservePeriodic(host handlers.Host, run event.PeriodicRun) {
 	h.Saver.NotePeriodic(host, run)
 }
 
 func (h *checkpointer) Diagnose(ctx context.Context, host handlers.Host) []finding.Finding {
-	return h.Saver.Diagnose(ctx, host)
+	return append(h.Saver.Diagnose(ctx, host), h.Saver.DiagnoseWatch()...)
 }

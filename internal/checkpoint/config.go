@@ -19,6 +19,7 @@ func (s *Saver) Check(c *handlers.Config, ask *handlers.Action) {
 		c.Errorf(&s.Path, "path takes a file or a folder, not a pattern")
 	}
 	if !c.Faulty() {
+		s.checkWatch(c)
 		s.checkUpload(c)
 		s.checkExport(c)
 		if c.Has(&s.Every) && s.Every == 0 {
@@ -50,7 +51,7 @@ func (s *Saver) checkUpload(c *handlers.Config) {
 	}
 	s.checkGlobs(c, &s.Exclude)
 	if ask := s.ask.Keys(); ask.Signal && !ask.Until {
-		c.Errorf(&s.Upload, "`upload` after a signal needs evidence, or it would send a half-written checkpoint: add `until: {file: PATH}`")
+		c.Errorf(&s.Upload, "`upload` after a signal needs evidence, or it would send a half-written checkpoint: add `until: {file: PATH}` or `watch`")
 	}
 	if c.Has(&s.Keep) && (s.Keep < 1 || s.Keep > archive.MaxKeep) {
 		c.Errorf(&s.Keep, "keep takes a number from 1 to %d, not %d", archive.MaxKeep, s.Keep)

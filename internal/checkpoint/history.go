@@ -12,13 +12,16 @@ import (
 	"spot-agent/internal/checkpoint/history"
 )
 
+// SavesByItself reports whether the daemon runs the Saver between events.
+func (s *Saver) SavesByItself() bool { return s.Every > 0 || s.Watch != "" }
+
 // History returns what is known of the saves on vm, or on any VM if that is nil. It is
-// empty with neither `upload` nor `every`.
+// empty with none of `upload`, `every` and `watch`.
 func (s *Saver) History(stateDir string, vm *event.Instance) (summary history.Summary) {
-	if s.Upload != "" || s.Every > 0 {
+	if s.Upload != "" || s.SavesByItself() {
 		summary = s.history.Read(stateDir, vm)
 	}
-	if s.Every == 0 {
+	if !s.SavesByItself() {
 		summary.Periodic = nil
 	}
 	if s.Upload == "" {
@@ -38,7 +41,7 @@ func (s *Saver) NoteGood(stateDir string, vm event.Instance, log logrus.FieldLog
 	s.history.Update(stateDir, vm, log, func(summary *history.Summary) { summary.LastGood, summary.LastChanged = at, changed })
 }
 
-// NotePeriodic keeps a run on the timer, or that its resume fell short. A save on
+// NotePeriodic keeps a run on the timer or for `watch`, or that its resume fell short. A save on
 // request is left out, since its caller has chosen its limit and seen its result.
 func (s *Saver) NotePeriodic(host handlers.Host, run event.PeriodicRun) {
 	if run.Result == event.Interrupted {
@@ -52,6 +55,7 @@ func (s *Saver) NotePeriodic(host handlers.Host, run event.PeriodicRun) {
 		if runs := summary.Periodic; run.Resume == nil {
 			summary.Add(history.Run{
 				Began: run.Began.UTC(), TookMS: event.MillisOf(run.Took), Result: run.Result, Error: run.Error, CommandMS: event.MillisOf(run.CommandTook),
+				Watched: run.Reason == event.Watch,
 			})
 		} else if len(runs) > 0 && runs[0].Began.Equal(run.Began) && !runs[0].Result.FellShort() {
 			runs[0].Result, runs[0].Error = event.Failed, "its resume: "+run.Resume.Error

@@ -12,15 +12,15 @@ import (
 // Between periodic runs, pruning has only other VMs' leftovers to find.
 const pruneInterval, pruneRetry = 24 * time.Hour, time.Hour
 
-// KeepPruned prunes now, after each periodic run and once a day, until ctx ends.
-func (s *Saver) KeepPruned(ctx context.Context, host handlers.Host) {
+// keepPruned prunes now, after each run between events and once a day, until ctx ends.
+func (s *Saver) keepPruned(ctx context.Context, host handlers.Host) {
 	for s.Upload != "" && ctx.Err() == nil {
 		pause := s.prune(ctx, host)
 		async.Await(ctx, s.pruneNow, time.Now().Add(pause))
 	}
 }
 
-// PruneOnce stands in for KeepPruned where there is no daemon. A failure is only logged.
+// PruneOnce stands in for Serve where there is no daemon. A failure is only logged.
 func (s *Saver) PruneOnce(ctx context.Context, host handlers.Host) {
 	if s.Upload != "" {
 		s.prune(ctx, host)

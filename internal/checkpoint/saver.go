@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"spot-agent/handlers"
@@ -40,6 +41,8 @@ type Saver struct {
 	place, exportPlace store.Location
 	// pruneNow holds a token after each periodic run.
 	pruneNow chan struct{}
+	// follower is nil unless the daemon is following `watch`.
+	follower atomic.Pointer[follower]
 
 	opening sync.Mutex
 	// opened is shared by all saves, so that one carries on from another that was cut.
@@ -77,6 +80,7 @@ func (s *Saver) Save(ctx context.Context, turn *handlers.Turn) error {
 	saved, verdict := handlers.Evidence{}, error(nil)
 	if !turn.Unasked {
 		saved, verdict = s.ask.Save(ctx, turn, handlers.SaveOptions{Usual: s.usualCommandTime(turn), Folder: string(s.Path)})
+		s.coverWholeSaves(turn) // the answer needs no run of its own
 	}
 	if verdict != nil && !errors.Is(verdict, handlers.ErrUnconfirmed) {
 		_ = durable.Trees(saved.Files...) // what other targets have saved
@@ -91,7 +95,7 @@ func (s *Saver) Save(ctx context.Context, turn *handlers.Turn) error {
 	if s.Upload != "" {
 		return notUploaded(verdict)
 	}
-	if verdict == nil && s.Every > 0 {
+	if verdict == nil && s.SavesByItself() {
 		s.NoteGood(turn.StateDir, turn.Instance(), turn.Log, time.Now(), time.Time{})
 	}
 	return verdict

@@ -22,13 +22,13 @@ type checkpointReader struct {
 	latest atomic.Pointer[[]control.Checkpoint]
 }
 
-// read describes the checkpoints that have `upload` or `every`. While the disk does not
+// read describes the checkpoints that have `upload`, `every` or `watch`. While the disk does not
 // answer, it gives what it last read.
 func (r *checkpointReader) read(cfg *config.Config, vm event.Instance) []control.Checkpoint {
 	async.Await(context.Background(), r.reads.DoChan("", func() (any, error) {
 		checkpoints := []control.Checkpoint{}
 		for _, saver := range cfg.Savers {
-			if saver.Upload == "" && saver.Every == 0 {
+			if saver.Upload == "" && !saver.SavesByItself() {
 				continue
 			}
 			history := saver.History(string(cfg.StateDir), &vm)

@@ -49,6 +49,8 @@ type Run struct {
 	TookMS event.Millis `json:"took_ms"`
 	Result event.Result `json:"result"`
 	Error  string       `json:"error,omitempty"`
+	// Watched says that `watch` started it, not the timer. It adds to format 1.
+	Watched bool `json:"watched,omitempty"`
 	// CommandMS is how long its command took, if it has one and that succeeded.
 	CommandMS event.Millis   `json:"command_ms,omitempty"`
 	Instance  event.Instance `json:"instance,omitzero"`
