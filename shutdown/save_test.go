@@ -155,12 +155,14 @@ func TestWhichSavesAreRefused(t *testing.T) {
 - {name: web, type: drain, x}
 - {name: stops, type: checkpoint, stop: {unit: a}}
 - {name: exits, type: checkpoint, signal: USR1, process: {unit: a}, until: {exit: true}}
+- {name: keeps, type: checkpoint, stop: {unit: a}, path: /data}
 - {name: terms, type: checkpoint, signal: TERM, process: {unit: a}, until: {file: /a}}
 - {name: hopes, type: checkpoint, signal: USR1, process: {unit: a}}
 - {name: follows, type: checkpoint, x, needs: web}
 - {name: timed, type: checkpoint, signal: TERM, process: {unit: a}, until: {file: /a}, needs: web, every: 1h}`).Plan
 	for names, want := range map[string]string{
 		"TRAIN timed": "<nil>",
+		"keeps":       "<nil>",
 		"trian":       `there is no handler "trian": did you mean "train"?`,
 		"web":         `"web" is of type drain, not a checkpoint`,
 		"train stops": `"stops" would end its job`,
