@@ -1,19 +1,22 @@
 TEST_ALL += test-tools test-fuzz-quick
 TEST_EXTRA += test-kills
 BENCH += reaction idle
-SETUP += setup-alerts
+SETUP += setup-alerts setup-nat
 FUZZ_TIME ?= 30s
 FUZZED = $(sort $(dir $(shell grep -rl --include='*_test.go' '^func Fuzz' .)))
 
 CORE_BENCH = SPOT_AGENT_BINARY='$(abspath bin/spot-agent)' go test -tags bench -run '^$$' -benchtime 1x -timeout 30m -v ./test/bench
 
-.PHONY: setup-alerts test-tools test-fuzz test-fuzz-quick test-kills bench-reaction measure-reaction bench-idle measure-idle
+.PHONY: setup-alerts setup-nat test-tools test-fuzz test-fuzz-quick test-kills bench-reaction measure-reaction bench-idle measure-idle
 
 setup-alerts:
 	scripts/debian-tools.sh prometheus
 
-# The tests that need promtool or fake-gcs-server.
-test-tools: setup-alerts setup-storage
+setup-nat:
+	scripts/debian-tools.sh iproute2 nftables
+
+# The tests that need promtool, nft or fake-gcs-server.
+test-tools: setup-alerts setup-nat setup-storage
 	scripts/test-files.sh '^//go:build tools$$|storetest\.Run' -tags tools
 
 test-fuzz:

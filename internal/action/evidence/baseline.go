@@ -154,11 +154,6 @@ func (w *walker) unfinishedAmong(folders []*entry, moment int64) func(*entry) bo
 	}
 }
 
-func isBusy(f *entry) bool {
-	busy, err := proc.OpenForWriting(f.path())
-	return busy || err != nil
-}
-
 func has(sorted []uint64, value uint64) bool {
 	_, found := slices.BinarySearch(sorted, value)
 	return found

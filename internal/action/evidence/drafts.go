@@ -20,9 +20,11 @@ const (
 var (
 	looksTemporary = regexp.MustCompile(`(?i)^[.#]|~$|^te?mp($|[._-])|^tmp|[._-]tmp|[._-](temp|partial|incomplete|inprogress)$|\.(temp|part|partial|incomplete|inprogress|swp|lock|new)($|[._-])|-incomplete\.`)
 	// quantity is a word of looksTemporary in its other sense: a temperature, or one part of several.
-	quantity     = regexp.MustCompile(`(?i)(temp|part)[._=-]?\d+`)
-	draftFolder  = regexp.MustCompile(`(?i)~$|\.tmp|-tmp($|-\d)|\d_te?mp$|\.(temp|part|new|lock)$|[._-](partial|incomplete|inprogress)$|^[._]?te?mp[._-](global_)?` + saveWords)
-	hiddenFolder = regexp.MustCompile(`(?i)^[.#]|^te?mp$|^tmp[^_-]|[_-]tmp$`)
+	quantity = regexp.MustCompile(`(?i)(temp|part)[._=-]?\d+`)
+	// A folder is surely a draft if it has a draft's extension, or is named after one save.
+	draftFolder = regexp.MustCompile(`(?i)~$|\.tmp($|[._\d-])|\.(temp|part|partial|incomplete|inprogress|new|lock)$|` +
+		`(\d|` + saveWords + `)[_-](te?mp($|-\d)|(partial|incomplete|inprogress)$)|^[._]?te?mp[._-](global_)?` + saveWords + `[._=-]?\d`)
+	hiddenFolder = regexp.MustCompile(`(?i)^[.#]|^te?mp($|[._-]` + saveWords + `)|^tmp[^_-]|[._-]tmp|[_-](partial|incomplete|inprogress)$`)
 )
 
 // draftinessOf judges a name that part of a pattern matched. What the user spelled out is no draft.

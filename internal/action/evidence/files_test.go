@@ -160,8 +160,9 @@ func TestLinksMarkersAndOddNames(t *testing.T) {
 		"other odd folders":             {"", "*/s", 0, "for d in tmp_sweep template new.part-3; do mkdir $d; touch $d/s; done", "new.part-3/s template/s tmp_sweep/s"},
 		"a hidden folder with saves":    {"mkdir -p d/.cache; echo 1 >d/.cache/1.pt", "d", 0, "touch d/.cache/2.pt", "d/.cache/2.pt"},
 		"a hidden folder without":       {"mkdir -p d/.git; echo 1 >d/.git/HEAD", "d", 0, "touch d/.git/index", ""},
+		"a scratch folder with saves":   {"mkdir tmp_ckpt; echo 1 >tmp_ckpt/s", "*/s", 0, "echo 22 >tmp_ckpt/s", "tmp_ckpt/s"},
 		"an old hidden folder, matched": {"mkdir .cache", "*/s", 0, "touch .cache/s", ".cache/s"},
-		"new drafts":                    {"", "*/s", 0, "for d in 5.orbax-checkpoint-tmp tmp-checkpoint-500 ckpt.tmp .staging tmpk3x9ab_c; do mkdir $d; touch $d/s; done", ""},
+		"new drafts":                    {"", "*/s", 0, "for d in 5.orbax-checkpoint-tmp tmp-checkpoint-500 ckpt.tmp .staging tmp_ckpt tmpk3x9ab_c; do mkdir $d; touch $d/s; done", ""},
 		"a draft begun before":          {"mkdir tmp-checkpoint-5; echo 1 >tmp-checkpoint-5/s0", "*/s*", 0, "touch tmp-checkpoint-5/s1", ""},
 
 		"a shard and its symlink":      {"", "*.pt", 2, "touch rank0.pt; ln -s rank0.pt latest.pt", ""},

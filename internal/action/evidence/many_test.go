@@ -69,11 +69,38 @@ func BenchmarkAHundredThousandFiles(b *testing.B) {
 				(&Files{Pattern: dir, Baseline: files.Baseline}).Check(false)
 			}
 		})
-		b.Run(fmt.Sprintf("folders=%d/check", folders), func(b *testing.B) {
+		b.Run(fmt.Sprintf("folders=%d/look", folders), func(b *testing.B) {
 			files.Check(false)
 			for b.Loop() {
-				files.Check(false)
+				files.look(false)
 			}
 		})
 	}
+}
+
+func TestLooksAtManyFilesAreSpacedOutUntilASaveBegins(t *testing.T) {
+	inBubble(t, "many", func(t *testing.T, dir string) {
+		for i := range manyNames {
+			must(t, os.Symlink("nowhere", fmt.Sprint(dir, "/", i)))
+		}
+		files := &Files{Pattern: dir + "/*.pt", Baseline: sinceNow()}
+		// By the bubble's clock a look takes no time, so each is given some.
+		looks := func() bool {
+			time.Sleep(fileQuietTime)
+			last := files.pace.ended
+			files.pace.began = last.Add(-time.Hour)
+			files.Check(false)
+			return !files.pace.ended.Equal(last)
+		}
+		if files.Check(false); looks() {
+			t.Error("it looked although nothing had changed")
+		}
+		writer := hold(t, dir+"/model.pt")
+		if !looks() || looks() {
+			t.Error("it did not look just once while the save was open")
+		}
+		if must(t, writer.Close()); !looks() || !looks() || files.Check(false) != "" {
+			t.Errorf("it was slow to confirm the save; missing: %q", files.Check(false))
+		}
+	})
 }

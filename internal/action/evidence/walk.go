@@ -20,7 +20,7 @@ const (
 	// A folder is read in batches that grow from firstBatch names to largestBatch.
 	firstBatch, largestBatch = 128, 8192
 	// statsPerThread is the least number of files that is worth another thread.
-	statsPerThread = 256
+	statsPerThread = 40
 )
 
 // walker goes from folder to folder by descriptor, under confine's rule.

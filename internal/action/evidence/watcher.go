@@ -4,17 +4,11 @@ import (
 	"maps"
 	"slices"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
-const (
-	// A look at more than manyNames is made only if one of the newest files and folders has
-	// changed, or after idleFactor times as long as it takes. It never recurs within busyFactor times.
-	manyNames              = 512
-	idleFactor, busyFactor = 500, 20
-	sentinels              = 32
-)
+// A look at very many files recurs after idleFactor times as long as it takes, or
+// after busyFactor times if there is a sign of a save.
+const idleFactor, busyFactor = 500, 20
 
 // Watcher follows the saves that a job makes of its own accord. It is not safe for concurrent use.
 type Watcher struct {
@@ -33,10 +27,9 @@ type Watcher struct {
 	// folders has the ids of those at the last look, and true for those that were there from the first.
 	folders map[uint64]bool
 
-	// sentinels is nil while every call is to look.
-	sentinels map[string]node
-	lastLook  time.Time
-	lookTime  time.Duration
+	pace pace
+	// unsettled says that a file may become whole with time alone.
+	unsettled bool
 }
 
 type pendingFile struct {
@@ -47,16 +40,17 @@ type pendingFile struct {
 // Next returns the matching files that have become whole since the last call that returned
 // any. The first call returns those that are whole now. A save under way hides only its own files.
 func (w *Watcher) Next() (files []string) {
-	if !w.isLookDue() {
+	if !w.pace.isDue(busyFactor, idleFactor, w.unsettled) {
 		return nil
 	}
-	began, first := time.Now(), w.reported == nil
+	w.pace.begin()
+	first := w.reported == nil
 	if first {
 		w.growing, w.places = logs{}, map[uint64]bool{}
 	}
-	unreported, present, walk := w.look(first)
-	whole, unsettled := w.sort(unreported, walk, first)
-	for i, f := range newestFirst(whole) {
+	unreported, walk := w.look(first)
+	for i, f := range newestFirst(w.wholeAmong(unreported, walk, first)) {
+		w.pace.offer(f)
 		files, w.reported[f.version()] = append(files, f.path()), true
 		if w.newest = max(w.newest, min(f.modified, kernelNow())); f.draftiness() != final {
 			w.places[sizeKeys(f)[1]] = true
@@ -66,21 +60,18 @@ func (w *Watcher) Next() (files []string) {
 			w.logs.note(f)
 		}
 	}
-	if w.sentinels = nil; walk.names > manyNames {
-		w.postSentinels(append(present, whole[:min(len(whole), sentinels)]...), unsettled)
-	}
-	w.lastLook, w.lookTime = time.Now(), time.Since(began)
+	w.pace.end(walk)
 	slices.Sort(files)
 	return files
 }
 
 // look also forgets the files that are gone.
-func (w *Watcher) look(first bool) (unreported, newestPresent []*entry, walk *walker) {
+func (w *Watcher) look(first bool) (unreported []*entry, walk *walker) {
 	reported, folders, noted := make(map[uint64]bool, len(w.reported)), map[uint64]bool{}, logs{}
-	var files, above []*entry
 	walk = &walker{visit: func(e *entry) {
 		if e.isFolder() {
-			folders[e.id()], above = first || w.folders[e.id()], append(above, e)
+			folders[e.id()] = first || w.folders[e.id()]
+			w.pace.offer(e)
 			return
 		}
 		if ending, known := w.logs[e.id()]; known {
@@ -91,28 +82,22 @@ func (w *Watcher) look(first bool) (unreported, newestPresent []*entry, walk *wa
 			return
 		}
 		reported[e.version()] = true
-		if len(files) < sentinels || e.modified > files[sentinels-1].modified {
-			files = newest(append(files, new(*e)), sentinels)
-		}
+		w.pace.offer(e)
 	}}
 	if walk.walk(w.Pattern); walk.err != nil { // what could not be read may still be there
 		maps.Copy(reported, w.reported)
 	}
 	w.reported, w.folders, w.logs = reported, folders, noted
-	for i, folder := range newestFirst(above) {
-		if i < sentinels || folder.unspelled() == nil {
-			files = append(files, folder)
-		}
-	}
-	return oneNameEach(unreported), files, walk
+	return oneNameEach(unreported), walk
 }
 
-// sort returns the files that are whole, and whether any other may yet become so with time alone.
-func (w *Watcher) sort(files []*entry, walk *walker, first bool) (whole []*entry, unsettled bool) {
+// wholeAmong returns the files that are whole, and keeps track of the rest.
+func (w *Watcher) wholeAmong(files []*entry, walk *walker, first bool) (whole []*entry) {
 	now, before := time.Now(), w.pending
-	w.pending = map[uint64]pendingFile{}
+	w.pending, w.unsettled = map[uint64]pendingFile{}, false
 	underWay, standing := map[string][]*entry{}, map[string]bool{}
 	slices.SortFunc(files, func(a, b *entry) int { return len(a.name) - len(b.name) }) // a database before its journal
+	isBusy := busyAmong(files)
 	for _, f := range files {
 		age := time.Duration(kernelNow() - f.changed)
 		if !first && f.isLinked() && f.modified < w.newest && (f.hardLinks > 1 || f.changed < w.newest) && before[f.id()].version == 0 {
@@ -142,7 +127,7 @@ func (w *Watcher) sort(files []*entry, walk *walker, first bool) (whole []*entry
 		name := judgeName(f, func(f *entry) bool { return w.places[sizeKeys(f)[1]] }, func(folder *entry) bool { return w.folders[folder.id()] })
 		switch {
 		case busy || now.Sub(p.quietSince) < quietTimeOf(f, name, 0):
-			unsettled = true
+			w.unsettled = true
 			// One that is closed and keeps growing is a new log, or a save in several goes: it hides
 			// nothing, and is reported if it comes to rest.
 			if !f.isIncidental() || !w.growing.hasOnlyGrown(f) {
@@ -158,30 +143,5 @@ func (w *Watcher) sort(files []*entry, walk *walker, first bool) (whole []*entry
 	maps.DeleteFunc(w.growing, func(id uint64, _ ending) bool { return w.pending[id].version == 0 })
 	return slices.DeleteFunc(whole, func(f *entry) bool {
 		return len(underWay) > 0 && slices.ContainsFunc(underWay[f.saveKey()], func(other *entry) bool { return !other.isDraftOf(f) })
-	}), unsettled
-}
-
-func (w *Watcher) postSentinels(newest []*entry, unsettled bool) {
-	if w.sentinels = map[string]node{}; unsettled {
-		return
-	}
-	for _, e := range newest {
-		w.sentinels[e.path()] = e.node
-	}
-}
-
-func (w *Watcher) isLookDue() bool {
-	switch waited := time.Since(w.lastLook); {
-	case w.sentinels == nil || waited >= idleFactor*w.lookTime:
-		return true
-	case waited < busyFactor*w.lookTime:
-		return false
-	}
-	for path, was := range w.sentinels {
-		// This only decides when to look, and the look is under confine's rule.
-		if now, err := statAt(unix.AT_FDCWD, path, 0); err != nil || now != was {
-			return true
-		}
-	}
-	return len(w.sentinels) == 0
+	})
 }

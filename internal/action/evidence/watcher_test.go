@@ -78,8 +78,10 @@ func TestAWatcherOfManyFilesLooksWhenOneOfTheNewestChanges(t *testing.T) {
 			if got := reports(dir, w); got != step[1] {
 				t.Errorf("after %q: got %q, want %q", step[0], got, step[1])
 			}
-			if w.lookTime = fileQuietTime; w.isLookDue() {
-				t.Errorf("after %q: it would look although nothing has changed", step[0])
+			// By the bubble's clock a look takes no time.
+			last := w.pace.ended
+			if w.pace.began = last.Add(-fileQuietTime); reports(dir, w) != "" || !w.pace.ended.Equal(last) {
+				t.Errorf("after %q: it looked although nothing had changed", step[0])
 			}
 		}
 	})
