@@ -188,8 +188,10 @@ func (r *Report) Interrupt() {
 type PeriodicRun struct {
 	// Reason is Periodic, Save or Watch.
 	Reason Reason
-	Began  time.Time
-	Took   time.Duration
+	// Unasked says that it left the job alone.
+	Unasked bool
+	Began   time.Time
+	Took    time.Duration
 	// CommandTook is the time of its ask, if that is a command and succeeded.
 	CommandTook time.Duration
 	Outcome

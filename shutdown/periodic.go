@@ -140,11 +140,11 @@ func (e *Engine) startPeriodic(spec *plugin.Spec, reason event.Reason, force boo
 	// Handlers with the same interval begin together, and each needs an ID of its own.
 	e.periodic.lastID = max(e.periodic.lastID+1, now.UnixMicro())
 	run.turn.EventID, run.turn.Reason, run.turn.Noticed = event.PeriodicID(time.UnixMicro(e.periodic.lastID)), reason, now
-	run.turn.Unasked = reason == event.Watch || spec.EndsJob() != "" && !force
-	if run.turn.Unasked && reason != event.Watch {
+	run.Unasked = reason == event.Watch || spec.EndsJob() != "" && !force
+	if run.turn.Unasked = run.Unasked; run.Unasked && reason != event.Watch {
 		run.turn.Note("without asking, since " + spec.EndsJob() + " would end the job")
 	}
-	if spec.Definition().ID != event.NoResume && !run.turn.Unasked {
+	if spec.Definition().ID != event.NoResume && !run.Unasked {
 		run.log = newEventLog(e, now)
 		opening := &event.Opening{ID: run.turn.EventID, NoticedAt: now.UTC(), Handlers: []event.Member{{Name: spec.Name, Type: string(spec.Type)}}}
 		run.log.emit(event.Entry{Kind: event.Opened, Opening: opening, Terms: &event.Terms{Reason: reason}})

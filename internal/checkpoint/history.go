@@ -55,7 +55,7 @@ func (s *Saver) NotePeriodic(host handlers.Host, run event.PeriodicRun) {
 		if runs := summary.Periodic; run.Resume == nil {
 			summary.Add(history.Run{
 				Began: run.Began.UTC(), TookMS: event.MillisOf(run.Took), Result: run.Result, Error: run.Error, CommandMS: event.MillisOf(run.CommandTook),
-				Watched: run.Reason == event.Watch,
+				Watched: run.Reason == event.Watch, AskLeftOut: run.Unasked && !s.ask.Idle(),
 			})
 		} else if len(runs) > 0 && runs[0].Began.Equal(run.Began) && !runs[0].Result.FellShort() {
 			runs[0].Result, runs[0].Error = event.Failed, "its resume: "+run.Resume.Error

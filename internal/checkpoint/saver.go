@@ -80,7 +80,7 @@ func (s *Saver) Save(ctx context.Context, turn *handlers.Turn) error {
 	saved, verdict := handlers.Evidence{}, error(nil)
 	if !turn.Unasked {
 		saved, verdict = s.ask.Save(ctx, turn, handlers.SaveOptions{Usual: s.usualCommandTime(turn), Folder: string(s.Path)})
-		s.coverWholeSaves(turn) // the answer needs no run of its own
+		s.coverWholeSaves(turn, saved.Files) // the answer needs no run of its own
 	}
 	if verdict != nil && !errors.Is(verdict, handlers.ErrUnconfirmed) {
 		_ = durable.Trees(saved.Files...) // what other targets have saved

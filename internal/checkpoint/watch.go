@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"spot-agent/event"
@@ -24,6 +23,8 @@ const (
 	// restorePatience is how long a new save waits for a restore's lock. A restore places
 	// its files last, so a lock that lasts longer is some other program's.
 	restorePatience = time.Minute
+	// maxAnswer is how many files of an ask's answer are remembered. More cost a second run.
+	maxAnswer = 4096
 )
 
 // follower has each save that `watch` finds made into a checkpoint, while the daemon is armed.
@@ -39,6 +40,11 @@ type follower struct {
 	// These count the looks that found a save: all so far, those that came before the moment
 	// of the run under way, and those that came before the moment of a good checkpoint.
 	seen, covered, kept int
+	// answer has the files that answered the last run's ask, as they were before its moment.
+	// The watcher may be slower to call them whole.
+	answer map[string]version
+	// answerIsKept says that that run has ended well.
+	answerIsKept bool
 	// newSince is when a save was first found that is not kept, and was made after began.
 	newSince time.Time
 	// withdraw takes back the request for a run, if there is one.
@@ -71,7 +77,6 @@ func (s *Saver) followSaves(ctx context.Context, host handlers.Host) {
 			tried, retryAt = seen, time.Now().Add(restorePoll)
 			if f.attempt(ctx) {
 				retryAt = time.Now().Add(retry.NextBackOff())
-				changes.Hurry()
 			} else {
 				retry.Reset()
 			}
@@ -83,7 +88,15 @@ func (s *Saver) followSaves(ctx context.Context, host handlers.Host) {
 func (f *follower) look() (seen int, owed bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if files := f.watcher.Next(); len(files) > 0 {
+	files := f.watcher.Next()
+	isAnswer := !slices.ContainsFunc(files, func(file string) bool {
+		was, answered := f.answer[file]
+		return !answered || was != versionOf(file)
+	})
+	if len(files) > 0 && (!isAnswer || !f.answerIsKept) {
+		if isAnswer && f.covered == f.seen {
+			f.covered++
+		}
 		if f.seen++; f.newSince.IsZero() && slices.ContainsFunc(files, f.isNew) {
 			f.newSince = time.Now()
 		}
@@ -92,9 +105,21 @@ func (f *follower) look() (seen int, owed bool) {
 }
 
 // isNew goes by the file's own time, since a disk that is mounted late brings old saves.
-func (f *follower) isNew(file string) bool {
-	info, err := confine.Stat(file)
-	return err != nil || !time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix()).Before(f.began)
+func (f *follower) isNew(file string) bool { return versionOf(file).changed >= f.began.UnixNano() }
+
+// version tells one save of a file from the next. It is zero for a file that is gone.
+type version struct {
+	inode         uint64
+	size, changed int64
+}
+
+func versionOf(file string) version {
+	found, err := confine.Resolve(file, confine.Look)
+	if err != nil {
+		return version{}
+	}
+	defer found.Close()
+	return version{found.Stat.Ino, found.Stat.Size, found.Stat.Ctim.Nano()}
 }
 
 // attempt asks for a run and waits for it, unless that would get in the way of a restore. It
@@ -149,7 +174,7 @@ func (f *follower) awaitedRestore(ctx context.Context, newSince time.Time) (caus
 // Run is Save for the daemon. A run that ends well holds every save that was whole before its
 // moment, whatever it was run for, so `watch` asks for no second one.
 func (s *Saver) Run(ctx context.Context, turn *handlers.Turn) error {
-	f := s.coverWholeSaves(turn)
+	f := s.coverWholeSaves(turn, nil)
 	err := s.Save(ctx, turn)
 	if f != nil && err == nil {
 		f.keepCovered(turn.Reason != event.Watch)
@@ -157,9 +182,9 @@ func (s *Saver) Run(ctx context.Context, turn *handlers.Turn) error {
 	return err
 }
 
-// coverWholeSaves notes that the turn has yet to take its moment. An event has no time for
-// the look, and no need: `watch` starts anew after it.
-func (s *Saver) coverWholeSaves(turn *handlers.Turn) *follower {
+// coverWholeSaves is called before the turn takes its moment, with the files that answered its
+// ask, if any. An event has no time for the look, and no need: `watch` starts anew after it.
+func (s *Saver) coverWholeSaves(turn *handlers.Turn, answer []string) *follower {
 	f := s.follower.Load()
 	if f == nil || !turn.Reason.BetweenEvents() {
 		return nil
@@ -167,14 +192,17 @@ func (s *Saver) coverWholeSaves(turn *handlers.Turn) *follower {
 	seen, _ := f.look()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.covered = seen
+	f.covered, f.answer, f.answerIsKept = seen, map[string]version{}, false
+	for _, file := range answer[:min(len(answer), maxAnswer)] {
+		f.answer[file] = versionOf(file)
+	}
 	return f
 }
 
 func (f *follower) keepCovered(withdraw bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.kept = f.covered; f.kept == f.seen {
+	if f.kept, f.answerIsKept = f.covered, true; f.kept == f.seen {
 		if f.newSince = (time.Time{}); withdraw {
 			f.withdraw()
 		}

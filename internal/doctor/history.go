@@ -9,6 +9,7 @@ import (
 	"spot-agent/event"
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/checkpoint"
+	"spot-agent/internal/checkpoint/history"
 	"spot-agent/internal/daemon/control"
 	"spot-agent/internal/record"
 	"spot-agent/internal/ui/humanize"
@@ -39,15 +40,16 @@ func (e *examination) checkHistory(ctx context.Context) (findings []finding.Find
 		known = &vm
 	}
 	for _, slot := range e.slots() {
-		var periodic []finding.Finding
+		var runs []history.Run
 		if i := slices.IndexFunc(e.config.Savers, func(s *checkpoint.Saver) bool { return s.Name() == slot.Name }); i >= 0 {
-			periodic = judgePeriodic(slot, e.config.Savers[i].History(string(e.config.StateDir), known).Periodic)
+			runs = e.config.Savers[i].History(string(e.config.StateDir), known).Periodic
 		}
+		periodic := judgePeriodic(slot, runs)
 		findings = append(findings, periodic...)
 		if f, known := judgeDurations(slot, newestFirst); known {
 			f.Handler = slot.Name
 			findings = append(findings, f)
-		} else if periodic == nil {
+		} else if periodic == nil || !slices.ContainsFunc(runs, func(run history.Run) bool { return !run.AskLeftOut }) {
 			untried = append(untried, slot.Name)
 		}
 	}

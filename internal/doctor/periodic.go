@@ -30,11 +30,15 @@ func judgePeriodic(slot shutdown.Slot, runs []history.Run) []finding.Finding {
 		return fmt.Sprintf("%s and has %s", humanize.Duration(took), humanize.Duration(slot.Most))
 	}
 	f := finding.Passed("periodic", "this checkpoint takes at most %s", times(slowest))
-	switch last := runs[0]; {
+	last, named := runs[0], "its last periodic run"
+	if last.Watched {
+		named = "its last run for `watch`"
+	}
+	switch {
 	case last.Result == event.Timeout:
-		f = finding.Failed("periodic", "its last periodic run timed out: "+last.Error, "see the daemon's log, mend it, and wait for the next")
+		f = finding.Failed("periodic", named+" timed out: "+last.Error, "see the daemon's log, mend it, and wait for the next")
 	case last.Result != event.OK:
-		f = finding.Warned("periodic", "its last periodic run fell short: "+last.Error, "see the daemon's log, mend it, and wait for the next")
+		f = finding.Warned("periodic", named+" fell short: "+last.Error, "see the daemon's log, mend it, and wait for the next")
 	case last.TookMS.Duration() > slot.Most:
 		f = finding.Failed("periodic", "this checkpoint takes "+times(last.TookMS.Duration()), remedy)
 	case slowest.Seconds() > tight*slot.Most.Seconds():

@@ -5,13 +5,16 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"spot-agent/handlers/finding"
+	"spot-agent/internal/async"
 	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
@@ -61,7 +64,10 @@ func TestEachWatchedSaveLeavesTheVMWithNoAsk(t *testing.T) {
 	expectText(t, v.restore(0, "job", "--list"), "spot-sim +watch .* latest")
 	expectText(t, v.Metrics(), `spot_agent_checkpoint_age_seconds{handler="job"}`, `spot_agent_last_periodic_result{handler="job",result="ok"} 1`)
 	expectText(t, v.Run(0, "status").Stdout.String(), `also at each new .*/data/step-\*/done`, "its content last changed")
-	v.expectFinding("periodic", finding.Pass, "this checkpoint takes at most")
+	findings := v.expectFinding("periodic", finding.Pass, "this checkpoint takes at most")
+	if !slices.ContainsFunc(findings, func(f finding.Finding) bool { return strings.Contains(f.Message, "never timed") }) {
+		t.Error("doctor takes the ask for timed")
+	}
 	v.expectFinding("watch", finding.Pass, "the newest is "+v.data+"/step-2/done")
 	harness.Eventually(t, "a prune", func() bool { return len(server.Names("run/"+format.IndexFolder)) == 1 })
 	daemon.Stop(syscall.SIGTERM)
@@ -74,9 +80,10 @@ func TestSavesDuringAWatchRunShareTheNext(t *testing.T) {
 	server := start(t)
 	v := newVM(t, server, upload+watching)
 	v.saveStep("1")
+	// The run ends no sooner than the three saves count as whole.
 	var once sync.Once
 	inflict(server, gcstest.Insert, format.ManifestName, gcstest.Then(func() {
-		once.Do(func() { v.saveStep("2"); v.saveStep("3"); v.saveStep("4") })
+		once.Do(func() { v.saveStep("2"); v.saveStep("3"); v.saveStep("4"); time.Sleep(300 * time.Millisecond) })
 	}))
 	daemon := v.Daemon()
 	v.awaitLines(daemon, watchedSaved, 2)
@@ -147,8 +154,9 @@ func TestAnOldSaveWaitsForTheRestoreAndANewOneDoesNot(t *testing.T) {
 func TestWatchIsTheEvidenceOfAnAskWhoseAnswerIsUploadedOnce(t *testing.T) {
 	server := start(t)
 	v := newVM(t, server, upload+watching+", command: touch asked")
-	v.write(files{"log": ""})
+	v.saveStep("0")
 	daemon := v.Daemon()
+	daemon.AwaitLog(watchedSaved)
 	save := v.Start("save")
 	v.AwaitFile("asked")
 	v.saveStep("1")
@@ -159,7 +167,7 @@ func TestWatchIsTheEvidenceOfAnAskWhoseAnswerIsUploadedOnce(t *testing.T) {
 	v.saveStep("2")
 	harness.Eventually(t, "the second save", func() bool { return len(packsWith(server, "model 2")) > 0 })
 	daemon.Stop(syscall.SIGTERM)
-	v.expectLines(daemon, "watch checkpoint", 1)
+	v.expectLines(daemon, "watch checkpoint", 2)
 }
 
 func TestANoticeTakesOverAWatchedUpload(t *testing.T) {
@@ -243,4 +251,31 @@ func TestTheSmallJobOfTheWatchGuide(t *testing.T) {
 	job.Wait()
 	harness.WantText(t, job.Stdout.String(), "starting after step 3\n", "the sum is 210\n")
 	harness.WantText(t, section, "`the sum is 210`", "`"+watchedSaved+"`")
+}
+
+func TestAWatchedSaveWaitsWhileARestoreRuns(t *testing.T) {
+	server := start(t)
+	first := newVM(t, server, restoring)
+	first.saveStep("7")
+	first.Run(0, "save")
+	v := newVM(t, server, restoring+watching)
+	fetching, release := make(chan struct{}, 1), make(chan struct{})
+	letGo := sync.OnceFunc(func() { close(release) })
+	defer letGo()
+	server.SetHook(func(r gcstest.Request) gcstest.Fault {
+		if strings.Contains(r.Object, format.PackFolder) {
+			async.Nudge(fetching)
+			<-release
+		}
+		return nil
+	})
+	v.saveStep("0")
+	restore := v.Start("restore", "--force")
+	harness.Eventually(t, "the restore's fetch", func() bool { return len(fetching) > 0 })
+	daemon := v.Daemon()
+	daemon.AwaitLog("is not uploaded yet", "a restore is running")
+	letGo()
+	restore.Wait()
+	daemon.AwaitLog(watchedSaved, "unchanged since")
+	v.expectLines(daemon, "fell short", 0)
 }

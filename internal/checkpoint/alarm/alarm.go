@@ -16,13 +16,17 @@ import (
 )
 
 const (
-	// The pause between two looks doubles from shortestPause, until the next change.
-	shortestPause = 20 * time.Millisecond
+	// The pause between two looks grows by a quarter from shortestPause, until the next change.
+	// A file counts as whole only once it has been left alone for a while.
+	shortestPause = 50 * time.Millisecond
 	// longestPause is for where the kernel reports changes, and longestDeafPause for where
 	// it does not: another machine's writes to NFS, or any once inotify's limits are reached.
 	longestPause, longestDeafPause = time.Minute, 2 * time.Second
-	// restFactor holds a job that never stops writing to a tenth of a core's time in looks.
-	restFactor = 9
+	// Where looks are slow, a pause is at least restFactor times as long as one, and may grow
+	// to idleFactor or deafIdleFactor times. So they take a bounded share of a core.
+	restFactor, idleFactor, deafIdleFactor = 9, 5000, 50
+	// slowestLook keeps one stall of the disk from putting the next look off for hours.
+	slowestLook = 500 * time.Millisecond
 )
 
 // Alarm is for one goroutine, which calls Arm, looks, and then calls Wait.
@@ -33,14 +37,16 @@ type Alarm struct {
 
 	watches map[int]wanted
 	// deaf says that some changes would not be reported.
-	deaf  bool
+	deaf bool
+	// stale says that the folders may have changed since they were watched.
+	stale bool
 	armed time.Time
 	pause time.Duration
 }
 
 // New takes an absolute pattern, as filepath.Match does. Close the Alarm after use.
 func New(pattern string) *Alarm {
-	a := &Alarm{parts: strings.FieldsFunc(pattern, func(r rune) bool { return r == '/' }), pause: shortestPause}
+	a := &Alarm{parts: strings.FieldsFunc(pattern, func(r rune) bool { return r == '/' }), pause: shortestPause, stale: true}
 	a.inotify = orNone(unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK))
 	a.mountTable = orNone(unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0))
 	a.interrupt = orNone(unix.Eventfd(0, unix.EFD_CLOEXEC))
@@ -66,8 +72,11 @@ func (a *Alarm) Close() {
 // Arm watches the folders as they are now. Any change from here on ends the next Wait.
 func (a *Alarm) Arm() {
 	a.armed = time.Now()
-	a.drain()
+	if a.drain(); !a.stale && !a.deaf {
+		return
+	}
 	earlier := a.watches
+	a.stale = false
 	a.watchAll()
 	for descriptor := range earlier {
 		if _, kept := a.watches[descriptor]; !kept {
@@ -78,24 +87,24 @@ func (a *Alarm) Arm() {
 
 // Wait returns when it is time for the next look, after limit if that is not 0, or once ctx has ended.
 func (a *Alarm) Wait(ctx context.Context, limit time.Duration) {
-	longest := longestPause
+	began := time.Now()
+	look := min(began.Sub(a.armed), slowestLook)
+	longest := max(longestPause, idleFactor*look)
 	if a.deaf || a.interrupt < 0 {
-		longest = longestDeafPause
+		longest = max(longestDeafPause, deafIdleFactor*look)
 	}
 	pause := min(a.pause, longest)
-	if a.pause = 2 * pause; limit > 0 {
+	a.stale = a.stale || pause == longest // a symlink may lead elsewhere by now
+	if a.pause = pause + pause/4; limit > 0 {
 		pause = min(pause, limit)
 	}
-	began := time.Now()
-	rest := min(restFactor*began.Sub(a.armed), longestPause)
 	if a.awaitChange(ctx, began.Add(pause)) {
-		a.pause = shortestPause
+		a.noteChange()
 	}
-	_ = async.Sleep(ctx, time.Until(began.Add(max(rest, shortestPause))))
+	_ = async.Sleep(ctx, time.Until(began.Add(max(restFactor*look, shortestPause))))
 }
 
-// Hurry starts the pauses anew, for a caller that has done more than look since Arm.
-func (a *Alarm) Hurry() { a.pause, a.armed = shortestPause, time.Now() }
+func (a *Alarm) noteChange() { a.pause, a.stale = shortestPause, true }
 
 func (a *Alarm) awaitChange(ctx context.Context, until time.Time) (changed bool) {
 	interrupted := make(chan struct{})
@@ -118,7 +127,7 @@ func (a *Alarm) awaitChange(ctx context.Context, until time.Time) (changed bool)
 			return true
 		case fds[1].Revents != 0, err != nil && !errors.Is(err, unix.EINTR):
 			// A log that is opened for each line must not wake the agent for each.
-			_ = async.Sleep(ctx, min(5*shortestPause, time.Until(until)))
+			_ = async.Sleep(ctx, min(2*shortestPause, time.Until(until)))
 		}
 	}
 	return false
@@ -143,7 +152,7 @@ func (a *Alarm) drain() (matters bool) {
 		}
 	}
 	if matters {
-		a.pause = shortestPause
+		a.noteChange()
 	}
 	return matters
 }

@@ -62,14 +62,17 @@ func TestWhichChangesRing(t *testing.T) {
 	}
 }
 
-func TestAWriteToAFileThatStaysOpenRings(t *testing.T) {
+func TestAWriteRingsOnlyAtItsClose(t *testing.T) {
 	file, err := os.Create(filepath.Join(t.TempDir(), "model"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer file.Close()
 	a := arm(t, file.Name())
-	if _, err := file.WriteString("new"); err != nil || !a.awaitChange(t.Context(), time.Now().Add(time.Minute)) {
+	if _, err := file.WriteString("new"); err != nil || a.drain() {
+		t.Errorf("it rang early: %v", err)
+	}
+	if err := file.Close(); err != nil || !a.awaitChange(t.Context(), time.Now().Add(time.Minute)) {
 		t.Errorf("it did not ring: %v", err)
 	}
 }

@@ -20,10 +20,10 @@ const (
 	maxWatches = 1024
 
 	ofItself = unix.IN_MOVE_SELF | unix.IN_DELETE_SELF
-	// ofFolder leaves out writes, or each line of a log would be reported.
+	// ofFolder leaves out writes: a file is not whole before its close.
 	ofFolder = ofItself | unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE | unix.IN_CLOSE_WRITE
-	// ofFile is for a job that saves into a file which it keeps open, or only touches one.
-	ofFile = ofItself | unix.IN_MODIFY | unix.IN_ATTRIB | unix.IN_CLOSE_WRITE
+	// ofFile is for a match that is a link, or that is only given a new time.
+	ofFile = ofItself | unix.IN_ATTRIB | unix.IN_CLOSE_WRITE
 )
 
 // wanted has the patterns of the names that matter in a watched folder.

@@ -49,16 +49,26 @@ type Run struct {
 	TookMS event.Millis `json:"took_ms"`
 	Result event.Result `json:"result"`
 	Error  string       `json:"error,omitempty"`
-	// Watched says that `watch` started it, not the timer. It adds to format 1.
-	Watched bool `json:"watched,omitempty"`
+	// Watched says that `watch` started it, not the timer, and AskLeftOut that an event would do
+	// more. Both add to format 1.
+	Watched    bool `json:"watched,omitempty"`
+	AskLeftOut bool `json:"ask_left_out,omitempty"`
 	// CommandMS is how long its command took, if it has one and that succeeded.
 	CommandMS event.Millis   `json:"command_ms,omitempty"`
 	Instance  event.Instance `json:"instance,omitzero"`
 }
 
-// Add puts a run first, and drops the oldest.
+// Add puts a run first, and drops the oldest of its kind. Frequent saves of the job's own
+// must not push out the runs that show how long an ask takes.
 func (s *Summary) Add(run Run) {
-	s.Periodic = slices.Concat([]Run{run}, s.Periodic[:min(len(s.Periodic), keptRuns-1)])
+	alike := 0
+	s.Periodic = slices.DeleteFunc(slices.Concat([]Run{run}, s.Periodic), func(other Run) bool {
+		if other.Watched != run.Watched {
+			return false
+		}
+		alike++
+		return alike > keptRuns
+	})
 }
 
 // Log keeps a Summary in state_dir, and in memory in case that disk is full.

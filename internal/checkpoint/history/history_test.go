@@ -91,3 +91,14 @@ func TestTheLatestRunsAreKeptWithoutADisk(t *testing.T) {
 		}
 	})
 }
+
+func TestWatchedRunsDoNotPushOutTheTimers(t *testing.T) {
+	var summary Summary
+	summary.Add(Run{Error: "the timer's"})
+	for i := range 3 * keptRuns {
+		summary.Add(Run{Watched: true, TookMS: event.Millis(i)})
+	}
+	if runs := summary.Periodic; len(runs) != keptRuns+1 || runs[0].TookMS != 3*keptRuns-1 || runs[keptRuns].Watched {
+		t.Errorf("got %+v", runs)
+	}
+}
