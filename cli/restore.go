@@ -35,7 +35,8 @@ handlers, back to its path. The path changes only once every byte has been verif
 An empty store is success. If the latest checkpoint is damaged, the one before it is used.
 A restore deletes only what a checkpoint holds. Anything else in its way is moved to a
 folder .spot-agent-aside.*, and named. Newer work and unrelated files are moved only with
---force, and a file that a process is using never is.
+--force, and a file that a process is using never is. An unfinished save and the ask's STOP
+file are moved aside even from a path that is kept, and only the last such folder stays.
 
 Of two VMs on one prefix, the one that restored last takes over, and the other's uploads
 are set aside. To go on from this VM's files instead of the store's, use --keep-local. To

@@ -146,7 +146,7 @@ func (r *restore) compare(ctx context.Context, descends bool) (difference, error
 			continue
 		}
 		isLater := e.Modified.After(worked) || theirs != nil && e.Modified.After(theirs.Modified)
-		if descends || isLater && !(isUploaded && wasUploaded(e)) {
+		if descends || isLater && (!isUploaded || !wasUploaded(e)) {
 			return difference{newer: r.local.NameOf(e)}, nil
 		}
 	}

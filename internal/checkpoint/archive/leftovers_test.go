@@ -169,7 +169,6 @@ func TestLeftoversAreNoNewerWork(t *testing.T) {
 	v = v.watching("step-*/done").afterBoot()
 	v.expectRefusal(RestoreOptions{}, ErrNewerLocal) // the file has changed since it was held back
 	v.noteHeldBack("STOP")
-	v.awaitQuiet = func(context.Context, time.Time) error { return nil }
 	v.expectLeftovers(v.restore(RestoreOptions{}, Restored), half)
 	v.expect(successor.tree())
 }

@@ -38,7 +38,9 @@ func (r *restore) signOfJob(ctx context.Context) (string, error) {
 		lastChange = max(lastChange, e.Changed)
 	}
 	boot := r.bootTime()
-	if lastChange < boot.UnixNano() && !slices.ContainsFunc(r.local.Entries, func(e index.Entry) bool { return e.Modified.After(boot) }) {
+	// Either time can be later with no write: one may be set ahead, and a chown moves the other.
+	wasWritten := func(e index.Entry) bool { return e.Modified.After(boot) && e.Changed > boot.UnixNano() }
+	if lastChange < boot.UnixNano() && !slices.ContainsFunc(r.local.Entries, wasWritten) {
 		return "", nil
 	}
 	if sign := r.findWorker(); sign != "" {
