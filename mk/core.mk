@@ -15,8 +15,8 @@ setup-alerts:
 setup-nat:
 	scripts/debian-tools.sh iproute2 nftables
 
-# The tests that need promtool, nft or fake-gcs-server.
-test-tools: setup-alerts setup-nat setup-storage
+# The tests that need promtool, nft, fake-gcs-server or rclone.
+test-tools: setup-alerts setup-nat setup-storage setup-mounts
 	scripts/test-files.sh '^//go:build tools$$|storetest\.Run' -tags tools
 
 test-fuzz:

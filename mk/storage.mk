@@ -1,6 +1,6 @@
 TEST_EXTRA += test-storage
 BENCH += storage
-SETUP += setup-storage
+SETUP += setup-storage setup-mounts
 
 # How often test-storage kills the agent during an upload. The whole proof is 100.
 KILLS ?= 24
@@ -11,15 +11,18 @@ STORAGE_BENCH ?= ^Test(Speed|Stored|Memory)
 RELEASED_COMMIT := e8414c280b3c9784068b1d405b42d9e9cd93e3e8
 RELEASED_BINARY := $(TOOLS)/released-$(RELEASED_COMMIT)/spot-agent
 
-.PHONY: setup-storage test-storage setup-bench-storage bench-storage measure-storage
+.PHONY: setup-storage setup-mounts test-storage setup-bench-storage bench-storage measure-storage
 
 # The tests find fake-gcs-server in Go's build cache.
 setup-storage:
 	GOFLAGS="$$GOFLAGS -tags=disable_grpc_modules" go tool -C tools/fake-gcs -n fake-gcs-server
 
+setup-mounts:
+	scripts/debian-tools.sh rclone fuse3
+
 # The tag moves these tests from a store in their own process to fake-gcs-server.
 # test-all holds both stores to the conformance suite, and leaves these to test-extra.
-test-storage: setup-storage
+test-storage: setup-storage setup-mounts
 	go test -tags tools -count=1 ./internal/checkpoint/...
 	go test -tags tools -count=1 ./test/storage -kills $(KILLS) -seed $(SEED)
 

@@ -45,7 +45,10 @@ func (h *checkpointer) Describe() string {
 }
 
 func (h *checkpointer) Run(ctx context.Context, turn *handlers.Turn) error {
-	return h.Saver.Run(ctx, turn)
+	if err := h.Saver.Run(ctx, turn); err != nil {
+		return err
+	}
+	return h.Saver.DoubtStores(turn)
 }
 
 func (h *checkpointer) Serve(ctx context.Context, host handlers.Host) { h.Saver.Serve(ctx, host) }

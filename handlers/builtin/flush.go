@@ -86,7 +86,18 @@ func (h *flush) Run(ctx context.Context, turn *handlers.Turn) error {
 		return err
 	}
 	turn.Progress("synced %s", humanize.Count(count, "filesystem"))
+	if doubt := h.doubt(); doubt != "" && askErr == nil {
+		return handlers.Unconfirmed("synced %s, but %s", humanize.Count(count, "filesystem"), doubt)
+	}
 	return askErr
+}
+
+// doubt says why a sync that succeeds does not show that the data is safe, or is "".
+func (h *flush) doubt() string {
+	if len(h.Paths) == 0 {
+		return durable.DoubtWritable()
+	}
+	return durable.DoubtHolding(h.paths()...)
 }
 
 func (h *flush) Diagnose(context.Context, handlers.Host) (findings []finding.Finding) {
@@ -94,6 +105,9 @@ func (h *flush) Diagnose(context.Context, handlers.Host) (findings []finding.Fin
 		if _, err := confine.Stat(path); !h.optional || !errors.Is(err, os.ErrNotExist) {
 			findings = append(findings, finding.Of("path", err, path+" exists", "mount it, or correct `paths`"))
 		}
+	}
+	if doubt := h.doubt(); doubt != "" {
+		findings = append(findings, durable.Warning("mount", doubt))
 	}
 	return findings
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"spot-agent/handlers/finding"
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/fsutil/mounts"
 )
@@ -48,6 +49,12 @@ func DoubtWritable() string {
 		}
 	}
 	return ""
+}
+
+// Warning is a doubt as `doctor` shows it.
+func Warning(check, doubt string) finding.Finding {
+	i := strings.LastIndex(doubt, ": ") // before the remedy
+	return finding.Warned(check, doubt[:i]+", so the result is at best unconfirmed", doubt[i+2:])
 }
 
 // table is the visible mounts. Without one, every path counts as on a disk.
@@ -91,7 +98,7 @@ func (t table) doubt(paths []string, withBelow bool) string {
 				continue
 			}
 			if flaw := t.flaw(mount, maxLayers); flaw != "" {
-				return fmt.Sprintf("%s %s: use a folder on a disk or on NFS, or let `upload` send the files to a bucket", mount.MountPoint, flaw)
+				return fmt.Sprintf("%s %s: use a folder on a disk or on NFS, and give a bucket to `upload` as gs://BUCKET/PREFIX", mount.MountPoint, flaw)
 			}
 			judged[mount] = true
 		}

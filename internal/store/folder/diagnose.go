@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/fsutil/durable"
 	"spot-agent/internal/fsutil/mounts"
 	"spot-agent/internal/store"
 	"spot-agent/internal/ui/humanize"
@@ -17,10 +19,7 @@ import (
 
 const check = "folder"
 
-var (
-	inMemory    = []string{"tmpfs", "ramfs"}
-	noHardLinks = []string{"vfat", "exfat", "msdos", "fuse.gcsfuse", "fuse.s3fs", "fuse.rclone"}
-)
+var noHardLinks = []string{"vfat", "exfat", "msdos", "fuse.gcsfuse", "fuse.s3fs", "fuse.rclone"}
 
 // Diagnose says whether the agent could keep checkpoints in the folder, and writes nothing.
 func Diagnose(ctx context.Context, at store.Location) []finding.Finding {
@@ -80,13 +79,13 @@ func (c *call) judge() ([]finding.Finding, error) {
 	}
 	findings := []finding.Finding{finding.Passed(check, "%s %s (%s, %s free)", c.path, state, mount.FSType, humanize.Bytes(int64(space.Bavail)*space.Bsize))}
 	const elsewhere = "use a folder on a disk that outlives the VM, or on NFS"
-	switch {
+	switch doubt := durable.Doubt(filepath.Join(folder.Real, filepath.Join(missing...))); {
 	case slices.Contains(noHardLinks, mount.FSType):
 		findings[0] = finding.Failed(check, fmt.Sprintf("%s is on %s, which has no hard links", c.path, mount.FSType), elsewhere+"; give a bucket as gs://BUCKET/PREFIX")
 	case space.Blocks > 0 && space.Bavail == 0:
 		findings[0] = finding.Failed(check, c.path+" is on a filesystem that is full", "make room, or lower `keep`")
-	case slices.Contains(inMemory, mount.FSType):
-		findings = append(findings, finding.Warned(check, c.path+" is in memory, and goes with the VM's power", elsewhere))
+	case doubt != "":
+		findings = append(findings, durable.Warning(check, doubt))
 	case isOnBootDisk(folder):
 		findings = append(findings, finding.Warned(check, c.path+" is on the boot disk, which is usually deleted with the VM", elsewhere))
 	}
