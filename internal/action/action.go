@@ -149,7 +149,7 @@ func (a *Action) Ask(ctx context.Context, turn *turns.Turn, options Options) (*A
 		}
 		turn.Remember(turns.SavedMemo, took.String())
 	}
-	answer := &Answer{Files: w.saved.files, Whole: held && err != nil && w.whole, err: err, wait: w}
+	answer := &Answer{Files: w.saved.files, Requests: w.requests.files(), Whole: held && err != nil && w.whole, err: err, wait: w}
 	answer.Failed = !held && (isSpoiled(err) || w.failed || w.lost != nil && isSpoiled(w.lost.fault) || w.exits.read().failure != nil)
 	return answer, err
 }
@@ -202,6 +202,8 @@ func (w *wait) send(ctx context.Context) error {
 
 // runCommand runs the ask's command, and then watches what that has left running.
 func (w *wait) runCommand(ctx context.Context) error {
+	w.requests.begin(ctx)
+	defer w.requests.end(w.turn)
 	w.turn.Command(func(c *turns.CommandTimes) { c.Began = time.Now() })
 	err := w.Command.send(ctx, w.turn)
 	w.turn.Command(func(c *turns.CommandTimes) {

@@ -1,6 +1,8 @@
 package action
 
 import (
+	"context"
+	"encoding/json"
 	"io/fs"
 	"maps"
 	"os"
@@ -14,14 +16,17 @@ import (
 	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/proc/witness"
+	"spot-agent/internal/turns"
 )
 
 const (
 	// maxRequest is the size beyond which a file is the job's work, whatever it is called.
 	maxRequest = 512
-	// A dead mount holds the ask up for watchPatience, and what follows it for searchPatience.
+	// A dead mount holds the ask up for watchPatience, and what follows it for twice searchPatience.
 	watchPatience  = 250 * time.Millisecond
 	searchPatience = time.Second
+	// clockTick is how far a file's time can lag behind the clock.
+	clockTick = 10 * time.Millisecond
 )
 
 // requestWatch finds the request files of a command: those that it writes to tell the job
@@ -37,16 +42,18 @@ type requestWatch struct {
 	folders []string
 	// since is when the command first began, by the clock that dates files.
 	since time.Time
-	// leader is the command's PID.
-	leader int
+	// leader is the command's PID. resumed says that an earlier agent may have run it, unseen.
+	leader  int
+	resumed bool
 
 	seen  *witness.Witness
 	found map[string]smallFile
 }
 
-// watchRequests comes before the command starts. Its cost does not grow with the folder.
+// watchRequests looks in folder and in that of `until.file`. Until the command has
+// ended, its cost does not grow with what they hold.
 func watchRequests(c *Command, u *until, folder string) *requestWatch {
-	r := &requestWatch{command: c, waits: u != nil}
+	r := &requestWatch{command: c, waits: u != nil, found: map[string]smallFile{}}
 	if u != nil {
 		r.pattern = string(u.File)
 	}
@@ -69,8 +76,25 @@ func watchRequests(c *Command, u *until, folder string) *requestWatch {
 	return r
 }
 
-// begin starts to see who writes, if the agent may. Call end after it.
-func (r *requestWatch) begin() {
+// recall takes over from an earlier agent, whose ask went out at asked if that is known.
+func (r *requestWatch) recall(turn *turns.Turn, asked time.Time) {
+	if r == nil || !turn.Restarted {
+		return
+	}
+	if r.resumed = true; !asked.IsZero() {
+		r.since = asked.Add(-clockTick)
+	}
+	var paths []string
+	_ = json.Unmarshal([]byte(turn.Recall(turns.RequestsMemo)), &paths)
+	for _, path := range paths {
+		if file, ok := readSmall(path); ok && (isOrder(file.content) || isRequestName(path) && !mayNameASave(path)) {
+			r.found[path] = file
+		}
+	}
+}
+
+// begin comes just before the command, and starts to see who writes if the agent may.
+func (r *requestWatch) begin(ctx context.Context) {
 	if r == nil {
 		return
 	}
@@ -87,24 +111,33 @@ func (r *requestWatch) begin() {
 	}()
 	select {
 	case r.seen = <-started:
+		return
+	case <-ctx.Done():
 	case <-time.After(watchPatience):
-		close(late)
 	}
+	close(late)
 }
 
 // end finds the requests once the command has ended, however it did.
-func (r *requestWatch) end() {
+func (r *requestWatch) end(turn *turns.Turn) {
 	if r == nil {
 		return
 	}
+	r.leader = turn.Command(nil).Process.PID
 	search, done := *r, make(chan map[string]smallFile, 1)
 	go func() { done <- search.find() }()
 	select {
-	case r.found = <-done:
+	case found := <-done:
+		maps.Copy(r.found, found)
 	case <-time.After(2 * searchPatience):
 	}
 	if r.seen != nil {
 		r.seen.Close()
+		r.seen = nil
+	}
+	if len(r.found) > 0 {
+		note, _ := json.Marshal(slices.Sorted(maps.Keys(r.found)))
+		turn.Remember(turns.RequestsMemo, string(note))
 	}
 }
 
@@ -153,8 +186,8 @@ func (r *requestWatch) find() map[string]smallFile {
 		}
 	}
 	for _, folder := range r.folders {
-		if r.seen == nil || !r.seen.Watches(folder) {
-			candidates = append(candidates, findRequestNames(folder, time.Now().Add(searchPatience/2))...)
+		if r.seen == nil || r.resumed || !r.seen.Watches(folder) {
+			candidates = append(candidates, findRequestNames(folder, time.Now().Add(searchPatience/time.Duration(len(r.folders))))...)
 		}
 	}
 	for _, path := range candidates {

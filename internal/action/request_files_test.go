@@ -12,6 +12,7 @@ import (
 	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/proc/witness"
 	"spot-agent/internal/testutil/mountns"
+	"spot-agent/internal/turns"
 )
 
 // In a script, `job CODE` has a process that is not the command's run the code, and waits for it.
@@ -92,15 +93,16 @@ func (c requestCase) run(t *testing.T, witnessed bool) (r *requestWatch, folder 
 	}
 	r = watchRequests(&Command{args: []string{"/bin/sh", "-c", c.script}, shell: &Shell{Dir: strictyaml.Path(folder)}}, u, folder)
 	for witnessed && r.seen == nil { // on a loaded machine, begin may give up
-		r.begin()
+		r.begin(t.Context())
 	}
 	command := exec.Command("/bin/sh", "-ec", jobFunction+c.script)
 	command.Dir, command.ExtraFiles = folder, []*os.File{toJob, fromJob}
 	if err := command.Run(); err != nil {
 		t.Fatal(err)
 	}
-	r.leader = command.Process.Pid
-	r.end()
+	turn := new(turns.Turn)
+	turn.Command(func(c *turns.CommandTimes) { c.Process.PID = command.Process.Pid })
+	r.end(turn)
 	return r, folder
 }
 

@@ -37,10 +37,11 @@ const (
 // wait is one ask, and the wait for its evidence.
 type wait struct {
 	*Action
-	turn    *turns.Turn
-	options Options
-	before  baseline
-	exits   *exitWatcher
+	turn     *turns.Turn
+	options  Options
+	before   baseline
+	exits    *exitWatcher
+	requests *requestWatch
 
 	// sent is when the ask went out, and answered when its command or request succeeded.
 	sent, answered time.Time
@@ -80,6 +81,8 @@ func (a *Action) newWait(ctx context.Context, turn *turns.Turn, options Options)
 	if a.endMatters() && (len(w.before.Targets) > 0 || leaves || a.HTTP != nil) {
 		w.exits = w.watchExits(recalled)
 	}
+	w.requests = watchRequests(a.Command, a.Until, options.Folder)
+	w.requests.recall(turn, w.before.Asked)
 	if a.Until != nil && !recalled {
 		w.lookAtFiles()
 	}
@@ -99,7 +102,7 @@ func (a *Action) newWait(ctx context.Context, turn *turns.Turn, options Options)
 
 // expectFiles starts the wait for files that are newer than old.
 func (w *wait) expectFiles(old evidence.Baseline) {
-	w.files = evidence.Files{Pattern: string(w.Until.File), Count: w.Until.Count, Baseline: old, Ignore: w.files.Ignore, IsStanding: w.options.IsStanding}
+	w.files = evidence.Files{Pattern: string(w.Until.File), Count: w.Until.Count, Baseline: old, Ignore: w.requests.isRequest, IsStanding: w.options.IsStanding}
 }
 
 func (w *wait) run(ctx context.Context) error {

@@ -22,6 +22,8 @@ const (
 	AskedMemo = "asked"
 	// LeaderMemo is the process of a command that is the ask.
 	LeaderMemo = "leader"
+	// RequestsMemo lists the files with which that command has asked.
+	RequestsMemo = "requests"
 	// StoppedMemo says what a stop set out to stop, in a form that its subject chooses.
 	StoppedMemo = "stopped"
 	// SavedMemo is how long after its start a checkpoint had its evidence.
