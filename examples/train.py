@@ -1,7 +1,7 @@
 """A training loop that saves when spot-agent asks, and resumes from there.
 
-Run it as `python3 train.py FOLDER`, with the recipe in python.yaml. It fits a line, so
-that it needs no library. The three numbered parts are those to copy.
+Run it as `python3 train.py [FOLDER [STEPS [SAVE_EVERY]]]`, with the recipe in python.yaml.
+It fits a line, so that it needs no library. The three numbered parts are those to copy.
 """
 
 import json
@@ -12,8 +12,6 @@ import signal
 import sys
 import time
 
-STEPS = 100_000
-
 
 def load_batch(step):
     time.sleep(0.02)
@@ -21,7 +19,8 @@ def load_batch(step):
     return [(x, 3 * x + points.gauss(0, 0.1)) for x in (points.random() for _ in range(8))]
 
 
-def main(folder):
+def main(folder="/srv/train", steps=100_000, save_every=10_000):
+    steps, save_every = int(steps), int(save_every)
     os.makedirs(folder, exist_ok=True)
     checkpoint = os.path.join(folder, "checkpoint.json")
     loaders = multiprocessing.Pool(2)
@@ -38,14 +37,14 @@ def main(folder):
             state = json.load(file)
         print(f"resumed at step {state['step']}", flush=True)
 
-    for batch in loaders.imap(load_batch, range(state["step"], STEPS)):
+    for batch in loaders.imap(load_batch, range(state["step"], steps)):
         state["weight"] -= 0.01 * sum((state["weight"] * x - y) * x for x, y in batch)
         state["step"] += 1
         print(f"step {state['step']} weight {state['weight']}", flush=True)
 
         # 3. Save under another name and rename, so that a power cut leaves a whole file.
         # Save now and then too: a VM can also fail with no notice.
-        if asked or state["step"] % 10_000 == 0:
+        if asked or state["step"] % save_every == 0 or state["step"] == steps:
             asked.clear()
             with open(checkpoint + ".tmp", "w") as file:
                 json.dump(state, file)
@@ -54,6 +53,8 @@ def main(folder):
             os.replace(checkpoint + ".tmp", checkpoint)
             print(f"saved at step {state['step']}", flush=True)
 
+    print(f"finished with {state['weight']}")
+
 
 if __name__ == "__main__":
-    main(sys.argv[1] if len(sys.argv) > 1 else "/srv/train")
+    main(*sys.argv[1:])

@@ -7,7 +7,7 @@ SETUP += setup-recipes
 .PHONY: setup-recipes test-recipes setup-recipes-extra test-recipes-extra
 
 setup-recipes:
-	scripts/debian-tools.sh nginx-light haproxy redis-server postgresql-15 python3 procps
+	scripts/debian-tools.sh nginx-light haproxy redis-server postgresql-15 python3 procps sqlite3 parallel lammps
 
 test-recipes: setup-recipes build
 	$(RECIPE_TEST) -parallel 6 -skip '^TestExtra' ./test/recipes $(RECIPE_FLAGS)
@@ -16,7 +16,7 @@ test-recipes: setup-recipes build
 setup-recipes-extra:
 	scripts/debian-tools.sh redis-server munge slurmctld slurmd slurm-client
 	scripts/conda-tools.sh '$(RECIPE_TOOLS)' python=3.12 pytorch-cpu=2.13.0 pytorch-lightning=2.6.6 \
-		transformers=5.17.0 accelerate=1.13.0 celery=5.6.3 redis-py=7.4.0 nomad=1.11.3
+		torchdata=0.11.0 transformers=5.17.0 accelerate=1.13.0 celery=5.6.3 redis-py=7.4.0 nomad=1.11.3
 	GOBIN='$(RECIPE_TOOLS)/bin' go install github.com/buildkite/agent/v3@v3.137.2
 	ln -sf agent '$(RECIPE_TOOLS)/bin/buildkite-agent'
 

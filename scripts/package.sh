@@ -36,8 +36,9 @@ for script in packaging/scripts/*; do
 done
 
 put usr/share/spot-agent/config.schema.json <docs/config.schema.json
-put usr/share/spot-agent/train.py <examples/train.py
-put usr/share/spot-agent/fetch-file.sh <examples/fetch-file.sh
+for file in fetch-file.sh train.py huggingface/train.py lightning/train.py torchrun/train.py lammps/in.melt; do
+	put "usr/share/spot-agent/$file" <"examples/$file"
+done
 man=$stage/usr/share/man/man8
 mkdir -p "$man"
 CGO_ENABLED=0 go run -C tools/man -trimpath . "$man"

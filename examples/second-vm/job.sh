@@ -22,9 +22,9 @@ while [ "$step" -lt "$steps" ]; do
 	echo "step $step"
 	if [ $asked = yes ]; then
 		asked=no
-		# The draft is outside the folder that is uploaded.
-		echo "$step $sum" >"$dir/draft"
-		mv "$dir/draft" "$dir/checkpoint/progress"
+		# Under another name first, so that a power cut leaves a whole file.
+		echo "$step $sum" >"$dir/checkpoint/progress.tmp"
+		mv "$dir/checkpoint/progress.tmp" "$dir/checkpoint/progress"
 	fi
 done
 echo "done: $sum"

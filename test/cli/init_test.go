@@ -31,7 +31,9 @@ func TestInitPrintsRecipesAndWritesNothing(t *testing.T) {
 	if check := m.Run(0, "check"); check.Stderr.String() != "" || !strings.Contains(check.Stdout.String(), "postgresql") {
 		t.Errorf("check said:\n%s%s", &check.Stderr, &check.Stdout)
 	}
-	for _, args := range [][]string{{"nginx", "postgres"}, {"--list", "nginx"}} {
+	harness.WantText(t, initialise(0, "nginx", "sqlite").Stderr.String(), "the saves of sqlite will stay on this VM's disk", "--upload")
+	harness.WantText(t, initialise(0, "sqlite", "--upload=gs://mine/run/").Stdout.String(), "\n    upload: \"gs://mine/run/sqlite\"\n    restore: true\n")
+	for _, args := range [][]string{{"nginx", "postgres"}, {"--list", "nginx"}, {"nginx", "--upload=gs://mine"}, {"sqlite", "--upload=mine"}} {
 		if out := initialise(2, args...).Stdout.String(); out != "" {
 			t.Errorf("init %v printed half a config:\n%s", args, out)
 		}

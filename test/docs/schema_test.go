@@ -49,7 +49,7 @@ func validator(t *testing.T) func(text string) error {
 func TestTheSchemaTakesEveryExample(t *testing.T) {
 	validate := validator(t)
 	configs := read(t, "examples/*.yaml", "examples/*/*.yaml", "packaging/config.yaml")
-	configs["init"] = recipes.Combine(recipes.All())
+	configs["init"] = recipes.Combine(recipes.All(), "gs://bucket")
 	for path, text := range pages(t) {
 		for _, block := range fence.FindAllStringSubmatch(text, -1) {
 			if block[1] == "yaml" {

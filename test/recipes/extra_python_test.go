@@ -5,7 +5,6 @@ package recipes
 import (
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"spot-agent/test/internal/harness"
@@ -14,27 +13,52 @@ import (
 // python has the libraries that `make setup-recipes-extra` installs.
 func python() string { return os.Getenv("RECIPE_PYTHON") }
 
-func TestExtraTrainersResume(t *testing.T) {
+func TestExtraTrainersFinishOnAnotherVM(t *testing.T) {
 	t.Parallel()
-	// The Hugging Face Trainer may save as a step begins, and still do that step.
-	for name, mayRepeat := range map[string]int{"lightning": 0, "huggingface": 1} {
-		t.Run(name, func(t *testing.T) {
-			onHost(t, name, func(h *host) {
-				job := h.start(python(), testdata(name+"/train.py"))
-				awaitMatch(t, job, `^step 10$`)
-				harness.WantText(t, h.run(harness.Binary(), "init"), "from these recipes: "+name+", disks.")
-				h.preempt(name + "=ok")
-				job.Wait()
-				if log := job.Stderr.String(); strings.Contains(log, "DataLoader worker") {
-					t.Errorf("a data loader was harmed:\n%s", log)
-				}
-				last := lastStep(t, job)
+	torchrun := filepath.Join(filepath.Dir(python()), "torchrun")
+	for _, job := range []steppedJob{
+		trainer("lightning", python(), example("lightning/train.py")),
+		trainer("huggingface", python(), example("huggingface/train.py")),
+		trainer("torchrun", torchrun, "--nproc-per-node", "2", example("torchrun/train.py")),
+	} {
+		job.stride = 80 // each VM's share is longer than half an epoch
+		t.Run(job.recipe, func(t *testing.T) { onHost(t, job.recipe, job.wholeRound) })
+	}
+}
 
-				job = h.start(python(), testdata(name+"/train.py"))
-				first := number(t, awaitMatch(t, job, `^step (\d+)\n`)[1])
-				t.Logf("it stopped after step %d, and went on with step %d", last, first)
-				if first > last+1 || first < last+1-mayRepeat {
-					t.Error("it did not resume where it was")
+func TestExtraHuggingFaceResumesFromTheSaveBeforeAHalfWrittenOne(t *testing.T) {
+	t.Parallel()
+	job := trainer("huggingface", python(), example("huggingface/train.py"))
+	for name, c := range map[string]struct {
+		fate, result string
+		keepsDisk    bool
+	}{
+		"hangs":             {fate: "hangs", result: "timeout"},
+		"dies":              {fate: "dies", result: "failed"},
+		"dies-on-kept-disk": {fate: "dies", result: "failed", keepsDisk: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onHost(t, job.recipe, func(h *host) {
+				h.restore("nothing_saved")
+				broken := h.start(python(), testdata("half_save/train.py"), c.fate, example("huggingface/train.py"), job.folder, "100", "20")
+				awaitMatch(t, broken, `^half way`)
+				const half = "/srv/huggingface/checkpoint-60"
+				if !exists(half+"/model.safetensors") || exists(half+"/trainer_state.json") {
+					t.Fatalf("the save is not half written:\n%s", h.run("find", job.folder))
+				}
+				h.preempt("huggingface=" + c.result)
+				if c.keepsDisk {
+					h.Reboot()
+					h.Run(0, "restore")
+				} else {
+					h.replaceVM(broken)
+				}
+
+				if exists(half) {
+					t.Errorf("the half-written save is there after the restore:\n%s", h.run("find", job.folder))
+				}
+				if from := job.finish(h, 100); from != 40 {
+					t.Errorf("it resumed after step %d, want 40", from)
 				}
 			})
 		})

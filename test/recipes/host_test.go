@@ -35,6 +35,8 @@ func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }
 type host struct {
 	*harness.Machine
 	t *testing.T
+	// recipe is the config of each VM that the host stands for.
+	recipe string
 }
 
 // onHost runs the test again in new namespaces, and there calls test with a
@@ -51,9 +53,25 @@ func onHost(t *testing.T, recipe string, test func(h *host)) {
 	furnish(t)
 	config, err := os.ReadFile(example(recipe + ".yaml"))
 	harness.Must(t, err)
-	h := &host{harness.NewMachine(t, string(config)), t}
-	h.replaceSystemctl()
+	h := &host{t: t, recipe: string(config)}
+	if strings.Contains(h.recipe, sampleBucket) {
+		startBucket(t)
+	}
+	h.boot()
 	test(h)
+}
+
+func (h *host) boot() {
+	h.Machine = harness.NewMachine(h.t, h.recipe)
+	h.replaceSystemctl()
+}
+
+// edit changes the recipe as its user would.
+func (h *host) edit(sample, own string) {
+	h.t.Helper()
+	harness.WantText(h.t, h.recipe, sample)
+	h.recipe = strings.Replace(h.recipe, sample, own, 1)
+	h.Configure(h.recipe)
 }
 
 func example(name string) string { return filepath.Join(harness.Root(), "examples", name) }

@@ -27,7 +27,7 @@ func TestInitProtectsWhatRuns(t *testing.T) {
 		h.start("unshare", "--pid", "--kill-child", "haproxy", "-f", h.Path("inner.cfg"))
 		awaitListener(t, "127.0.0.1:8009")
 
-		config := h.run(harness.Binary(), "init")
+		config := h.init()
 		harness.WantText(t, config, "from these recipes: nginx, python, redis, postgresql, disks.")
 		// The disks outside are shared with other tests.
 		h.Configure(strings.Replace(config, "type: flush", "type: flush\n    paths: /srv", 1))

@@ -13,7 +13,8 @@ var handlerName = regexp.MustCompile(`(?m)^  - name: (\S+)\n`)
 
 // Combine returns one config with all the recipes, and a sync of the disks at
 // its end. It works on their text, which keeps the comments as they were set.
-func Combine(recipes []Recipe) string {
+// Those that upload do so below the URL store, and not at all if that is "".
+func Combine(recipes []Recipe, store string) string {
 	if !slices.Contains(Names(recipes), lastRecipe) {
 		recipes = append(slices.Clone(recipes), Recipe{Name: lastRecipe})
 	}
@@ -27,7 +28,7 @@ func Combine(recipes []Recipe) string {
 			}
 		}
 		about := "  " + strings.ReplaceAll(paragraphs[0], "\n", "\n  ")
-		sections = append(sections, about+"\n"+recipe.order(handlers, recipes))
+		sections = append(sections, about+"\n"+recipe.order(withStore(handlers, store), recipes))
 	}
 	handlers := strings.Join(sections, "\n")
 	first := "Save"

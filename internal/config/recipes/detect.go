@@ -33,6 +33,8 @@ var trainingName = regexp.MustCompile(`(?i)(^|[^a-z])(pre|re)?(train|finetune)`)
 
 var scriptName = regexp.MustCompile(`^[\pL\pM\pN_.+ -]+\.py$`)
 
+var jobLogOption = regexp.MustCompile(`^--(joblog|jl)(=|$)`)
+
 // detector says whether a program runs, and what replaces its recipe's sample.
 type detector func(ctx context.Context, m *machine) (found string, runs bool)
 
@@ -93,6 +95,15 @@ func matched(recipe string) detector {
 		matcher := Recipe{Name: recipe}.match()
 		return "", slices.ContainsFunc(m.processes, func(p process) bool { return proc.Matches(matcher, p.args) })
 	}
+}
+
+// loggedParallel finds a GNU parallel that keeps a job log, without which it cannot resume.
+// The parallel of moreutils is no Perl script, and has no such log.
+func loggedParallel(_ context.Context, m *machine) (string, bool) {
+	return "", slices.ContainsFunc(m.processes, func(p process) bool {
+		return len(p.args) > 2 && filepath.Base(p.args[0]) == "perl" && filepath.Base(p.args[1]) == "parallel" &&
+			slices.ContainsFunc(p.args[2:], jobLogOption.MatchString)
+	})
 }
 
 func keptJournal(_ context.Context, m *machine) (string, bool) {
@@ -176,6 +187,8 @@ func recipeFor(script string) string {
 		return "lightning"
 	case has(`(?m)^\s*(import|from) (transformers|trl)\b`) && has(`Trainer\(`):
 		return "huggingface"
+	case has(`(?m)^\s*((import|from) torch\.distributed\.checkpoint|from torch\.distributed import .*\bcheckpoint)\b`) && has(`\.backward\(`):
+		return "torchrun"
 	case has(`\.backward\(`) || trainingName.MatchString(filepath.Base(script)):
 		return "python"
 	}

@@ -45,6 +45,9 @@ var all = []Recipe{
 	{Name: "python", detect: training("python", syscall.SIGUSR1), sample: sampleScript},
 	{Name: "lightning", detect: training("lightning", syscall.SIGTERM), sample: sampleScript},
 	{Name: "huggingface", detect: training("huggingface", syscall.SIGTERM), sample: sampleScript},
+	{Name: "torchrun", detect: training("torchrun", syscall.SIGUSR1), sample: sampleScript},
+	{Name: "lammps", detect: matched("lammps")},
+	{Name: "parallel", detect: loggedParallel},
 	{Name: "celery", detect: matched("celery")},
 	{Name: "gitlab-runner", detect: program("gitlab-runner")},
 	{Name: "buildkite", detect: program("buildkite-agent")},
@@ -53,6 +56,8 @@ var all = []Recipe{
 	{Name: "docker", detect: containers, sample: "[web, worker]", serves: drained, reserve: "5s"},
 	{Name: "redis", detect: program("redis-server"), serves: clients, reserve: "4s"},
 	{Name: "postgresql", detect: program("postgres"), serves: clients, reserve: "4s"},
+	// Many a system service keeps a database, so an open one is no sign of a job.
+	{Name: "sqlite", serves: clients, reserve: "4s"},
 	{Name: "webhook"},
 	{Name: "journald", detect: keptJournal},
 	{Name: lastRecipe},

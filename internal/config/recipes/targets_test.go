@@ -37,7 +37,15 @@ func TestAMatchTakesTheProgramAndNoBystander(t *testing.T) {
 		"python3 pretrain.py":                                     false,
 	}
 	for name, lines := range map[string]map[string]bool{
-		"python": training, "lightning": training, "huggingface": training,
+		"python": training, "lightning": training, "huggingface": training, "torchrun": training,
+		"lammps": {
+			"lmp -in in.melt":                     true,
+			"/opt/lammps/bin/lmp_mpi -in in.melt": true,
+			"mpirun -np 4 lmp -in in.melt":        false,
+			"tail -f lmp":                         false,
+			"/opt/lmp/bin/plot":                   false,
+			"lmplot in.melt":                      false,
+		},
 		"celery": {
 			"/venv/bin/python /venv/bin/celery -A app worker":          true,
 			"python3 -m celery -A worker worker --detach":              true,
@@ -72,7 +80,7 @@ func TestContainersOutlastWhatUsesThem(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	text := Combine(recipes)
+	text := Combine(recipes, "")
 	for _, want := range []string{"docker\n    after: [celery-abort, gitlab-runner-abort, nomad]", "redis\n    after: [celery-abort, gitlab-runner-abort, nomad, docker]"} {
 		if !strings.Contains(text, want) {
 			t.Errorf("%q is not in:\n%s", want, text)
