@@ -13,7 +13,7 @@ setup-alerts:
 	scripts/debian-tools.sh prometheus
 
 setup-nat:
-	scripts/debian-tools.sh iproute2 nftables
+	scripts/debian-tools.sh nftables
 
 # The tests that need promtool, nft, fake-gcs-server or rclone.
 test-tools: setup-alerts setup-nat setup-storage setup-mounts

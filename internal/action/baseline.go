@@ -31,11 +31,15 @@ type baseline struct {
 	Files       evidence.Baseline `json:"files"`
 	AlreadyGone bool              `json:"already_gone,omitempty"`
 	Absent      string            `json:"absent,omitempty"`
+	// NoServer says that the port of `until.connections` was not in use, and that no exit or file will make up for it.
+	NoServer bool `json:"no_server,omitempty"`
 	// StopSignals has, by PID, the signal with which each container is stopped.
 	StopSignals map[int]syscall.Signal `json:"stop_signals,omitempty"`
 
 	// lateGone brings the true AlreadyGone if the ask could not wait for it.
 	lateGone chan bool
+	// lateNoServer does the same for NoServer.
+	lateNoServer chan bool
 }
 
 // findTargets begins a baseline, and fails if the ask must not go out.
@@ -92,6 +96,14 @@ func (w *wait) listFiles(limit time.Duration) evidence.Baseline {
 
 func (w *wait) lookAtFiles() {
 	before, limit := &w.before, min(lookLimit, time.Until(w.turn.Deadline())/10)
+	if port := w.Until.Connections; port != 0 && !w.Until.Exit && w.Until.File == "" {
+		none := make(chan bool, 1)
+		go func() { none <- !evidence.SeesServer(port) }()
+		var answered bool
+		if before.NoServer, answered = async.Await(context.Background(), none, time.Now().Add(limit)); !answered {
+			before.lateNoServer = none
+		}
+	}
 	if w.Until.File != "" {
 		w.turn.Progress("still reading %s, before the ask", w.Until.File)
 		before.Files = w.listFiles(lookLimit)
@@ -113,6 +125,14 @@ func (s baseline) mayHaveBeenGone() bool {
 	default:
 		return s.AlreadyGone
 	}
+}
+
+func (w *wait) hadNoServer() bool {
+	s := &w.before
+	if s.lateNoServer != nil {
+		s.NoServer, s.lateNoServer = <-s.lateNoServer, nil
+	}
+	return s.NoServer
 }
 
 // endMatters is true where the targets are asked to save.

@@ -55,6 +55,9 @@ type wait struct {
 	asking    *openAsk
 	staysOpen bool
 
+	// sawConnection says that `until.connections` has had something to wait for.
+	sawConnection bool
+
 	files evidence.Files
 	// looked says that files has been checked since the answer. freshSince is when a later
 	// look last found other new files, and moving says that one is being written or coming to rest.
@@ -174,7 +177,7 @@ func (w *wait) awaitEvidence(ctx context.Context) error {
 			watchedUntil = time.Now().Add(deathWatch)
 		}
 		now := w.look(ctx)
-		pause := max(interval, min(4*time.Since(now.began), time.Second))
+		pause := max(interval, min(4*(time.Since(now.began)-w.files.PacedTime), time.Second))
 		if w.moving || now.exits.ended != ended || now.exits.writing != "" {
 			quietSince, ended = now.began, now.exits.ended
 		}
@@ -294,6 +297,7 @@ func (w *wait) missing(ctx context.Context, writerDied bool) string {
 		if count, err := evidence.Connections(u.Connections); err != nil {
 			return err.Error()
 		} else if count > 0 {
+			w.sawConnection = true
 			return fmt.Sprintf("port %d still has %s", u.Connections, humanize.Count(count, "connection"))
 		}
 	}
@@ -380,6 +384,8 @@ func (w *wait) confirm(exits exitSummary) error {
 		return turns.Unconfirmed(fmt.Sprintf("the agent restarted while it sent %s, which may not have arrived", w.Signal))
 	case exits.died:
 		return turns.Unconfirmed(exits.doubt + ", which does not show that it saved: add `until: {file: …}`")
+	case !w.sawConnection && w.hadNoServer():
+		return turns.Unconfirmed(fmt.Sprintf("nothing that the agent can see listened on port %d before the ask, so its lack of connections shows nothing", w.Until.Connections))
 	case w.Signal != 0 && len(w.Until.conditions()) == 1 && w.before.mayHaveBeenGone():
 		return turns.Unconfirmed(fmt.Sprintf("%s was gone before %s was sent, or could not be read then", w.Until.Gone, w.Signal))
 	}

@@ -1,6 +1,7 @@
 package action_test
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -114,10 +115,28 @@ func TestConnectionsAreAwaited(t *testing.T) {
 			r.must(err)
 			r.start(fmt.Sprintf("type: drain, until: {connections: %d}", listener.Addr().(*net.TCPAddr).Port))
 			r.stillWaits("still has 1 connection")
-			r.must(client.Close())
+			server, err := listener.Accept()
+			r.must(errors.Join(err, client.Close()))
+			r.must(server.Close())
 			r.ends(event.OK, "")
 		})
 	}
+}
+
+func TestAPortWithoutConnections(t *testing.T) {
+	t.Run("is drained if it is served", func(t *testing.T) {
+		r := newTrial(t)
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		r.must(err)
+		defer listener.Close()
+		r.start(fmt.Sprintf("type: drain, until: {connections: %d}", listener.Addr().(*net.TCPAddr).Port))
+		r.ends(event.OK, "")
+	})
+	t.Run("shows nothing otherwise", func(t *testing.T) {
+		r := newTrial(t)
+		r.start("type: drain, until: {connections: 1}") // the kernel gives no test this port
+		r.ends(event.Unconfirmed, "listened on port 1")
+	})
 }
 
 func TestAfterARestartASignalIsNotSentAgainButItsEvidenceIsAwaited(t *testing.T) {

@@ -72,7 +72,7 @@ var descriptions = map[string]string{
 	"until.file":        "A file that matches was written after the ask, and its writer is done.",
 	"until.count":       "How many new files `file` must match. The default is 1.",
 	"until.gone":        "This path does not exist.",
-	"until.connections": "No TCP connection is established on this local port.",
+	"until.connections": "No client of this local TCP port is connected or waits for its answer.",
 	"until.http":        "This request answers 2xx.",
 	"until.command":     "This command exits 0.",
 	"until.output":      "What `command` printed matches this regular expression.",

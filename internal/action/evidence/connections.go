@@ -1,6 +1,7 @@
 package evidence
 
 import (
+	"bufio"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
@@ -13,6 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 )
+
+// ownNetwork stands for the agent's among the PIDs of /proc.
+const ownNetwork = "thread-self"
 
 // socket is a line of /proc/net/tcp. Netlink is faster, but needs modules that a VM
 // may lack, and more rights for another network namespace.
@@ -40,55 +44,84 @@ func (s socket) isOwed() bool {
 // Connections counts the TCP connections to a port of this machine whose clients may still be
 // waiting, in every network namespace, and also where the port is forwarded to a container's.
 func Connections(port int) (count int, err error) {
-	sockets, err := socketsAt(port)
-	return len(slices.DeleteFunc(sockets, func(s socket) bool { return !s.isOwed() })), err
+	pids, networks := listNetworks()
+	isForwarded := forwardedFrom(uint16(port), pids)
+	err = eachSocket(networks, func(s socket) bool {
+		if s.isOwed() && (int(s.local.Port()) == port || isForwarded(s)) {
+			count++
+		}
+		return true
+	})
+	return count, err
 }
 
 // SeesServer reports whether anything listens on a port, or has lately been connected at it. If
 // nothing does before the ask, a lack of connections after it shows nothing: the port may be wrong.
-func SeesServer(port int) bool {
-	sockets, _ := socketsAt(port)
-	return len(sockets) > 0
+func SeesServer(port int) (seen bool) {
+	search := func(networks []string, isServers func(socket) bool) bool {
+		_ = eachSocket(networks, func(s socket) bool { seen = isServers(s); return !seen })
+		return seen
+	}
+	// The ask waits for this, and mostly one of the first lines settles it.
+	isAtPort := func(s socket) bool { return int(s.local.Port()) == port }
+	if search([]string{ownNetwork}, isAtPort) {
+		return true
+	}
+	pids, networks := listNetworks()
+	isForwarded := forwardedFrom(uint16(port), pids)
+	return search(networks, func(s socket) bool { return isAtPort(s) || isForwarded(s) })
 }
 
-func socketsAt(port int) (sockets []socket, err error) {
-	pids, others := otherNetworks()
-	isForwarded := forwardedFrom(uint16(port), pids)
-	for _, pid := range append(others, "thread-self") {
+// eachSocket fails only for the agent's own network: another may go at any time.
+func eachSocket(networks []string, visit func(socket) (more bool)) error {
+	for _, pid := range networks {
 		for _, table := range []string{"tcp", "tcp6"} {
-			text, err := os.ReadFile("/proc/" + pid + "/net/" + table)
-			if pid == "thread-self" && err != nil && (table == "tcp" || !errors.Is(err, fs.ErrNotExist)) {
-				return nil, err
-			}
-			for line := range strings.Lines(string(text)) {
-				if s, valid := parseSocket(line); valid && (int(s.local.Port()) == port || isForwarded(s)) {
-					sockets = append(sockets, s)
-				}
+			more, err := readTable("/proc/"+pid+"/net/"+table, visit)
+			if err != nil && pid == ownNetwork && (table == "tcp" || !errors.Is(err, fs.ErrNotExist)) {
+				return err
+			} else if !more {
+				return nil
 			}
 		}
 	}
-	return sockets, nil
+	return nil
 }
 
-// otherNetworks lists all processes, and the first one in each network namespace but the agent's.
-func otherNetworks() (pids, firsts []string) {
+func readTable(path string, visit func(socket) bool) (more bool, err error) {
+	table, err := os.Open(path)
+	if err != nil {
+		return true, err
+	}
+	defer table.Close()
+	lines := bufio.NewScanner(table)
+	for lines.Scan() {
+		if s, valid := parseSocket(lines.Text()); valid && !visit(s) {
+			return false, nil
+		}
+	}
+	return true, lines.Err()
+}
+
+// listNetworks lists all processes, and one in each network namespace.
+func listNetworks() (pids, networks []string) {
+	networks = []string{ownNetwork}
 	processes, names := openAndList("/proc", -1)
 	if processes == nil {
-		return nil, nil
+		return nil, networks
 	}
 	defer processes.Close()
 	// Each namespace's table has an inode of its own, which anyone may see, unlike ns/net.
 	seen := map[uint64]bool{}
 	pids = slices.DeleteFunc(names, func(name string) bool { return !isNumber(name) })
-	for i, pid := range append([]string{"thread-self"}, pids...) {
+	for _, pid := range append([]string{ownNetwork}, pids...) {
 		var table unix.Stat_t
 		if unix.Fstatat(int(processes.Fd()), pid+"/net/tcp", &table, 0) == nil && !seen[table.Ino] {
-			if seen[table.Ino] = true; i > 0 {
-				firsts = append(firsts, pid)
+			if seen[table.Ino] = true; pid != ownNetwork {
+				networks = append(networks, pid)
 			}
 		}
 	}
-	return pids, firsts
+	return pids, networks
 }
 
 func parseSocket(line string) (s socket, valid bool) {

@@ -27,24 +27,32 @@ func must(t *testing.T, err error) {
 }
 
 // isolated runs a test again as root of a machine of its own: it has only loopback, and sees no other process.
-func isolated(t *testing.T, test func(), programs ...string) {
+func isolated(t *testing.T, test func()) {
 	if os.Getenv(isolatedVariable) != "" {
-		shell(t, "/", "ip link set lo up")
+		raiseLoopback(t)
 		test()
 		return
 	}
 	t.Parallel()
 	unshare := []string{"--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"}
-	for _, program := range append(programs, "ip") {
-		if exec.Command("unshare", append(unshare, "which", program)...).Run() != nil && os.Getenv("CI") == "" {
-			t.Skip("needs user namespaces, and " + program)
-		}
+	if exec.Command("unshare", append(unshare, "true")...).Run() != nil && os.Getenv("CI") == "" {
+		t.Skip("needs user namespaces")
 	}
 	cmd := exec.Command("unshare", append(unshare, os.Args[0], "-test.v", "-test.timeout=2m", "-test.run=^"+t.Name()+"$")...)
 	cmd.Env = append(os.Environ(), isolatedVariable+"=1", "GCE_METADATA_HOST=127.0.0.1:1")
 	if output, err := cmd.CombinedOutput(); err != nil || !bytes.Contains(output, []byte("--- PASS: "+t.Name())) {
 		t.Fatalf("%v\n%s", err, output)
 	}
+}
+
+func raiseLoopback(t *testing.T) {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
+	must(t, err)
+	defer unix.Close(fd)
+	request, err := unix.NewIfreq("lo")
+	must(t, err)
+	request.SetUint16(unix.IFF_UP)
+	must(t, unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request))
 }
 
 // started returns once the command has printed a line. It ends with the isolated test.
@@ -61,7 +69,7 @@ func started(t *testing.T, cmd *exec.Cmd) {
 
 // inAContainer opens sockets in a new network namespace, in which two processes run.
 func inAContainer(t *testing.T, open func()) {
-	container := exec.Command("sh", "-ec", "ip link set lo up; sleep 600 & echo; read _")
+	container := exec.Command("sh", "-ec", "sleep 600 & echo; read _")
 	container.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET}
 	started(t, container)
 	runtime.LockOSThread()
@@ -75,6 +83,7 @@ func inAContainer(t *testing.T, open func()) {
 	defer inside.Close()
 	enter(inside)
 	defer enter(home)
+	raiseLoopback(t)
 	open()
 }
 
@@ -152,7 +161,9 @@ func TestConnectionsAreCountedOnceInEachNetwork(t *testing.T) {
 			dial(t, "127.0.0.1:80")
 		}
 		inAContainer(t, serve)
-		awaitConnections(t, "in a container", 80, 1)
+		if awaitConnections(t, "in a container", 80, 1); !SeesServer(80) {
+			t.Error("it did not see the server")
+		}
 		inAContainer(t, serve)
 		serve()
 		awaitConnections(t, "in two, and outside", 80, 3)
@@ -164,7 +175,7 @@ func TestDockersProxySaysWhereAPortLeads(t *testing.T) {
 		proxy := filepath.Join(t.TempDir(), "docker-proxy")
 		must(t, os.Symlink("/bin/sh", proxy))
 		started(t, exec.Command(proxy, "-c", "echo; read _", "-proto", "tcp", "-host-ip", "0.0.0.0", "-host-port", "8080", "-container-ip", "127.0.0.2", "-container-port", "80"))
-		pids, _ := otherNetworks()
+		pids, _ := listNetworks()
 		if got := fmt.Sprint(dockerTargets(8080, pids), dockerTargets(80, pids)); got != "[127.0.0.2:80] []" {
 			t.Errorf("got %s", got)
 		}

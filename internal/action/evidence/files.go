@@ -43,6 +43,9 @@ type Files struct {
 	BegunBefore bool
 	// UsualCount is how many matching files the job's previous save had, or 0 if that is unknown.
 	UsualCount int
+	// PacedTime is how long the last Check spent on a look that it spaces out by itself, as it does
+	// those at very many files. The caller need not pause for that part.
+	PacedTime time.Duration
 
 	pace    pace
 	last    sighting
@@ -59,12 +62,13 @@ type Files struct {
 
 // Check returns what is still missing, or "" when the evidence is there. With
 // writerDied, a file that was being written before the ask counts as cut short.
-// It spaces out its looks at very many files by itself, so it may be called often.
 func (w *Files) Check(writerDied bool) (missing string) {
-	if w.isLookDue(writerDied) {
+	if w.PacedTime = 0; w.isLookDue(writerDied) {
 		w.pace.begin()
 		w.last = w.look(writerDied)
-		w.pace.end(w.last.walk)
+		if w.pace.end(w.last.walk); w.pace.sentinels != nil {
+			w.PacedTime = w.pace.ended.Sub(w.pace.began)
+		}
 		w.last.missing = w.judge(w.last)
 	}
 	return w.last.missing

@@ -15,5 +15,5 @@ func TestConnectionsToAPortThatNATForwards(t *testing.T) {
 		awaitConnections(t, "at the published port", 8080, 1)
 		must(t, server.Close())
 		awaitConnections(t, "answered", 8080, 0)
-	}, "nft")
+	})
 }
