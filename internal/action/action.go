@@ -150,8 +150,17 @@ func (a *Action) Ask(ctx context.Context, turn *turns.Turn, options Options) (*A
 		turn.Remember(turns.SavedMemo, took.String())
 	}
 	answer := &Answer{Files: w.saved.files, Requests: w.requests.files(), Whole: held && err != nil && w.whole, err: err, wait: w}
-	answer.Failed = !held && (isSpoiled(err) || w.failed || w.lost != nil && isSpoiled(w.lost.fault) || w.exits.read().failure != nil)
+	answer.Failed = err != nil && w.wentWrong(err, held)
 	return answer, err
+}
+
+// wentWrong tells a save that failed from one that did not happen. held says that its evidence did.
+func (w *wait) wentWrong(err error, held bool) bool {
+	exits := w.exits.read()
+	if held {
+		return exits.untold != "" && len(w.saved.files) > 0 && !w.saved.whole
+	}
+	return isSpoiled(err) || w.failed || w.lost != nil && isSpoiled(w.lost.fault) || exits.failure != nil
 }
 
 func (w *wait) askAndWait(ctx context.Context, recalled bool) error {
@@ -165,7 +174,7 @@ func (w *wait) askAndWait(ctx context.Context, recalled bool) error {
 	}
 	switch {
 	case asked == askLost && w.HTTP != nil:
-		w.loseAnswer(ctx, errors.New(w.HTTP.describe()+" was not answered"))
+		w.loseAnswer(errors.New(w.HTTP.describe() + " was not answered"))
 	case asked != "":
 		w.accepted = asked == askAccepted
 	case recalled && w.Signal != 0:

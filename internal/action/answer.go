@@ -123,7 +123,7 @@ func (w *wait) filesNow(confirmed []string) (files []string, unchanged bool) {
 	if w.files.Pattern == "" {
 		return nil, true
 	}
-	if w.files.Check(false) == "" {
+	if w.files.Check(false) == "" && w.files.Doubt == "" {
 		files = slices.Clone(w.files.Fresh)
 		return files, slices.Equal(files, confirmed) && describeFiles(files).written.Equal(w.saved.written)
 	}

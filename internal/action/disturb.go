@@ -124,7 +124,7 @@ func (w *wait) deliverRequest(ctx context.Context, reached []string) error {
 		return fault.delivered && (a.Until != nil || a.saves)
 	})
 	if fault, _ := errors.AsType[passingFault](err); ctx.Err() == nil && fault.delivered {
-		w.loseAnswer(ctx, cmp.Or(refusal, err))
+		w.loseAnswer(cmp.Or(refusal, err))
 		return nil
 	}
 	w.failed = err != nil && !errors.Is(err, errAccepted) && refusal != nil

@@ -7,3 +7,5 @@ type Arguments = arguments
 func (a arguments) Expand(turn *turns.Turn) ([]string, error) { return a.expand(turn) }
 
 const ForkTimeout, DeathWatch = forkTimeout, deathWatch
+
+var NamesWholeSave, CountWriters = namesWholeSave, countWriters

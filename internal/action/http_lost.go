@@ -58,29 +58,30 @@ func (w *wait) findServer(conn net.Conn) {
 	})
 }
 
-// loseAnswer makes the server a target, since only its end can now say how the save went.
-func (w *wait) loseAnswer(ctx context.Context, fault error) {
-	w.turn.Remember(turns.AskedMemo, askLost)
-	w.lost = &lostAnswer{fault: fault, at: time.Now(), retry: time.Now().Add(exitGrace), delay: firstRetry}
+// targetServer makes the server a target, where only its end can say how the save went.
+func (w *wait) targetServer() {
 	if w.exits == nil || len(w.exits.targets) > 0 {
 		return
 	}
-	w.finder.once.Do(func() { close(w.finder.found) })
-	if _, done := async.Await(ctx, w.finder.found, time.Now().Add(crashWatch)); done && w.finder.server.PID != 0 {
-		server := target{Process: w.finder.server, Hearing: proc.Hears}
-		for _, p := range w.exits.family.DescendantsOf(server.Process) {
-			server.Relatives = append(server.Relatives, relative{Process: p})
-		}
-		w.exits.targets = []target{server}
+	f := w.finder
+	f.once.Do(func() { close(f.found) })
+	if _, done := async.Await(context.Background(), f.found, time.Now().Add(crashWatch)); done && f.server.PID != 0 {
+		w.exits.targets = []target{{Process: f.server, Hearing: proc.Hears}}
 	}
 }
 
+func (w *wait) loseAnswer(fault error) {
+	w.turn.Remember(turns.AskedMemo, askLost)
+	w.lost = &lostAnswer{fault: fault, at: time.Now(), retry: time.Now().Add(exitGrace), delay: firstRetry}
+	w.targetServer()
+}
+
 // lostDoubt says why evidence that holds does not make up for the answer, or returns "". A
-// server that lives on, or that broke off its answer, may have given up half way through a file.
+// server that serves on, or that broke off its answer, may have given up half way through a file.
 func (w *wait) lostDoubt(exits exitSummary, saved savedFiles) string {
 	switch {
 	case w.lost == nil, len(saved.files) == 0, saved.whole, exits.over:
-	case exits.alive > 0, isSpoiled(w.lost.fault):
+	case exits.alive > 0 && !w.lost.refused, isSpoiled(w.lost.fault):
 		return w.lost.fault.Error()
 	}
 	return ""
@@ -144,6 +145,9 @@ func (w *wait) awaitLostAnswer(ctx context.Context) error {
 func (w *wait) noteAnswer(err error) error {
 	if w.accepted = errors.Is(err, errAccepted); w.accepted {
 		w.turn.Remember(turns.AskedMemo, askAccepted)
+		if w.files.Pattern != "" {
+			w.targetServer()
+		}
 		return nil
 	} else if err == nil {
 		w.turn.Remember(turns.AskedMemo, turns.Yes)

@@ -98,7 +98,9 @@ func (r *request) attempt(ctx context.Context, turn *turns.Turn) error {
 	err = spoil("%s answered %d %s", r.describe(), status, http.StatusText(status))
 	if status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status/100 == 5 && status != http.StatusNotImplemented {
 		seconds, _ := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16)
-		return passingFault{error: err, retryAfter: time.Duration(seconds) * time.Second}
+		// A proxy answers so for a server that took the request, and then went.
+		delivered := status == http.StatusBadGateway || status == http.StatusGatewayTimeout
+		return passingFault{err, time.Duration(seconds) * time.Second, delivered}
 	}
 	return err
 }

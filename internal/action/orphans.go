@@ -98,7 +98,7 @@ type orphan struct {
 func (w *exitWatcher) orphanOf(p proc.Process) *orphan {
 	o := w.orphans[p]
 	if o == nil {
-		o = &orphan{relative: relative{Process: p}, young: true, ofCommand: w.leftByCommand[p.PID], worked: time.Now()}
+		o = &orphan{relative: relative{Process: p}, young: w.family.IsNew(p), ofCommand: w.leftByCommand[p.PID], worked: time.Now()}
 		for _, t := range w.targets {
 			if i := slices.IndexFunc(t.Relatives, func(r relative) bool { return r.PID == p.PID && r.Start == p.Start }); i >= 0 {
 				o.relative, o.young = t.Relatives[i], false
@@ -111,6 +111,9 @@ func (w *exitWatcher) orphanOf(p proc.Process) *orphan {
 }
 
 func (w *exitWatcher) readOrphans(sum *exitSummary) {
+	if len(w.targets)+len(w.leftByCommand) == 0 {
+		return
+	}
 	for _, p := range w.family.Orphans() {
 		o := w.orphanOf(p)
 		if !o.Exited() {

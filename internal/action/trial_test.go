@@ -127,11 +127,20 @@ func (r *trial) workload(setup string) proc.Process {
 // start runs a handler with these keys. Paths start at the trial's folder.
 func (r *trial) start(keys string) {
 	r.Helper()
+	r.run(r.load(keys))
+}
+
+func (r *trial) load(keys string) *plugin.Spec {
+	r.Helper()
 	d := &strictyaml.Decoder{Dir: r.dir}
 	spec := new(plugin.Loader).Decode(d, d.Parse("trial.yaml", []byte("{name: h, "+strings.ReplaceAll(keys, "$DIR", r.dir)+"}")))
 	if d.Errors() > 0 {
 		r.Fatal(d.Problems())
 	}
+	return spec
+}
+
+func (r *trial) run(spec *plugin.Spec) {
 	ctx := r.turn.Begin(r.Context())
 	turn, outcome := r.turn, make(chan event.Outcome, 1)
 	r.outcome = outcome

@@ -153,10 +153,12 @@ func (w *wait) look(ctx context.Context) look {
 	if missing == "" && w.Until.Exit {
 		missing = now.writing
 	}
-	return look{
-		began: began, exits: now, missing: missing, steady: !earlier.pending && !now.pending && now.ended == earlier.ended,
-		late: w.timeForDoubts(ctx) <= 5*time.Since(began),
+	late := w.timeForDoubts(ctx) <= 5*time.Since(began)
+	// A file that may be old, or a log, must not end the wait while the real one can still come.
+	if missing == "" && (!late && !now.over || w.earlier != nil) {
+		missing = w.files.Doubt
 	}
+	return look{began: began, exits: now, missing: missing, steady: !earlier.pending && !now.pending && now.ended == earlier.ended, late: late}
 }
 
 func (w *wait) awaitEvidence(ctx context.Context) error {
@@ -214,12 +216,12 @@ func (w *wait) awaitEvidence(ctx context.Context) error {
 
 // weighMissing ends the wait if the evidence cannot come any more, and asks again where that may bring it.
 func (w *wait) weighMissing(ctx context.Context, now look, quiet time.Duration) (done bool, err error) {
-	exits, untouched := now.exits, !w.moving && len(w.files.Fresh) == 0
+	exits, untouched := now.exits, !w.moving && (len(w.files.Fresh) == 0 || w.files.Doubt != "")
 	w.turn.Progress("%s", now.missing)
 	switch e := w.earlier; {
 	case e == nil:
 	case now.steady && untouched && w.endedWell(exits) && w.files.Pattern != "":
-		w.saved = e.savedFiles
+		w.saved, w.files.Doubt = e.savedFiles, ""
 		return true, w.confirm(exits)
 	case now.steady && untouched && exits.over:
 		return true, w.settleForEarlier("the job ended without another")
@@ -235,13 +237,19 @@ func (w *wait) weighMissing(ctx context.Context, now look, quiet time.Duration) 
 			return true, w.settleForEarlier("a second ask failed: " + err.Error())
 		}
 	}
-	switch noFile := w.files.Pattern != "" && w.exits != nil && !w.exits.filesHold; {
-	case exits.over && exits.hopeless, exits.over && noFile && quiet > fileTimeout && exits.died:
-		return true, spoil("%s, and %s", exits.doubt, now.missing)
-	case exits.over && noFile && quiet > fileTimeout:
-		return true, fmt.Errorf("%s, and %s", cmp.Or(exits.untold, listProcesses(processesOf(w.exits.targets))+" has exited"), now.missing)
+	if exits.over && w.files.Pattern != "" && (exits.hopeless || !w.exits.filesHold && quiet > fileTimeout) {
+		return true, w.endedWithoutFile(exits, now.missing)
 	}
 	return false, w.retryLost(ctx, exits, w.moving)
+}
+
+func (w *wait) endedWithoutFile(exits exitSummary, missing string) error {
+	end := cmp.Or(exits.doubt, exits.untold)
+	err := fmt.Errorf("%s, and %s", cmp.Or(end, listProcesses(processesOf(w.exits.targets))+" has exited"), missing)
+	if end != "" || len(w.files.Fresh) > 0 {
+		return spoiled{err}
+	}
+	return err
 }
 
 // weighEvidence ends the wait if evidence that holds is the answer to the ask, or if there is
@@ -249,9 +257,6 @@ func (w *wait) weighMissing(ctx context.Context, now look, quiet time.Duration) 
 func (w *wait) weighEvidence(ctx context.Context, now look, quiet time.Duration) (done bool, err error) {
 	exits, saved := now.exits, w.freshFiles()
 	doubt, whole := w.rankDoubt(exits, saved), true
-	if w.files.Doubt != "" && !exits.over {
-		doubt = w.files.Doubt // it must not end the wait while the real file can still come
-	}
 	if lost := w.lostDoubt(exits, saved); lost != "" {
 		w.turn.Progress("%s", lost)
 		if !now.late {
@@ -266,7 +271,7 @@ func (w *wait) weighEvidence(ctx context.Context, now look, quiet time.Duration)
 		w.turn.Progress("%s", doubt)
 		return false, nil
 	}
-	if earlier := w.earlierDoubt(exits, saved); doubt == "" && earlier != "" {
+	if earlier := w.earlierDoubt(exits, saved); doubt+w.files.Doubt == "" && earlier != "" {
 		if w.awaitNextSave(saved, earlier); w.files.Pattern != "" {
 			return false, nil
 		} else if _ = w.askAgain(ctx); w.earlier.askedAgain { // only a signal comes here, and that has no error
@@ -275,7 +280,7 @@ func (w *wait) weighEvidence(ctx context.Context, now look, quiet time.Duration)
 		return true, w.settleForEarlier("it could not be asked again")
 	}
 	if w.saved = saved; doubt != "" {
-		w.whole = whole && exits.untold == ""
+		w.whole = whole && exits.untold+w.files.Doubt == ""
 		return true, turns.Unconfirmed(doubt)
 	}
 	return true, w.confirm(exits)
@@ -351,7 +356,7 @@ func (w *wait) checkFiles(writerDied bool) (missing string) {
 	}
 	w.looked, w.moving = true, strings.HasSuffix(missing, "is still being written") || strings.HasSuffix(missing, "has only just changed")
 	if w.exits != nil {
-		w.exits.filesHold = missing == ""
+		w.exits.filesHold = missing+w.files.Doubt == ""
 	}
 	return missing
 }
@@ -374,7 +379,6 @@ func (w *wait) confirm(exits exitSummary) error {
 	case exits.untold != "":
 		return exits.untoldError()
 	case w.files.Doubt != "":
-		w.whole = true
 		return turns.Unconfirmed(w.files.Doubt)
 	case w.Until.File != "":
 		return nil

@@ -107,6 +107,9 @@ func (f *Family) DescendantsOf(p Process) (found []Process) {
 	return found
 }
 
+// IsNew reports whether p was started no earlier than the watching, to within a clock tick.
+func (f *Family) IsNew(p Process) bool { return p.Start >= f.began }
+
 // Orphans lists the descendants that were ever seen to outlive both their head and their parent.
 func (f *Family) Orphans() []Process {
 	f.mu.Lock()

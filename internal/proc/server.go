@@ -12,6 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// portForwarders listen for a server that runs elsewhere, so their end says nothing of it.
+var portForwarders = []string{"docker-proxy", "rootlessport", "rootlesskit", "slirp4netns", "pasta", "conmon", "socat", "ssh", "kubectl", "systemd-socket-"}
+
 // ServerOf finds the process on this machine that listens at the other end of conn. Of several
 // that share the socket it is the oldest. Init, which only holds it for another, is none.
 func ServerOf(conn net.Conn) (server Process, found bool) {
@@ -23,7 +26,7 @@ func ServerOf(conn net.Conn) (server Process, found bool) {
 	}
 	var servers []Process
 	for _, pid := range pids {
-		if p, err := Find(pid); err == nil && pid != 1 && pid != os.Getpid() {
+		if p, err := Find(pid); err == nil && pid != 1 && pid != os.Getpid() && !slices.Contains(portForwarders, p.Name) {
 			servers = append(servers, p)
 		}
 	}
