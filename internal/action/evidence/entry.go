@@ -106,13 +106,23 @@ func (e *entry) tail() (tail string) {
 	return tail
 }
 
-// oneNameEach drops the further names of a file, and keeps the one with the fewest symlinks.
+// isTruerNameThan prefers the name with the fewest symlinks, so a link does not vouch
+// for a draft. One does vouch for a file in a hidden folder, such as a store of contents.
+func (e *entry) isTruerNameThan(other *entry) bool {
+	mine, others := e.draftiness(), other.draftiness()
+	if e.symlinks == other.symlinks || max(mine, others) == hidden && mine != others {
+		return mine < others
+	}
+	return e.symlinks < other.symlinks
+}
+
+// oneNameEach drops the further names of a file.
 func oneNameEach(files []*entry) (distinct []*entry) {
 	at := make(map[uint64]int, len(files))
 	for _, f := range files {
 		if i, known := at[f.id()]; !known {
 			at[f.id()], distinct = len(distinct), append(distinct, f)
-		} else if other := distinct[i]; f.symlinks < other.symlinks || f.symlinks == other.symlinks && f.draftiness() < other.draftiness() {
+		} else if f.isTruerNameThan(distinct[i]) {
 			distinct[i] = f
 		}
 	}

@@ -94,9 +94,9 @@ func (w *Files) judge(seen sighting) (missing string) {
 		w.quietState = 0
 		return seen.obstacle
 	}
-	fresh, onlyGrown := seen.fresh, len(seen.fresh) == 0
-	if onlyGrown {
-		fresh = seen.grown
+	fresh, onlyLoglike := seen.fresh, len(seen.fresh) == 0
+	if onlyLoglike {
+		fresh = seen.loglike
 		for _, f := range fresh {
 			seen.state += f.version()
 		}
@@ -126,10 +126,12 @@ func (w *Files) judge(seen sighting) (missing string) {
 		return "only old or temporary files match " + w.Pattern
 	case len(counted) < w.Count:
 		return fmt.Sprintf("only %d of %d new files match %s", len(counted), w.Count, w.Pattern)
+	case seen.busy != nil:
+		return seen.busy.path() + " is still being written"
 	case w.pace.began.Sub(w.quietSince) < seen.quietTime: // a long look does not vouch for its own time
 		return w.Fresh[0] + " has only just changed"
-	case onlyGrown:
-		w.Doubt = w.Fresh[0] + " has only grown, as a log does: if that is the save, name it in `until.file`"
+	case onlyLoglike:
+		w.Doubt = w.Fresh[0] + " changes only as a log or a database does: if that is the save, name it in `until.file`"
 	case len(counted)-len(doubtful) < max(w.Count, 1):
 		w.Doubt = slices.Min(doubtful) + " may be older than the ask: the old files could not be listed first, and its times are no proof"
 	}

@@ -172,6 +172,8 @@ func TestLinksMarkersAndOddNames(t *testing.T) {
 		"a symlink to an old file":     {"touch 1 2; ln -s 2 latest", "latest", 0, "ln -sfn 1 latest", ""},
 		"a hard link to an old file":   {"touch 1 2; ln 2 latest", "latest", 0, "ln -f 1 latest", ""},
 		"a symlink to an old folder":   {"mkdir 1 2; touch 1/a 2/a; ln -s 2 latest", "latest/a", 0, "ln -sfn 1 latest", ""},
+		"a symlink to a draft":         {"", "*", 0, "touch a.tmp; ln -s a.tmp latest", ""},
+		"a symlink into a store":       {"", "d", 0, "mkdir -p d/.store; touch d/.store/x; ln -s .store/x d/a", "d/a"},
 		"a symlink to a new file":      {"touch 1; ln -s 1 latest", "latest", 0, "touch 2; ln -sfn 2 latest", "latest"},
 		"shards of two saves":          {"mkdir step-5", "step-*/*.pt", 2, "mkdir step-6; touch step-5/1.pt step-6/0.pt", ""},
 		"in folders with bare numbers": {"mkdir 5", "*/*.pt", 2, "mkdir 6; touch 5/1.pt 6/0.pt", ""},

@@ -25,14 +25,14 @@ type history struct {
 
 // sighting is the outcome of one look.
 type sighting struct {
-	// fresh holds the closed files that count, and grown those that would if they were not like logs.
-	fresh, grown []*entry
+	// fresh holds the closed files that count, and loglike those that would if they were not like logs.
+	fresh, loglike []*entry
 	// state changes with any file that has to come to rest.
 	state     uint64
 	quietTime time.Duration
 	// obstacle says why no file counts now, and marker is one that keeps some from counting.
 	obstacle, marker string
-	// busy is a file that is being written.
+	// busy is a file that is being written. Without an obstacle it is like a log, and does not disturb the others' rest.
 	busy                 *entry
 	anyMatch, writerDied bool
 	unreadable           error
@@ -59,12 +59,15 @@ func (w *Files) look(writerDied bool) sighting {
 		name := judgeName(f, w.past.hadInPlaceOf, func(folder *entry) bool { return !w.isNewFolder(folder) })
 		standing[path] = w.isStanding(f, busy) || f.isIncidental() && standing[databaseOf(path)]
 		w.remember(f, busy, name == neverCounts)
-		if standing[path] || !busy && w.Baseline.had(f) {
+		if !busy && w.Baseline.had(f) || standing[path] && (busy || w.Baseline.wasBusy(f)) {
 			continue
 		}
-		if f.isIncidental() && w.logs.hasOnlyGrown(f) {
-			if !busy && name == counts {
-				seen.grown = append(seen.grown, f)
+		// The job opens these now and then, so one of them may yet be its answer to the ask.
+		if standing[path] || f.isIncidental() && w.logs.hasOnlyGrown(f) {
+			if busy {
+				seen.busy = cmp.Or(seen.busy, f)
+			} else if name == counts {
+				seen.loglike = append(seen.loglike, f)
 			}
 			continue
 		}
@@ -178,11 +181,11 @@ func (w *Files) isStanding(f *entry, busy bool) bool {
 		return true
 	case f.isSpelled() || !f.isIncidental() && !untouched:
 		return false
-	case !seenBefore && w.IsStanding != nil && (busy || b.wasBusy(f) || b.bornBefore(f)) && w.IsStanding(f.path()):
+	case !seenBefore && w.IsStanding != nil && (b.wasBusy(f) || b.bornBefore(f)) && w.IsStanding(f.path()):
 		h.standing = true
 		w.history[f.id()] = h
 		return true
-	case !busy || !b.wasBusy(f) && (b.AllBusy || !b.bornBefore(f)):
+	case !busy || w.IsStanding == nil && !b.wasBusy(f) && (b.AllBusy || !b.bornBefore(f)):
 		return false // what was opened after the ask is the answer to it, however long that takes
 	}
 	var idle time.Duration

@@ -99,7 +99,8 @@ func TestLooksAtManyFilesAreSpacedOutUntilASaveBegins(t *testing.T) {
 		if !looks() || looks() {
 			t.Error("it did not look just once while the save was open")
 		}
-		if must(t, writer.Close()); !looks() || !looks() || files.Check(false) != "" {
+		must(t, writer.Close())
+		if sawItClosed := looks(); !sawItClosed || !looks() || files.Check(false) != "" {
 			t.Errorf("it was slow to confirm the save; missing: %q", files.Check(false))
 		}
 	})

@@ -18,7 +18,7 @@ const (
 	endingLength  = 1024
 )
 
-// ending is a digest of the last bytes of a file of this size. An append leaves them as they are.
+// ending is a digest of the first and last bytes of a file of this size. An append leaves them as they are.
 type ending struct {
 	Size int64  `json:"size"`
 	Sum  uint64 `json:"sum"`
@@ -39,12 +39,13 @@ func endingOf(f *entry, size int64) ending {
 		return ending{}
 	}
 	defer file.Close()
-	last := make([]byte, min(size, endingLength))
-	if _, err := file.ReadAt(last, size-int64(len(last))); err != nil {
-		return ending{}
+	sum, part := fnv.New64a(), make([]byte, min(size, endingLength))
+	for _, offset := range []int64{0, size - int64(len(part))} {
+		if _, err := file.ReadAt(part, offset); err != nil {
+			return ending{}
+		}
+		_, _ = sum.Write(part)
 	}
-	sum := fnv.New64a()
-	_, _ = sum.Write(last)
 	return ending{size, sum.Sum64()}
 }
 
@@ -74,13 +75,10 @@ func (l logs) hasOnlyGrown(f *entry) bool {
 
 // isLongHeld judges a file that has been seen open for so long, and was not written in the idle time before that.
 func isLongHeld(f *entry, isStanding func(string) bool, seen, idle time.Duration) bool {
-	if f.size == 0 && seen+idle >= emptyHold {
-		return true
-	}
 	if isStanding != nil {
 		return isStanding(f.path())
 	}
-	return seen+idle >= longHold
+	return seen+idle >= longHold || f.size == 0 && seen+idle >= emptyHold
 }
 
 // databaseOf returns the path of the database whose journal or index this is, or "".

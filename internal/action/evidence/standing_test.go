@@ -60,6 +60,25 @@ func TestALogDoesNotBecomeASaveWhenItIsClosed(t *testing.T) {
 	})
 }
 
+func TestADatabaseThatWasNotOpenAtTheAsk(t *testing.T) {
+	for name, c := range map[string]struct{ before, want string }{
+		"is the save if it is new": {"", "db"},
+		"and may be otherwise":     {"echo 1 >db", "db ?"},
+	} {
+		inBubble(t, name, func(t *testing.T, dir string) {
+			shell(t, dir, c.before)
+			files := watch(t, dir)
+			files.IsStanding = func(string) bool { return true }
+			db := hold(t, dir+"/db")
+			shell(t, dir, "echo 22 >db")
+			files.Check(false)
+			if must(t, db.Close()); evidence(dir, files) != c.want {
+				t.Errorf("got %q, want %q", evidence(dir, files), c.want)
+			}
+		})
+	}
+}
+
 func TestWhichOpenFilesStillBlock(t *testing.T) {
 	for name, c := range map[string]struct {
 		pattern          string
@@ -114,6 +133,17 @@ func TestALogThatIsOpenedForEachLine(t *testing.T) {
 			}
 		})
 	}
+	inBubble(t, "is waited for while it is open", func(t *testing.T, dir string) {
+		shell(t, dir, "echo 1 >frames")
+		files := watch(t, dir)
+		frames := hold(t, dir+"/frames")
+		if shell(t, dir, "echo 2 >>frames; touch meta"); evidence(dir, files) != "" {
+			t.Errorf("%v counted", files.Fresh)
+		}
+		if must(t, frames.Close()); files.Check(false) != "" {
+			t.Errorf("missing: %q", files.Check(false))
+		}
+	})
 	inBubble(t, "counts if it is named", func(t *testing.T, dir string) {
 		shell(t, dir, "echo 1 >done.txt")
 		files := watch(t, dir+"/*.txt")

@@ -120,7 +120,7 @@ func (w *Watcher) wholeAmong(files []*entry, walk *walker, first bool) (whole []
 		path := f.path()
 		if f.isIncidental() {
 			standing[path] = standing[databaseOf(path)] || busy && isLongHeld(f, w.IsStanding, now.Sub(p.heldSince), max(0, age))
-			if standing[path] || w.logs.hasOnlyGrown(f) {
+			if standing[path] || !busy && w.logs.hasOnlyGrown(f) {
 				continue
 			}
 		}
