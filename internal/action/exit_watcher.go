@@ -61,8 +61,9 @@ type exitWatcher struct {
 	// longIdle is the constant, or less for a handler with little time.
 	longIdle time.Duration
 
-	// filesHold says that `until.file` held at the last look, and confirmed that all evidence has.
-	filesHold, confirmed bool
+	// filesHold says that `until.file` held at the last look, and confirmed is when all evidence did.
+	filesHold bool
+	confirmed time.Time
 }
 
 // exitSummary sums up the processes that have ended so far.
@@ -176,6 +177,14 @@ func (w *exitWatcher) statusOf(p proc.Process) (status unix.WaitStatus, known bo
 	return status, known, time.Since(w.firstSeen[p.PID])
 }
 
+// causeOf returns the signal that a process died of, or that its status stands for, or -1.
+func causeOf(status unix.WaitStatus) syscall.Signal {
+	if status.Exited() && status.ExitStatus() > shellSignalBase {
+		return syscall.Signal(status.ExitStatus() - shellSignalBase)
+	}
+	return status.Signal()
+}
+
 func (w *exitWatcher) judge(t target, sum *exitSummary) {
 	sent := cmp.Or(signal(w.own[t.PID]), w.signal)
 	status, known, since := w.statusOf(t.Process)
@@ -186,7 +195,8 @@ func (w *exitWatcher) judge(t target, sum *exitSummary) {
 		sum.failure = spoil("%s ended, and did not seem to catch %s", t, sent)
 	case !known:
 		sum.untold = fmt.Sprintf("%s ended with a status that the kernel did not tell", t)
-	case w.confirmed && (killer == signal(unix.SIGTERM) || status.ExitStatus() == shellSignalBase+int(unix.SIGTERM)):
+	case status.Exited() && (status.ExitStatus() == 0 || slices.Contains(w.until.ExitCodes, status.ExitStatus())):
+	case !w.confirmed.IsZero() && w.firstSeen[t.PID].After(w.confirmed) && causeOf(status) == unix.SIGTERM:
 		// The OS, or a later handler, may stop a job whose save is still being uploaded.
 		sum.terminated = spoil("%s was ended by SIGTERM while it wrote on", t)
 	case status.Signaled() && killer == sent && t.Hearing != proc.Deaf && w.until.File != "":
@@ -195,7 +205,6 @@ func (w *exitWatcher) judge(t target, sum *exitSummary) {
 		sum.hopeless = since > fileTimeout
 	case status.Signaled():
 		sum.failure = spoil("%s died of %s instead of saving", t, killer)
-	case status.ExitStatus() == 0 || slices.Contains(w.until.ExitCodes, status.ExitStatus()):
 	case sent != 0 && status.ExitStatus() == shellSignalBase+int(sent):
 		sum.doubt, sum.died = fmt.Sprintf("%s exited with status %d, as if killed by %s", t, status.ExitStatus(), sent), true
 	default:

@@ -60,7 +60,9 @@ func meetRelatives(family *proc.Family, targets []target, sent signal) (held map
 			if n*len(targets) < mostRelatives && (wraps || !isWorker(p.Args(), args)) {
 				hold(p)
 				hears := func(sig syscall.Signal) bool { return sig != 0 && p.Hearing(sig) == proc.Hears }
-				r.Wrapped, r.Hears, r.Sleeps = wraps, hears(syscall.Signal(sent)), p.Activity().Sleeps
+				r.Wrapped, r.Sleeps = wraps, p.Activity().Sleeps
+				// Go's runtime catches every signal, so that says nothing of the program.
+				r.Hears = hears(syscall.Signal(sent)) && !hears(syscall.SIGVTALRM)
 				r.Listens = r.Hears || hears(syscall.SIGTERM) || hears(syscall.SIGUSR1)
 			}
 			targets[i].Relatives = append(targets[i].Relatives, r)
@@ -131,7 +133,7 @@ func (w *exitWatcher) readOrphans(sum *exitSummary) {
 			}
 			sum.outlived = cmp.Or(sum.writing, fmt.Sprintf("%s was left running, and may still be saving", o))
 		default:
-			if o.released = o.released || w.confirmed; !o.passive {
+			if o.released = o.released || !w.confirmed.IsZero(); !o.passive {
 				sum.orphans++
 			}
 		}
@@ -202,11 +204,7 @@ func (w *exitWatcher) judgeOrphan(o *orphan, sum *exitSummary) {
 		return
 	}
 	status, known, since := w.statusOf(o.Process)
-	killer := status.Signal()
-	if status.Exited() && status.ExitStatus() > shellSignalBase {
-		killer = syscall.Signal(status.ExitStatus() - shellSignalBase)
-	}
-	switch {
+	switch killer := causeOf(status); {
 	case !known && !o.wrote && since >= statusTimeout:
 	case known && slices.Contains(dismissals, killer) && o.writing == "" && (killer != syscall.SIGKILL || !o.wrote):
 	case known && killer == syscall.Signal(w.signal) && w.until.File != "" && o.writing == "":

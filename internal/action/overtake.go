@@ -55,8 +55,8 @@ type earlierSave struct {
 // earlierDoubt says why evidence that holds may not be the answer to this ask, or returns "".
 func (w *wait) earlierDoubt(exits exitSummary, saved savedFiles) string {
 	switch {
-	case w.earlier != nil, !w.Asks(), saved.vouched, w.endedWell(exits):
-	case !w.before.Overtaken.IsZero() && (w.files.Pattern != "" || w.Signal != 0):
+	case w.earlier != nil, !w.Asks(), w.endedWell(exits):
+	case !w.before.Overtaken.IsZero() && !saved.vouched && (w.files.Pattern != "" || w.Signal != 0):
 		return "the job's save may be its answer to an earlier ask"
 	case w.files.BegunBefore:
 		return "the job's save was already under way at the ask"

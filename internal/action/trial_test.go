@@ -1,6 +1,7 @@
 package action_test
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -22,6 +23,12 @@ import (
 	"spot-agent/internal/proc"
 	"spot-agent/internal/turns"
 )
+
+// The trials mostly wait, so more of them run at once than there are CPUs.
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // the command line is read later, and wins
+	os.Exit(m.Run())
+}
 
 // trial is one handler, run against real processes and files in a folder of its own.
 type trial struct {

@@ -373,7 +373,7 @@ func (w *wait) confirm(exits exitSummary) error {
 		w.turn.Progress("%s were written", humanize.Count(len(files), "file"))
 	}
 	if w.exits != nil {
-		w.exits.confirmed, w.exits.filesHold = true, true
+		w.exits.confirmed, w.exits.filesHold = time.Now(), true
 	}
 	switch {
 	case exits.untold != "":

@@ -5,7 +5,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -68,22 +67,24 @@ func TestANoticeTakesOverAPeriodicUpload(t *testing.T) {
 	expectLatest(t, server, v.tree())
 }
 
-func TestASecondSaveUnderTheTakeoverIsUploadedInstead(t *testing.T) {
+func TestTheAnswerToTheTimerIsNotTakenForTheAnswerToTheNotice(t *testing.T) {
 	server := start(t)
-	v := newVM(t, server, upload+", every: 20ms, command: touch asked-$SPOT_REASON, until: {file: data/model}")
+	v := newVM(t, server, upload+", every: 20ms, signal: USR1, process: {pidfile: pid}, until: {file: data/model}")
 	v.write(files{"model": "old"})
-	// The test plays a slow workload that answers each of the two asks.
-	var once sync.Once
-	inflict(server, gcstest.Insert, format.PackFolder, gcstest.Then(func() {
-		once.Do(func() { v.write(files{"model": "the second answer"}) })
-	}))
+	// The test saves for a slow job, which takes the timer's ask and the notice's for one.
+	harness.Start(t, v.Command("sh", "-c", "trap 'printf x >>asks' USR1; echo $$ >pid; while :; do sleep 0.01; done"))
+	awaitAsks := func(asks string) {
+		harness.Eventually(t, "the asks "+asks, func() bool { return v.Read("asks") == asks })
+	}
+	v.AwaitText("pid")
 	daemon := v.Daemon("--once", "--json")
-	v.AwaitFile("asked-periodic")
+	awaitAsks("x")
 	v.Metadata.Preempt()
-	v.AwaitFile("asked-preemption")
+	awaitAsks("xx")
 	v.write(files{"model": "first answer"})
+	awaitAsks("xxx")
+	v.write(files{"model": "the second answer"})
 	harness.WantResults(t, daemon.Report(), "job=ok")
-	expectText(t, v.Read("data/model"), "second")
 	expectLatest(t, server, v.tree())
 }
 
