@@ -25,6 +25,8 @@ const (
 	// A dead mount holds the ask up for watchPatience, and what follows it for twice searchPatience.
 	watchPatience  = 250 * time.Millisecond
 	searchPatience = time.Second
+	// witnessTime bounds the watch, which slows small writes on the whole filesystem. A request comes first.
+	witnessTime = 2 * time.Second
 	// clockTick is how far a file's time can lag behind the clock.
 	clockTick = 10 * time.Millisecond
 )
@@ -42,12 +44,14 @@ type requestWatch struct {
 	folders []string
 	// since is when the command first began, by the clock that dates files.
 	since time.Time
-	// leader is the command's PID. resumed says that an earlier agent may have run it, unseen.
-	leader  int
-	resumed bool
+	// leader is the command's PID. unseen says that it may have written while nobody watched.
+	leader int
+	unseen bool
 
-	seen  *witness.Witness
-	found map[string]smallFile
+	seen *witness.Witness
+	// expiry closes seen after witnessTime.
+	expiry *time.Timer
+	found  map[string]smallFile
 }
 
 // watchRequests looks in folder and in that of `until.file`. Until the command has
@@ -81,7 +85,7 @@ func (r *requestWatch) recall(turn *turns.Turn, asked time.Time) {
 	if r == nil || !turn.Restarted {
 		return
 	}
-	if r.resumed = true; !asked.IsZero() {
+	if r.unseen = true; !asked.IsZero() {
 		r.since = asked.Add(-clockTick)
 	}
 	var paths []string
@@ -110,7 +114,10 @@ func (r *requestWatch) begin(ctx context.Context) {
 		}
 	}()
 	select {
-	case r.seen = <-started:
+	case seen := <-started:
+		if r.seen = seen; seen != nil {
+			r.expiry = time.AfterFunc(witnessTime, func() { seen.Writes(); seen.Close() })
+		}
 		return
 	case <-ctx.Done():
 	case <-time.After(watchPatience):
@@ -124,6 +131,7 @@ func (r *requestWatch) end(turn *turns.Turn) {
 		return
 	}
 	r.leader = turn.Command(nil).Process.PID
+	r.unseen = r.unseen || r.expiry != nil && !r.expiry.Stop()
 	search, done := *r, make(chan map[string]smallFile, 1)
 	go func() { done <- search.find() }()
 	select {
@@ -133,7 +141,7 @@ func (r *requestWatch) end(turn *turns.Turn) {
 	}
 	if r.seen != nil {
 		r.seen.Close()
-		r.seen = nil
+		r.seen, r.expiry = nil, nil
 	}
 	if len(r.found) > 0 {
 		note, _ := json.Marshal(slices.Sorted(maps.Keys(r.found)))
@@ -186,7 +194,7 @@ func (r *requestWatch) find() map[string]smallFile {
 		}
 	}
 	for _, folder := range r.folders {
-		if r.seen == nil || r.resumed || !r.seen.Watches(folder) {
+		if r.seen == nil || r.unseen || !r.seen.Watches(folder) {
 			candidates = append(candidates, findRequestNames(folder, time.Now().Add(searchPatience/time.Duration(len(r.folders))))...)
 		}
 	}

@@ -23,6 +23,8 @@ type requestCase struct {
 	before, script, until string
 	// want are the requests. unwitnessed differs from that for an agent that is not root: "-" is none.
 	want, unwitnessed string
+	// outlasts says that the command takes longer than the witness watches.
+	outlasts bool
 }
 
 var requestCases = []requestCase{
@@ -44,6 +46,7 @@ var requestCases = []requestCase{
 	{before: "touch log", script: "job 'echo line >>log'; touch poke", until: "exit", want: "poke", unwitnessed: "-"},
 	{script: "cd .; touch poke; job 'echo 7 >state'", want: "poke", unwitnessed: "-"},
 	{script: "touch STOP; job 'echo 7 >state'; touch DONE", want: "STOP"},
+	{before: `mkdir run; echo 'sleep 0.05; touch run/STOP' >../stop.sh`, script: "sh ../stop.sh", outlasts: true, want: "run/STOP"},
 
 	// The command saves.
 	{script: "head -c 5000 /dev/zero > dump.sql", until: "exit"},
@@ -94,6 +97,11 @@ func (c requestCase) run(t *testing.T, witnessed bool) (r *requestWatch, folder 
 	r = watchRequests(&Command{args: []string{"/bin/sh", "-c", c.script}, shell: &Shell{Dir: strictyaml.Path(folder)}}, u, folder)
 	for witnessed && r.seen == nil { // on a loaded machine, begin may give up
 		r.begin(t.Context())
+	}
+	if witnessed && c.outlasts {
+		r.expiry.Reset(0)
+	} else if witnessed {
+		_, r.expiry = r.expiry.Stop(), nil
 	}
 	command := exec.Command("/bin/sh", "-ec", jobFunction+c.script)
 	command.Dir, command.ExtraFiles = folder, []*os.File{toJob, fromJob}

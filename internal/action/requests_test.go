@@ -21,7 +21,7 @@ func init() {
 
 func (h *requestLister) Run(ctx context.Context, turn *handlers.Turn) error {
 	saved, err := h.Save(ctx, turn, handlers.SaveOptions{Folder: string(h.Folder)})
-	defer saved.Close()
+	saved.Close()
 	return fmt.Errorf("files %v, requests %v, error %v", saved.Files, saved.Requests, err)
 }
 
