@@ -34,7 +34,10 @@ func (p Process) list(folder string) []string {
 
 // Args returns the command line.
 func (p Process) Args() []string {
-	return strings.Split(strings.TrimSuffix(string(p.read("cmdline")), "\x00"), "\x00")
+	if line := strings.TrimRight(string(p.read("cmdline")), "\x00"); line != "" {
+		return strings.Split(line, "\x00")
+	}
+	return nil
 }
 
 // IsLauncher reports whether the process is a shell, or another program that only runs a job.

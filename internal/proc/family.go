@@ -258,11 +258,9 @@ func (p Process) children() (found []Process) {
 // LeftBy lists what a command that has exited left running: the rest of its session, and
 // the processes no older than it that carry all of its variables.
 func LeftBy(command Process, variables []string) (left []Process) {
-	processes, _ := procfs.AllProcs()
-	for _, process := range processes {
-		stat, err := process.Stat()
-		if err == nil && !isDead(stat) && stat.Starttime >= command.Start && stat.PPID != os.Getpid() &&
-			(stat.Session == command.PID || carries(process, variables)) {
+	processes, _ := liveProcesses()
+	for _, stat := range processes {
+		if stat.Starttime >= command.Start && stat.PPID != os.Getpid() && (stat.Session == command.PID || identify(stat).carries(variables)) {
 			left = append(left, identify(stat))
 		}
 	}

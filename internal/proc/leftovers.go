@@ -3,9 +3,8 @@ package proc
 import (
 	"os"
 	"slices"
+	"strings"
 	"syscall"
-
-	"github.com/prometheus/procfs"
 )
 
 // Leftovers are the process groups of commands that an earlier agent left running.
@@ -22,18 +21,17 @@ type Leftovers struct {
 
 // Kill kills them, and reports whether any process of theirs was still there.
 func (l *Leftovers) Kill() (found bool) {
-	processes, _ := procfs.AllProcs()
+	processes, _ := liveProcesses()
 	// A PID is not reused while a group bears it, so the group is still the
 	// leader's unless another process has the PID now.
 	holder, err := readStat(l.Leader.PID)
 	groupIsLeaders := l.Leader.PID > 1 && (err != nil || holder.Starttime == l.Leader.Start)
 	var dying []int
-	for _, process := range processes {
-		stat, err := process.Stat()
-		if err != nil || isDead(stat) || stat.PID == os.Getpid() || stat.PGRP <= 1 || stat.PGRP != stat.Session {
+	for _, stat := range processes {
+		if stat.PID == os.Getpid() || stat.PGRP <= 1 || stat.PGRP != stat.Session {
 			continue
 		}
-		if groupIsLeaders && stat.PGRP == l.Leader.PID || carries(process, l.Variables) {
+		if groupIsLeaders && stat.PGRP == l.Leader.PID || identify(stat).carries(l.Variables) {
 			_ = syscall.Kill(-stat.PGRP, syscall.SIGKILL)
 		} else if !slices.Contains(l.dying, stat.PGRP) {
 			continue
@@ -44,7 +42,7 @@ func (l *Leftovers) Kill() (found bool) {
 	return len(dying) > 0
 }
 
-func carries(process procfs.Proc, variables []string) bool {
-	environment, _ := process.Environ()
+func (p Process) carries(variables []string) bool {
+	environment := strings.Split(string(p.read("environ")), "\x00")
 	return len(variables) > 0 && !slices.ContainsFunc(variables, func(v string) bool { return !slices.Contains(environment, v) })
 }

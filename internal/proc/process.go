@@ -41,14 +41,6 @@ func identify(stat procfs.ProcStat) Process {
 	return Process{PID: stat.PID, Start: stat.Starttime, Name: stat.Comm}
 }
 
-func readStat(pid int) (procfs.ProcStat, error) {
-	process, err := procfs.NewProc(pid)
-	if err != nil {
-		return procfs.ProcStat{}, err
-	}
-	return process.Stat()
-}
-
 // isDead counts a zombie, unless only its first thread has left.
 func isDead(stat procfs.ProcStat) bool {
 	return (stat.State == "Z" || stat.State == "X") && stat.NumThreads <= 1

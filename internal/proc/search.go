@@ -78,22 +78,21 @@ func search(what string, test func(candidate) (matches, counts bool)) ([]Process
 // candidates lists all live processes but the kernel's, init, the agent and the
 // commands that the agent is running.
 func candidates() ([]candidate, error) {
-	processes, err := procfs.AllProcs()
+	processes, err := liveProcesses()
 	if err != nil {
 		return nil, err
 	}
 	self := os.Getpid()
 	var all []candidate
 	ownGroups := map[int]bool{}
-	for _, process := range processes {
-		stat, err := process.Stat()
-		if err != nil || isDead(stat) || stat.PID == self || stat.PID == 1 {
+	for _, stat := range processes {
+		if stat.PID == self || stat.PID == 1 {
 			continue
 		}
 		if stat.PPID == self && stat.Session == stat.PID {
 			ownGroups[stat.PGRP] = true
 		}
-		if args, _ := process.CmdLine(); len(args) > 0 {
+		if args := identify(stat).Args(); len(args) > 0 {
 			all = append(all, candidate{stat, args})
 		}
 	}

@@ -37,12 +37,10 @@ type family struct{ children, groups map[int][]procfs.ProcStat }
 
 func readFamily() family {
 	f := family{map[int][]procfs.ProcStat{}, map[int][]procfs.ProcStat{}}
-	processes, _ := procfs.AllProcs()
-	for _, process := range processes {
-		if stat, err := process.Stat(); err == nil && !isDead(stat) {
-			f.children[stat.PPID] = append(f.children[stat.PPID], stat)
-			f.groups[stat.PGRP] = append(f.groups[stat.PGRP], stat)
-		}
+	processes, _ := liveProcesses()
+	for _, stat := range processes {
+		f.children[stat.PPID] = append(f.children[stat.PPID], stat)
+		f.groups[stat.PGRP] = append(f.groups[stat.PGRP], stat)
 	}
 	return f
 }
