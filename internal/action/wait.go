@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"spot-agent/internal/action/evidence"
@@ -60,10 +59,10 @@ type wait struct {
 
 	files evidence.Files
 	// looked says that files has been checked since the answer. freshSince is when a later
-	// look last found other new files, and moving says that one is being written or coming to rest.
-	looked, moving bool
-	freshSince     time.Time
-	earlier        *earlierSave
+	// look last found other new files.
+	looked     bool
+	freshSince time.Time
+	earlier    *earlierSave
 
 	// saved is what the wait ended with. whole says that a doubt is only about which save that is.
 	saved savedFiles
@@ -180,7 +179,7 @@ func (w *wait) awaitEvidence(ctx context.Context) error {
 		}
 		now := w.look(ctx)
 		pause := max(interval, min(4*(time.Since(now.began)-w.files.PacedTime), time.Second))
-		if w.moving || now.exits.ended != ended || now.exits.writing != "" {
+		if w.files.Moving || now.exits.ended != ended || now.exits.writing != "" {
 			quietSince, ended = now.began, now.exits.ended
 		}
 		quiet := now.began.Sub(quietSince)
@@ -216,7 +215,7 @@ func (w *wait) awaitEvidence(ctx context.Context) error {
 
 // weighMissing ends the wait if the evidence cannot come any more, and asks again where that may bring it.
 func (w *wait) weighMissing(ctx context.Context, now look, quiet time.Duration) (done bool, err error) {
-	exits, untouched := now.exits, !w.moving && (len(w.files.Fresh) == 0 || w.files.Doubt != "")
+	exits, untouched := now.exits, !w.files.Moving && (len(w.files.Fresh) == 0 || w.files.Doubt != "")
 	w.turn.Progress("%s", now.missing)
 	switch e := w.earlier; {
 	case e == nil:
@@ -231,7 +230,7 @@ func (w *wait) weighMissing(ctx context.Context, now look, quiet time.Duration) 
 		w.turn.Progress("%s, so the next is awaited", e.doubt)
 		if err := w.askAgain(ctx); err != nil && !errors.Is(err, errAccepted) {
 			// What a failed ask has written is not trusted.
-			if w.missingPath(false); ctx.Err() != nil || w.moving || len(w.files.Fresh) > 0 {
+			if w.missingPath(false); ctx.Err() != nil || w.files.Moving || len(w.files.Fresh) > 0 {
 				return true, err
 			}
 			return true, w.settleForEarlier("a second ask failed: " + err.Error())
@@ -240,7 +239,7 @@ func (w *wait) weighMissing(ctx context.Context, now look, quiet time.Duration) 
 	if exits.over && w.files.Pattern != "" && (exits.hopeless || !w.exits.filesHold && quiet > fileTimeout) {
 		return true, w.endedWithoutFile(exits, now.missing)
 	}
-	return false, w.retryLost(ctx, exits, w.moving)
+	return false, w.retryLost(ctx, exits, w.files.Moving)
 }
 
 func (w *wait) endedWithoutFile(exits exitSummary, missing string) error {
@@ -354,8 +353,7 @@ func (w *wait) checkFiles(writerDied bool) (missing string) {
 	if w.looked && !slices.Equal(last, w.files.Fresh) {
 		w.freshSince = time.Now()
 	}
-	w.looked, w.moving = true, strings.HasSuffix(missing, "is still being written") || strings.HasSuffix(missing, "has only just changed")
-	if w.exits != nil {
+	if w.looked = true; w.exits != nil {
 		w.exits.filesHold = missing+w.files.Doubt == ""
 	}
 	return missing

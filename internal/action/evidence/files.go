@@ -35,6 +35,8 @@ type Files struct {
 	Fresh []string
 	// Doubt is set if Check is satisfied only by files that may be older than the ask, or may be logs.
 	Doubt string
+	// Moving says that what Check missed may be on its way: a file is being written, or is coming to rest.
+	Moving bool
 	// LooksWhole says that every fresh file was evidently finished on purpose: it was renamed
 	// into place, or is no smaller than the version before it, or than the shards beside it.
 	LooksWhole bool
@@ -90,7 +92,7 @@ func (w *Files) isLookDue(writerDied bool) bool {
 
 func (w *Files) judge(seen sighting) (missing string) {
 	w.Fresh, w.Doubt, w.LooksWhole, w.BegunBefore = nil, "", false, false
-	if seen.obstacle != "" {
+	if w.Moving = seen.obstacle != "" && seen.busy != nil; seen.obstacle != "" {
 		w.quietState = 0
 		return seen.obstacle
 	}
@@ -127,8 +129,10 @@ func (w *Files) judge(seen sighting) (missing string) {
 	case len(counted) < w.Count:
 		return fmt.Sprintf("only %d of %d new files match %s", len(counted), w.Count, w.Pattern)
 	case seen.busy != nil:
+		w.Moving = true
 		return seen.busy.path() + " is still being written"
 	case w.pace.began.Sub(w.quietSince) < seen.quietTime: // a long look does not vouch for its own time
+		w.Moving = true
 		return w.Fresh[0] + " has only just changed"
 	case onlyLoglike:
 		w.Doubt = w.Fresh[0] + " changes only as a log or a database does: if that is the save, name it in `until.file`"
