@@ -29,6 +29,8 @@ type Baseline struct {
 	Since time.Time `json:"since,omitzero"`
 	// Rewound says that the clock had been stepped back, and had shown Since before.
 	Rewound bool `json:"rewound,omitempty"`
+	// Local says that the listing was given up on a local filesystem, whose times can prove a file new.
+	Local bool `json:"local,omitempty"`
 	// Busy lists, by id, files that were open for writing. With AllBusy, it lacks none that the agent can see.
 	Busy    []uint64 `json:"busy,omitempty"`
 	AllBusy bool     `json:"all_busy,omitempty"`
@@ -77,7 +79,7 @@ func TakeBaseline(pattern string, timeout, serverTimeout time.Duration) Baseline
 	if found != nil {
 		b.Listing, b.Busy = found, append(b.Busy, found.busy...)
 		slices.Sort(b.Busy)
-	} else if !ended || served.Load() { // much may have been written meanwhile
+	} else if b.Local = ended && !served.Load(); !b.Local { // much may have been written meanwhile
 		since, b.AllBusy = kernelNow(), false
 	}
 	b.Since = time.Unix(0, since)

@@ -114,7 +114,7 @@ func (w *Files) start() {
 	if l := w.Baseline.Listing; l != nil {
 		w.past, w.UsualCount = &l.past, l.UsualCount
 		maps.Copy(w.logs, l.Endings)
-	} else if !w.Baseline.AllBusy || w.Baseline.Rewound { // its times may prove nothing
+	} else if !w.Baseline.Local || w.Baseline.Rewound { // its times may prove nothing
 		_, _, _ = w.changed() // at once, since what is saved before the next look may be in doubt
 	}
 }
