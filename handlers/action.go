@@ -67,6 +67,9 @@ type SaveOptions struct {
 	// BeforeAsk is called once, just before the ask goes out, or the wait begins if there is
 	// none. After a restart of the agent, asked is when the first ask went out.
 	BeforeAsk func(asked time.Time)
+	// OnSent is called once the signal has gone out, or the command or request has succeeded,
+	// with what Evidence.Requests will be.
+	OnSent func(requests []string)
 	// IsStanding reports whether the job has long held this file open, as a log or a database.
 	IsStanding func(path string) bool
 }
@@ -112,7 +115,9 @@ func (e Evidence) Close() {
 // evidence is there, so the type calls Verdict before it relies on that.
 func (a *Action) Save(ctx context.Context, turn *Turn, options SaveOptions) (Evidence, error) {
 	turn.turn.Command(func(c *turns.CommandTimes) { c.Usual = options.Usual })
-	answer, err := a.action.Ask(ctx, turn.turn, action.Options{Folder: options.Folder, BeforeAsk: options.BeforeAsk, IsStanding: options.IsStanding})
+	answer, err := a.action.Ask(ctx, turn.turn, action.Options{
+		Folder: options.Folder, BeforeAsk: options.BeforeAsk, OnSent: options.OnSent, IsStanding: options.IsStanding,
+	})
 	return Evidence{
 		Files: answer.Files, Detail: turn.turn.LastProgress(), Whole: answer.Whole, Failed: answer.Failed, Requests: answer.Requests, answer: answer,
 	}, err

@@ -45,10 +45,7 @@ func (h *checkpointer) Describe() string {
 }
 
 func (h *checkpointer) Run(ctx context.Context, turn *handlers.Turn) error {
-	if err := h.Saver.Run(ctx, turn); err != nil {
-		return err
-	}
-	return h.Saver.DoubtStores(turn)
+	return h.Saver.Run(ctx, turn)
 }
 
 func (h *checkpointer) Serve(ctx context.Context, host handlers.Host) { h.Saver.Serve(ctx, host) }

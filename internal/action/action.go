@@ -158,7 +158,7 @@ func (a *Action) Ask(ctx context.Context, turn *turns.Turn, options Options) (*A
 func (w *wait) wentWrong(err error, held bool) bool {
 	exits := w.exits.read()
 	if held {
-		return exits.untold != "" && len(w.saved.files) > 0 && !w.saved.whole
+		return (exits.died || exits.untold != "" && len(w.saved.files) > 0) && !w.saved.whole
 	}
 	return isSpoiled(err) || w.failed || w.lost != nil && isSpoiled(w.lost.fault) || exits.failure != nil
 }
@@ -184,6 +184,9 @@ func (w *wait) askAndWait(ctx context.Context, recalled bool) error {
 		if err := w.send(ctx); err != nil {
 			return err
 		}
+	}
+	if w.options.OnSent != nil {
+		w.options.OnSent(w.requests.files())
 	}
 	if turn.Restarted && w.Until != nil && w.Until.Command != nil {
 		if err := endEarlierStep(ctx, turn, "until"); err != nil {

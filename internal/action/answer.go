@@ -26,6 +26,7 @@ const (
 type Options struct {
 	Folder     string
 	BeforeAsk  func(asked time.Time)
+	OnSent     func(requests []string)
 	IsStanding func(path string) bool
 }
 

@@ -2,9 +2,14 @@ package checkpoint
 
 import (
 	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"spot-agent/internal/checkpoint/archive"
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/unfinished"
 	"spot-agent/internal/store"
 	"spot-agent/internal/ui/humanize"
 )
@@ -22,9 +27,11 @@ func (s *Saver) describeProgress(r archive.UploadResult, to store.Location) stri
 	var text string
 	switch {
 	case r.ID != "" && r.Setback == nil && s.Export != nil:
-		text = fmt.Sprintf("%s; still exporting to %s", describeStored(r, to), s.Export.To)
+		text = fmt.Sprintf("%s; still exporting to %s", s.describeStored(r, to), s.Export.To)
 	case r.ID != "":
-		text = describeStored(r, to)
+		text = s.describeStored(r, to)
+	case r.WaitsFor != "":
+		text = fmt.Sprintf("still waiting for %s: %s to %s", r.WaitsFor, describeSent(r), to)
 	default:
 		text = fmt.Sprintf("still uploading to %s: %s, %s of %s left", to, describeSent(r), humanize.Bytes(r.Left), humanize.Bytes(r.Bytes))
 		if r.Left == 0 {
@@ -42,11 +49,17 @@ func (s *Saver) describeProgress(r archive.UploadResult, to store.Location) stri
 	return text
 }
 
-func describeStored(r archive.UploadResult, to store.Location) string {
+func (s *Saver) describeStored(r archive.UploadResult, to store.Location) string {
 	size := fmt.Sprintf("%s (%s)", humanize.Count(r.Files, "file"), humanize.Bytes(r.Bytes))
 	text := fmt.Sprintf("uploaded %s to %s: %s", size, to, describeSent(r))
 	if r.Unchanged {
 		text += fmt.Sprintf("; unchanged since checkpoint %s (%s old)", r.ID, humanize.Duration(time.Since(r.Created)))
+	}
+	if r.Paused > 0 {
+		text += "; paused the job for " + humanize.Duration(r.Paused)
+	}
+	if len(r.HeldBack) > 0 {
+		text += "; " + describeHeldBack(r.HeldBack, string(s.Path))
 	}
 	if r.Skipped > 0 {
 		text += "; left out " + humanize.Count(r.Skipped, "special file")
@@ -68,4 +81,58 @@ func describeStored(r archive.UploadResult, to store.Location) string {
 		text += ": " + r.Setback.Remedy
 	}
 	return text
+}
+
+// describeInterim is for a commit after which the save went on.
+func (s *Saver) describeInterim(r archive.UploadResult, to store.Location) string {
+	if r.Setback != nil {
+		return "meanwhile " + s.describeStored(r, to)
+	}
+	text := fmt.Sprintf("meanwhile checkpoint %s in %s took what was whole, not confirmed by the job: %s (%s)", r.ID, to, humanize.Count(r.Files, "file"), humanize.Bytes(r.Bytes))
+	if r.Unchanged {
+		text = fmt.Sprintf("what was whole is unchanged since checkpoint %s in %s (%s old)", r.ID, to, humanize.Duration(time.Since(r.Created)))
+	}
+	if len(r.HeldBack) > 0 {
+		text += ", and " + describeHeldBack(r.HeldBack, string(s.Path))
+	}
+	return text
+}
+
+var causes = map[unfinished.Cause]string{
+	unfinished.UnderWay: "unfinished", unfinished.Unconfirmed: "not confirmed", unfinished.Failed: "written by a failed save",
+	unfinished.DiskFull: "written to a full disk", unfinished.Unsteady: "never at rest", unfinished.Request: "written by the ask",
+}
+
+// describeHeldBack names the first few files of each kind.
+func describeHeldBack(files []unfinished.File, top string) string {
+	const named = 4
+	type kind struct {
+		isKept bool
+		cause  unfinished.Cause
+	}
+	var kinds []kind
+	names := map[kind][]string{}
+	// A file comes before those that are held back only because of it.
+	for _, f := range slices.SortedStableFunc(slices.Values(files), func(a, b unfinished.File) int { return min(len(a.Follows), 1) - min(len(b.Follows), 1) }) {
+		k, name := kind{f.IsKept, f.Cause}, f.Path
+		if names[k] == nil {
+			kinds = append(kinds, k)
+		}
+		if name == index.RootPath {
+			name = filepath.Base(top)
+		}
+		names[k] = append(names[k], fmt.Sprintf("%.200q", name))
+	}
+	var parts []string
+	for _, k := range kinds {
+		verb, list := "left out", strings.Join(names[k][:min(named, len(names[k]))], ", ")
+		if k.isKept {
+			verb = "kept the last committed version of"
+		}
+		if len(names[k]) > named {
+			list += fmt.Sprintf(" and %d more", len(names[k])-named)
+		}
+		parts = append(parts, fmt.Sprintf("%s %s (%s)", verb, list, causes[k.cause]))
+	}
+	return strings.Join(parts, "; ")
 }

@@ -15,6 +15,7 @@ import (
 	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/fsutil/durable"
 	"spot-agent/internal/store/backend"
 	"spot-agent/internal/ui/humanize"
 )
@@ -29,6 +30,11 @@ func (s *Saver) Diagnose(ctx context.Context, host handlers.Host) (findings []fi
 	if ask := s.ask.Keys(); ask.Signal && !ask.Until {
 		findings = append(findings, finding.Warned("evidence", "nothing shows when this checkpoint is complete, so nothing waits for it",
 			"add `until: {file: PATH}` or `until: {exit: true}`"))
+	}
+	if folder := s.evidenceFolder(); s.Upload == "" && folder != "" {
+		if doubt := durable.Doubt(folder); doubt != "" {
+			findings = append(findings, durable.Warning("path", doubt))
+		}
 	}
 	if s.Upload != "" {
 		findings = slices.Concat(findings, s.diagnoseEvidence(), s.diagnoseUpload(ctx, host))
@@ -110,7 +116,7 @@ func diagnoseExport(ctx, naming context.Context, remote *archive.Archive) []find
 func (s *Saver) judgePreflight(remote *archive.Archive, preflight archive.Preflight, err error) finding.Finding {
 	switch {
 	case errors.Is(err, tree.ErrChanged):
-		return finding.Warned("upload", remote.Path+" is changing right now", "have the workload hold still from its evidence until the upload ends")
+		return finding.Warned("upload", remote.Path+" was replaced while it was being read", "run `spot-agent doctor` again")
 	case err != nil:
 		return finding.Failed("upload", err.Error(), "mend that, or correct `path` and `upload`")
 	case preflight.Latest == nil:

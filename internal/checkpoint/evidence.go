@@ -1,20 +1,45 @@
 package checkpoint
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/fsutil/confine"
 )
 
-func (s *Saver) isEvidence(path string) bool {
-	pattern := s.ask.Keys().UntilFile
-	return pattern != "" && evidence.Names(pattern, path)
+// evidence is the pattern of the file that shows a save, or "".
+func (s *Saver) evidence() string { return cmp.Or(s.ask.Keys().UntilFile, string(s.Watch)) }
+
+// evidenceFolder is where the job saves, as far as the config says.
+func (s *Saver) evidenceFolder() string {
+	pattern := s.evidence()
+	if i := strings.IndexAny(pattern, `*?[\`); i >= 0 {
+		pattern = filepath.Dir(pattern[:i])
+	}
+	return cmp.Or(pattern, string(s.Path))
+}
+
+// underPath spells a pattern that reaches `path` through a symlink as `path` is spelled.
+func (s *Saver) underPath(pattern string) string {
+	if pattern == "" || evidence.Reaches(pattern, string(s.Path)) {
+		return pattern
+	} else if below, err := filepath.Rel(confine.RealPath(string(s.Path)), confine.RealPath(pattern)); err == nil && filepath.IsLocal(below) {
+		return filepath.Join(string(s.Path), below)
+	}
+	return pattern
+}
+
+// evidenceTest reports whether a file in `path` shows a save.
+func (s *Saver) evidenceTest() func(path string) bool {
+	pattern := s.underPath(s.evidence())
+	return func(path string) bool { return pattern != "" && evidence.Names(pattern, path) }
 }
 
 // fate is what an upload does with a file, from the least grave to the most.

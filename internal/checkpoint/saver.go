@@ -4,16 +4,15 @@ package checkpoint
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"spot-agent/event"
 	"spot-agent/handlers"
 	"spot-agent/internal/checkpoint/archive"
 	"spot-agent/internal/checkpoint/history"
-	"spot-agent/internal/fsutil/confine"
-	"spot-agent/internal/fsutil/durable"
+	"spot-agent/internal/checkpoint/live"
 	"spot-agent/internal/fsutil/ignore"
 	"spot-agent/internal/store"
 	"spot-agent/internal/ui/humanize"
@@ -39,6 +38,7 @@ type Saver struct {
 	history  history.Log
 	// place is Upload on a VM with a made-up name, to tell two uploads apart, and exportPlace the export's.
 	place, exportPlace store.Location
+	room               live.Room
 	// pruneNow holds a token after each periodic run.
 	pruneNow chan struct{}
 	// follower is nil unless the daemon is following `watch`.
@@ -75,48 +75,22 @@ func (s *Saver) Describe() string {
 	return humanize.Join(", ", steps...)
 }
 
-// Save asks the workload to save, waits for its evidence, and then syncs and uploads.
+// Save asks the workload to save, and gets `path` onto the disk and into the store.
 func (s *Saver) Save(ctx context.Context, turn *handlers.Turn) error {
-	saved, verdict := handlers.Evidence{}, error(nil)
-	if !turn.Unasked {
-		saved, verdict = s.ask.Save(ctx, turn, handlers.SaveOptions{Usual: s.usualCommandTime(turn), Folder: string(s.Path)})
-		s.coverWholeSaves(turn, saved.Files) // the answer needs no run of its own
-	}
-	if verdict != nil && !errors.Is(verdict, handlers.ErrUnconfirmed) {
-		_ = durable.Trees(saved.Files...) // what other targets have saved
-		return verdict
-	}
-	if s.Upload != "" && verdict == nil {
-		return s.syncAndUpload(ctx, turn, saved.Files)
-	}
-	if err := s.sync(turn, saved, verdict == nil); err != nil {
-		return err
-	}
 	if s.Upload != "" {
-		return notUploaded(verdict)
+		return s.saveAndUpload(ctx, turn)
 	}
-	if verdict == nil && s.SavesByItself() {
-		s.NoteGood(turn.StateDir, turn.Instance(), turn.Log, time.Now(), time.Time{})
-	}
-	return verdict
+	return s.saveLocally(ctx, turn)
 }
 
-func (s *Saver) sync(turn *handlers.Turn, saved handlers.Evidence, confirmed bool) error {
-	files := saved.Files
-	if s.Path != "" {
-		files = append(files, string(s.Path))
+// patience is how long a run waits for a save that is under way. Between events, the next run can take that.
+func (s *Saver) patience(turn *handlers.Turn) time.Duration {
+	const inEvent, longest, shortest = 10 * time.Minute, 30 * time.Second, 2 * time.Second
+	switch turn.Reason {
+	case event.Periodic:
+		return min(max(s.Every/2, shortest), longest)
+	case event.Watch, event.Save:
+		return longest
 	}
-	if len(files) == 0 || !confirmed && confine.IsAbsent(confine.LookUp(string(s.Path))) {
-		return nil
-	}
-	turn.Progress("still syncing %s to disk", files[len(files)-1])
-	if err := durable.Trees(files...); err != nil {
-		return err
-	}
-	if saved.Detail == "" {
-		turn.Progress("%s is on disk", files[0])
-	} else {
-		turn.Progress("%s and synced", saved.Detail)
-	}
-	return nil
+	return inEvent
 }

@@ -8,10 +8,10 @@ import (
 	"spot-agent/internal/fsutil/durable"
 )
 
-// DoubtStores follows a Save that succeeded. It is unconfirmed if the upload or the export
+// doubtStores follows an upload that succeeded. It is unconfirmed if the upload or the export
 // went to a folder from which it may not have left the VM. They are written all the same,
 // since such a mount often does send them in time.
-func (s *Saver) DoubtStores(turn *handlers.Turn) error {
+func (s *Saver) doubtStores(turn *handlers.Turn) error {
 	destinations := []destination{s.Upload}
 	if s.Export != nil {
 		destinations = append(destinations, s.Export.To)

@@ -10,8 +10,9 @@ import (
 	"spot-agent/handlers"
 	"spot-agent/internal/checkpoint/archive"
 	"spot-agent/internal/checkpoint/history"
-	"spot-agent/internal/fsutil/durable"
+	"spot-agent/internal/checkpoint/live"
 	"spot-agent/internal/store"
+	"spot-agent/internal/ui/humanize"
 )
 
 // cutGrace keeps an upload's own deadline behind the cut, which gives the result.
@@ -21,8 +22,8 @@ const cutGrace = time.Second
 // a prefix has it, and loads no credentials.
 func (s *Saver) Archive(ctx context.Context, stateDir string, identify func() event.Instance) (_ *archive.Archive, err error) {
 	config := archive.Config{
-		Path: string(s.Path), Exclude: s.Exclude, Keep: s.Keep, MustRestore: s.Restore, Instance: identify, IsEvidence: s.isEvidence,
-		Watch: string(s.Watch),
+		Path: string(s.Path), Exclude: s.Exclude, Keep: s.Keep, MustRestore: s.Restore, Instance: identify, IsEvidence: s.evidenceTest(),
+		Watch: s.underPath(string(s.Watch)),
 	}
 	if config.Location, err = s.Upload.await(ctx, s.Name(), identify); err != nil {
 		return nil, err
@@ -46,88 +47,188 @@ func (s *Saver) Archive(ctx context.Context, stateDir string, identify func() ev
 	return s.opened, nil
 }
 
-// syncAndUpload does both at once: the upload reads the page cache, and must not
-// wait for a disk that may not outlive the VM anyway.
-func (s *Saver) syncAndUpload(ctx context.Context, turn *handlers.Turn, saved []string) error {
-	synced := make(chan error, 1)
-	go func() { synced <- durable.Trees(append(saved, string(s.Path))...) }()
-	remote, detail, err := s.upload(ctx, turn, saved)
+// uploading is one save that has an `upload`. The upload starts with the turn, and the ask goes on beside it.
+type uploading struct {
+	*Saver
+	turn *handlers.Turn
+	// ask is nil if the job is not asked.
+	ask  *asking
+	disk *syncer
+
+	remote *archive.Archive
+	result archive.UploadResult
+}
+
+func (s *Saver) saveAndUpload(ctx context.Context, turn *handlers.Turn) error {
+	u := &uploading{Saver: s, turn: turn, disk: startSyncer(string(s.Path))}
+	defer u.disk.stop()
+	if !turn.Unasked && !s.ask.Idle() {
+		u.ask = s.startAsking(ctx, turn, u.disk)
+		defer u.ask.close()
+	} else {
+		u.disk.begin(nil)
+	}
+	uploadErr := u.upload(ctx)
+	saved, verdict := u.ask.await()
+	detail, err := u.judge(saved, verdict, uploadErr)
 	if err != nil {
 		detail = err.Error()
 	}
 	turn.Progress("%s; still syncing %s to disk", detail, s.Path)
-	select {
-	case syncErr := <-synced:
-		if err == nil && syncErr != nil {
-			return fmt.Errorf("%s, but: %w", detail, syncErr)
-		} else if syncErr == nil && remote != nil {
-			if err := remote.SaveState(); err != nil {
-				turn.Log.WithError(err).Warn("this VM could not note its upload")
-			}
-		}
-	case <-ctx.Done():
+	switch syncErr := u.syncAndNote(ctx, u.result); {
+	case ctx.Err() != nil:
 		return ctx.Err()
+	case err == nil && syncErr != nil:
+		return fmt.Errorf("%s, but: %w", detail, syncErr)
 	}
 	turn.Progress("%s", detail)
 	return err
 }
 
-func (s *Saver) upload(ctx context.Context, turn *handlers.Turn, saved []string) (remote *archive.Archive, detail string, err error) {
-	ctx, cancel := context.WithDeadline(ctx, turn.Deadline().Add(cutGrace))
-	defer cancel()
-	turn.Progress("nothing was uploaded: still waiting for the VM's name")
-	if remote, err = s.Archive(ctx, turn.StateDir, turn.Instance); err != nil {
-		return nil, "", err
-	}
-	turn.Progress("nothing was uploaded: still listing %s", s.Path)
-	reason := string(turn.Reason)
-	if turn.Rehearsal {
-		reason = archive.ReasonRehearsal
-	}
-	result, err := remote.Upload(ctx, archive.UploadOptions{
-		Instance: turn.Instance().Name, Reason: reason, SavedElsewhere: s.savedElsewhere(saved), Unsynced: true,
-		Progress: func(sofar archive.UploadResult) { turn.Progress("%s", s.describeProgress(sofar, remote.Location)) },
-	})
-	if result.ID == "" {
-		return remote, "", s.explain(err, remote, saved)
-	}
-	if result.Warning != nil {
-		turn.Log.WithField("checkpoint", result.ID).WithError(result.Warning).Warn("the upload is whole, but a step after it failed")
-	}
-	detail = describeStored(result, remote.Location)
-	if result.Setback != nil && !result.Setback.IsHarmless() {
-		return remote, "", errors.New(detail)
-	}
-	if left := s.findLeftBehind(saved); left.isTheSave(result.Unchanged) {
-		return remote, "", fmt.Errorf("%s: %s; %s", left, left.remedy(), detail)
-	} else if left.count > 0 {
-		detail += "; " + left.String()
-	}
-	if result.Setback == nil || !turn.Rehearsal {
-		s.NoteGood(turn.StateDir, turn.Instance(), turn.Log, result.Taken, result.Created)
-	}
-	if err != nil {
-		return remote, "", fmt.Errorf("%s, but %w", detail, err)
-	}
-	return remote, detail, nil
-}
-
-func (s *Saver) explain(failure error, remote *archive.Archive, saved []string) error {
-	if errors.Is(failure, archive.ErrEmpty) {
-		if left := s.findLeftBehind(saved); left.isTheSave(true) { // the workload runs, so `optional` does not apply
-			return fmt.Errorf("%s: %s; %w", left, left.remedy(), failure)
+// syncAndNote saves the state once the disk has all that it vouches for. The upload has not waited for that:
+// it reads the page cache, and the disk may not outlive the VM anyway.
+func (u *uploading) syncAndNote(ctx context.Context, result archive.UploadResult) error {
+	err := u.disk.await(ctx, result.LastChange)
+	if err == nil && u.remote != nil {
+		if err := u.remote.SaveState(); err != nil {
+			u.turn.Log.WithError(err).Warn("this VM could not note its upload")
 		}
 	}
-	switch {
-	case errors.Is(failure, archive.ErrEmpty) && s.optional:
-		return fmt.Errorf("%w: %w", handlers.ErrNotRunning, failure)
-	case errors.Is(failure, archive.ErrWrongPath):
-		return notUploaded(fmt.Errorf("the save wrote %s, which is outside %s, and %w: correct `path`", saved[0], s.Path, failure))
-	case errors.Is(failure, archive.ErrEmpty):
-		return failure
-	}
-	return fmt.Errorf("upload to %s: %w", remote.Location, failure)
+	return err
 }
 
-// notUploaded fails even what was only unconfirmed: the config wants the work off the VM.
-func notUploaded(cause error) error { return errors.New("not uploaded: " + cause.Error()) }
+// progress leaves the turn's text to the ask while that is waiting.
+func (u *uploading) progress(format string, args ...any) {
+	if text, hasEnded := u.ask.shortfall(); hasEnded && text != "" {
+		u.turn.Progress("%s; %s", text, fmt.Sprintf(format, args...))
+	} else if hasEnded {
+		u.turn.Progress(format, args...)
+	}
+}
+
+func (u *uploading) upload(ctx context.Context) (err error) {
+	turn := u.turn
+	ctx, cancel := context.WithDeadline(ctx, turn.Deadline().Add(cutGrace))
+	defer cancel()
+	options := archive.UploadOptions{
+		Reason: string(turn.Reason), IsElsewhere: u.savedElsewhere, Unsynced: true,
+		Options: live.Options{
+			Evidence: u.underPath(u.evidence()), IsWatched: turn.Reason == event.Watch, Deadline: turn.Deadline, Patience: u.patience(turn),
+			IsEvent: !turn.Reason.BetweenEvents(), Room: &u.room, ScratchDir: turn.StateDir, OnClosed: u.disk.hint,
+		},
+	}
+	if turn.Rehearsal {
+		options.Reason = archive.ReasonRehearsal
+	}
+	if u.ask != nil {
+		options.Ask = u.ask.Ask
+		defer u.ask.Abandon()
+	}
+	u.progress("nothing was uploaded: still waiting for the VM's name")
+	if u.remote, err = u.Archive(ctx, turn.StateDir, turn.Instance); err != nil {
+		return err
+	}
+	u.progress("nothing was uploaded: still listing %s", u.Path)
+	options.Instance = turn.Instance().Name
+	options.Progress = func(sofar archive.UploadResult) {
+		if sofar.Files > 0 {
+			u.progress("%s", u.describeProgress(sofar, u.remote.Location))
+		}
+	}
+	options.OnInterim = func(interim archive.UploadResult) {
+		turn.Note("%s", u.describeInterim(interim, u.remote.Location))
+		u.noteGood(interim)
+		go func() { _ = u.syncAndNote(ctx, interim) }() // the turn's own sync reports a failure
+	}
+	u.result, err = u.remote.Upload(ctx, options)
+	if u.result.Warning != nil {
+		turn.Log.WithField("checkpoint", u.result.ID).WithError(u.result.Warning).Warn("the upload is whole, but a step after it failed")
+	}
+	return err
+}
+
+// noteGood dates the last checkpoint, unless the job's latest save is not in it.
+func (u *uploading) noteGood(result archive.UploadResult) {
+	if (result.Setback == nil || result.Setback.IsHarmless() && !u.turn.Rehearsal) && result.Shortfall == "" && (u.ask == nil || result.IsConfirmed) {
+		u.NoteGood(u.turn.StateDir, u.turn.Instance(), u.turn.Log, result.Taken, result.Created)
+	}
+}
+
+// judge words the result. It says what became of the ask, and then what was committed.
+func (u *uploading) judge(saved handlers.Evidence, verdict, uploadErr error) (detail string, err error) {
+	result := u.result
+	if result.ID == "" {
+		return "", u.explain(uploadErr, saved.Files, verdict)
+	}
+	detail = u.describeStored(result, u.remote.Location)
+	if uploadErr != nil {
+		detail += ", but " + uploadErr.Error()
+	}
+	isStored := uploadErr == nil && (result.Setback == nil || result.Setback.IsHarmless())
+	switch left := u.findLeftBehind(saved.Files); {
+	case verdict != nil && !saved.Whole:
+		text := humanize.Join("; ", verdict.Error(), result.Shortfall, "not confirmed by the job: "+detail)
+		if isStored && !result.IsFailure && !saved.Failed {
+			return "", wrapped{text, verdict}
+		}
+		return "", errors.New(text)
+	case left.isTheSave(result.Unchanged):
+		return "", fmt.Errorf("%s: %s; %s", left, left.remedy(), detail)
+	case left.count > 0:
+		detail += "; " + left.String()
+	}
+	if verdict == nil && isStored {
+		verdict = u.doubtStores(u.turn)
+	}
+	if verdict == nil {
+		u.noteGood(result)
+	}
+	switch text := humanize.Join("; ", errorText(verdict), result.Shortfall, detail); {
+	case !isStored || result.IsFailure:
+		return "", errors.New(text)
+	case verdict != nil || result.Shortfall != "":
+		return "", handlers.Unconfirmed("%s", text)
+	}
+	return detail, nil
+}
+
+// wrapped gives an error another text.
+type wrapped struct {
+	text  string
+	cause error
+}
+
+func (w wrapped) Error() string { return w.text }
+func (w wrapped) Unwrap() error { return w.cause }
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
+
+// explain words an upload that has made no checkpoint. That fails even an ask which was only
+// unconfirmed: the config wants the work off the VM.
+func (u *uploading) explain(failure error, saved []string, verdict error) error {
+	isEmpty := errors.Is(failure, archive.ErrEmpty)
+	nothingWhole, isUnfinished := errors.AsType[*live.NothingWhole](failure)
+	switch left := u.findLeftBehind(saved); {
+	case isUnfinished:
+		failure = fmt.Errorf("%v: %s", failure, describeHeldBack(nothingWhole.HeldBack, string(u.Path)))
+	case isEmpty && errors.Is(verdict, handlers.ErrNotRunning):
+		return verdict
+	case isEmpty && left.isTheSave(true): // the workload runs, so `optional` does not apply
+		failure = fmt.Errorf("%s: %s; %w", left, left.remedy(), failure)
+	case isEmpty && u.optional && verdict == nil:
+		return fmt.Errorf("%w: %w", handlers.ErrNotRunning, failure)
+	case errors.Is(failure, archive.ErrWrongPath):
+		failure = fmt.Errorf("not uploaded: the save wrote %s, which is outside %s, and %w: correct `path`", saved[0], u.Path, failure)
+	case !isEmpty && u.remote != nil:
+		failure = fmt.Errorf("upload to %s: %w", u.remote.Location, failure)
+	}
+	if verdict != nil {
+		return fmt.Errorf("%v; %v", verdict, failure)
+	}
+	return failure
+}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"spot-agent/event"
+	"spot-agent/handlers"
 )
 
 func TestAPrefixWithAMissingValueIsAnError(t *testing.T) {
@@ -19,7 +20,7 @@ func TestAPrefixWithAMissingValueIsAnError(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
-			s := &Saver{Upload: url}
+			s := &Saver{Upload: url, ask: &handlers.Action{}}
 			if store, err := s.Archive(ctx, t.TempDir(), func() event.Instance { return known }); !errors.Is(err, errNoName) {
 				t.Errorf("%s: got %v, %v", url, store, err)
 			}

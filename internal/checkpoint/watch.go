@@ -56,7 +56,7 @@ func (s *Saver) followSaves(ctx context.Context, host handlers.Host) {
 	if s.Watch == "" {
 		return
 	}
-	f := &follower{saver: s, host: host, began: time.Now(), watcher: evidence.Watcher{Pattern: string(s.Watch)}, withdraw: func() {}}
+	f := &follower{saver: s, host: host, began: time.Now(), watcher: evidence.Watcher{Pattern: string(s.Watch), IsStanding: standingFiles(time.Time{})}, withdraw: func() {}}
 	s.follower.Store(f)
 	defer s.follower.CompareAndSwap(f, nil)
 	changes := alarm.New(string(s.Watch))

@@ -106,7 +106,7 @@ func (s *Spec) Resume(ctx context.Context, turn *turns.Turn, lastAttempt bool) e
 		turn.Progress("")
 		if s.Handler.Resume != nil {
 			if err = s.broken; err == nil {
-				err = guard("", func() error { return s.Handler.Resume(ctx, turn) })
+				err = async.Guard(func() error { return s.Handler.Resume(ctx, turn) })
 			}
 			if err != nil && !lastAttempt {
 				return err
@@ -118,7 +118,7 @@ func (s *Spec) Resume(ctx context.Context, turn *turns.Turn, lastAttempt bool) e
 
 func (s *Spec) judge(turn *turns.Turn, work func() error) (outcome event.Outcome) {
 	// The error's own methods are the type's code too.
-	if fault := guard("", func() error {
+	if fault := async.Guard(func() error {
 		switch err := work(); {
 		case err == nil:
 			outcome = turn.Outcome(event.OK, turn.LastProgress())
@@ -153,7 +153,7 @@ func (s *Spec) call(log logrus.FieldLogger, method string, call func()) {
 	if s.broken != nil {
 		return
 	}
-	if err := guard(method, func() error { call(); return nil }); err != nil {
+	if err := async.GuardIn(method, func() error { call(); return nil }); err != nil {
 		log.WithField("handler", s.Name).WithField("result", event.Failed).WithError(err).Error("a handler's work outside its turn has stopped")
 	}
 }
@@ -183,7 +183,7 @@ func (s *Spec) ObservePeriodic(host Host, run event.PeriodicRun) {
 func (s *Spec) Diagnose(ctx context.Context, host Host) []finding.Finding {
 	findings, fault := s.action.Diagnose(ctx), s.Fault
 	if s.Handler.Diagnose != nil && s.broken == nil {
-		fault = errors.Join(fault, guard("Diagnose", func() error {
+		fault = errors.Join(fault, async.GuardIn("Diagnose", func() error {
 			findings = append(findings, s.Handler.Diagnose(ctx, host)...)
 			return nil
 		}))

@@ -3,47 +3,23 @@ package plugin
 import (
 	"context"
 	"fmt"
-	"path/filepath"
-	"runtime"
-	"strings"
 	"sync"
 	"time"
 
 	"spot-agent/internal/async"
 	"spot-agent/internal/config/strictyaml"
-	"spot-agent/internal/ui/humanize"
 )
 
 // A call while the config is read has loadTicks of loadTick. They are counted one by
 // one, so that a VM which was paused meanwhile does not pass for a hang.
 const loadTicks, loadTick = 50, 100 * time.Millisecond
 
-// guard turns a panic into an error that says where it was raised. method may be "".
-func guard(method string, call func() error) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%s: %v (%s)", humanize.Join(" in ", "panic", method), cause, panicSite())
-		}
-	}()
-	return call()
-}
-
-func panicSite() string {
-	// The first frames are this function and guard's.
-	for skip := 2; ; skip++ {
-		pc, file, line, found := runtime.Caller(skip)
-		if name := runtime.FuncForPC(pc).Name(); !found || !strings.HasPrefix(name, "runtime.") && !strings.HasPrefix(name, "internal/runtime/") {
-			return fmt.Sprintf("%s:%d", filepath.Base(file), line)
-		}
-	}
-}
-
-// guardLoad is guard while the config is read, when a call that hangs would leave the
+// guardLoad is async.GuardIn while the config is read, when a call that hangs would leave the
 // VM with no plan at all.
 func guardLoad[T any](method string, call func() T) (none T, _ error) {
 	var value T
 	done := make(chan error, 1)
-	go func() { done <- guard(method, func() error { value = call(); return nil }) }()
+	go func() { done <- async.GuardIn(method, func() error { value = call(); return nil }) }()
 	for range loadTicks {
 		if err, returned := async.Await(context.Background(), done, time.Now().Add(loadTick)); returned {
 			return value, err

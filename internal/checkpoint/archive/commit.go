@@ -10,6 +10,7 @@ import (
 	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/format/manifest"
+	"spot-agent/internal/checkpoint/live"
 	"spot-agent/internal/store"
 )
 
@@ -68,7 +69,20 @@ func (u *upload) stays(v *verdict, c *Checkpoint, mayAmend bool) bool {
 }
 
 // commit acts on the verdict, on top of whatever other VMs commit meanwhile.
-func (u *upload) commit(ctx context.Context, ix *index.Index) (err error) {
+// Only the last commit lets a prune take the packs that were sent and are not needed yet.
+func (u *upload) commit(ctx context.Context, ix *index.Index, isLast bool) (err error) {
+	if u.hasInterim {
+		if u.head, err = u.repo.ReadHead(ctx); err != nil {
+			return err
+		}
+	}
+	if u.id = u.sender.Upload; u.hasInterim || !isLast {
+		u.id = u.head.NewID(time.Now())
+	}
+	retired := []string{u.id}
+	if ix.ID = u.id; isLast {
+		retired = append(retired, u.carried.Uploads...)
+	}
 	content := ix.Content()
 	var written manifest.IndexRef
 	for {
@@ -83,7 +97,7 @@ func (u *upload) commit(ctx context.Context, ix *index.Index) (err error) {
 				return err
 			}
 		}
-		next, c, err := u.nextManifest(v, ix, content, written)
+		next, c, err := u.nextManifest(v, ix, content, written, retired)
 		if err != nil {
 			return err
 		}
@@ -100,10 +114,22 @@ func (u *upload) commit(ctx context.Context, ix *index.Index) (err error) {
 		} else if err != nil {
 			return err
 		}
-		u.carried.Clear()
-		u.conclude(v, c)
+		if u.conclude(v, c); isLast {
+			u.sender.Stop()
+			u.carried.Clear()
+		} else {
+			u.buildOn(c, ix)
+		}
 		u.copyManifest(ctx, u.repo.Copy, next)
 		return nil
+	}
+}
+
+// buildOn makes a commit the base of the next.
+func (u *upload) buildOn(c Checkpoint, ix *index.Index) {
+	if u.hasInterim = true; c.Index.ID == u.id {
+		u.stock.Keep(ix.UsedPacks(), u.id)
+		u.base, u.baseHeader, u.baseEntries, u.isRepair = c, ix.Header, slices.Clone(ix.Entries), false
 	}
 }
 
@@ -149,8 +175,8 @@ func (u *upload) writeIndex(ctx context.Context, ix *index.Index) (manifest.Inde
 	return u.repo.WriteIndex(ctx, u.id, data)
 }
 
-// nextManifest returns errOvertaken if a prune could have deleted something that the index needs.
-func (u *upload) nextManifest(v verdict, ix *index.Index, content format.Hash, written manifest.IndexRef) (*manifest.Manifest, Checkpoint, error) {
+// nextManifest returns live.ErrOvertaken if a prune could have deleted something that the index needs.
+func (u *upload) nextManifest(v verdict, ix *index.Index, content format.Hash, written manifest.IndexRef, retired []string) (*manifest.Manifest, Checkpoint, error) {
 	var newBytes int64
 	isEndangered := slices.ContainsFunc(u.carried.Uploads, u.head.MayDelete)
 	for _, pack := range ix.UsedPacks() {
@@ -161,11 +187,11 @@ func (u *upload) nextManifest(v verdict, ix *index.Index, content format.Hash, w
 		}
 	}
 	if isEndangered {
-		return nil, Checkpoint{}, errOvertaken
+		return nil, Checkpoint{}, live.ErrOvertaken
 	}
 	now := time.Now()
 	next := u.head.Next(now)
-	next.Retire(u.carried.Uploads, now.Add(-u.abandonAfter))
+	next.Retire(retired, now.Add(-u.abandonAfter))
 	if v.same != nil {
 		c := next.Find(v.same.ID)
 		if v.amends {

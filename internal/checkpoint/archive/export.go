@@ -1,11 +1,14 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -16,9 +19,13 @@ import (
 	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/acl"
 	"spot-agent/internal/fsutil/ignore"
+	"spot-agent/internal/fsutil/scratch"
 	"spot-agent/internal/store"
 	"spot-agent/internal/ui/humanize"
 )
+
+// exportSpan is how much of a file is fetched from the store in one request.
+const exportSpan = 4 << 20
 
 // Export names the files that are also written as plain objects, under their own names.
 type Export struct {
@@ -37,7 +44,7 @@ type exported struct {
 
 // export writes the files that the destination lacks. The newest goes last, and only
 // if all others are there: it is likely the status that tells a reader to fetch the rest.
-func (u *upload) export(ctx context.Context) error {
+func (u *upload) export(ctx context.Context, ix *index.Index) error {
 	if len(u.Export.Files) == 0 {
 		return nil
 	}
@@ -51,7 +58,7 @@ func (u *upload) export(ctx context.Context) error {
 		return nil
 	}
 	put := func(f *exported) {
-		crc, err := u.exportFile(ctx, to, f.Entry)
+		crc, err := u.exportFile(ctx, to, f.Entry, &ix.Table)
 		if f.failure = err; err == nil {
 			f.crc, f.wasWritten = crc, true
 			u.update(func(r *UploadResult) { r.Exported++ })
@@ -90,7 +97,7 @@ func (u *upload) selectExports(to store.Location) (files []exported) {
 	for i := range u.tree.Entries {
 		if e := &u.tree.Entries[i]; e.Kind == index.File && u.Export.Files.Selects(u.tree.NameOf(e), false) {
 			crc, wasWritten := written[e.Stamp]
-			files = append(files, exported{Entry: e, crc: crc, wasWritten: wasWritten && !u.tree.HidesWrites(e)})
+			files = append(files, exported{Entry: e, crc: crc, wasWritten: wasWritten && !u.tree.HidesWrites(e) && e.Stamp != 0})
 		}
 	}
 	slices.SortStableFunc(files, func(a, b exported) int { return a.Modified.Compare(b.Modified) })
@@ -117,7 +124,7 @@ func (u *upload) isStillExported(ctx context.Context, to store.Location, f *expo
 	return err == nil && client.Verify(ctx, store.Object{Name: u.tree.NameOf(f.Entry), Size: f.Size, CRC: f.crc}) == nil
 }
 
-func (u *upload) exportFile(ctx context.Context, to store.Location, e *index.Entry) (store.CRC, error) {
+func (u *upload) exportFile(ctx context.Context, to store.Location, e *index.Entry, table *index.Table) (store.CRC, error) {
 	want := store.Object{Name: u.tree.NameOf(e), Size: e.Size}
 	if below, isInside := strings.CutPrefix(to.String()+"/"+want.Name, u.Location.String()+"/"); isInside && format.IsOwn(below) {
 		return 0, fmt.Errorf("%q has the name of one of the agent's own objects: leave it out of `export.files`", want.Name)
@@ -128,22 +135,75 @@ func (u *upload) exportFile(ctx context.Context, to store.Location, e *index.Ent
 	if err != nil {
 		return 0, err
 	}
-	f, err := u.tree.Open(e)
-	if err != nil {
-		return 0, err
-	}
-	defer f.Close()
-	err = tree.Read(ctx, f, tree.Range{Size: e.Size}, func(data []byte) error {
-		want.CRC = want.CRC.Update(data)
-		return nil
-	})
-	// So the checksum is that of the committed version, and the store takes no other.
-	if err := errors.Join(err, u.tree.Check(e)); err != nil {
-		return 0, u.tree.Blame(e, err)
-	}
 	list, _ := acl.Parse(e.ACL) // it was written by that package
-	if err := client.Put(ctx, want, f, store.Access{UID: int(e.UID), GID: int(e.GID), Mode: fs.FileMode(list.Narrow(e.Mode)).Perm()}); err != nil {
-		return 0, u.tree.Blame(e, err)
+	put := func(f *os.File, check func() error) error {
+		defer f.Close()
+		want.CRC = 0
+		err := tree.Read(ctx, f, tree.Range{Size: e.Size}, func(data []byte) error {
+			want.CRC = want.CRC.Update(data)
+			return nil
+		})
+		// So the checksum is that of the committed version, and the store takes no other.
+		if err := errors.Join(err, check()); err != nil {
+			return err
+		}
+		return client.Put(ctx, want, f, store.Access{UID: int(e.UID), GID: int(e.GID), Mode: fs.FileMode(list.Narrow(e.Mode)).Perm()})
+	}
+	if tree.IsTrusted(e) {
+		f, err := u.tree.Open(e)
+		if err == nil {
+			if err = put(f, func() error { return u.tree.Check(e) }); err != nil {
+				err = u.tree.Blame(e, err)
+			}
+		}
+		if !errors.Is(err, tree.ErrChanged) {
+			return want.CRC, err
+		}
+	}
+	// The job has gone on, so only the store has the version that was committed.
+	f, err := u.fetchCopy(ctx, e, table)
+	if err == nil {
+		err = put(f, func() error { return nil })
+	}
+	if err != nil {
+		return 0, fmt.Errorf("%q: %w", want.Name, err)
 	}
 	return want.CRC, nil
+}
+
+func (u *upload) fetchCopy(ctx context.Context, e *index.Entry, table *index.Table) (*os.File, error) {
+	f, room, err := scratch.For(e.Size, u.opts.ScratchDir)
+	if err != nil {
+		return nil, err
+	}
+	if err = f.Truncate(e.Size); e.Size > room {
+		err = scratch.ErrNoRoom
+	}
+	places := map[index.Ref][]int64{}
+	var offset int64
+	for _, ref := range e.Blocks {
+		if ref >= 0 {
+			places[ref] = append(places[ref], offset)
+		}
+		offset += table.SizeOf(ref)
+	}
+	spans := transfer.Spans(table, slices.SortedFunc(maps.Keys(places), func(a, b index.Ref) int {
+		return cmp.Or(cmp.Compare(table.Blocks[a].Pack, table.Blocks[b].Pack), cmp.Compare(table.Blocks[a].Offset, table.Blocks[b].Offset))
+	}), exportSpan)
+	if err == nil {
+		err = async.ForEach(ctx, tree.Workers, len(spans), func(ctx context.Context, i int) error {
+			_, err := spans[i].Fetch(ctx, u.repo.Store, func(ref index.Ref, offset int64, data []byte) (err error) {
+				for j := 0; j < len(places[ref]) && err == nil; j++ {
+					_, err = f.WriteAt(data, places[ref][j]+offset)
+				}
+				return err
+			})
+			return err
+		})
+	}
+	if err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
 }

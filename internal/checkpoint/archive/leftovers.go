@@ -93,7 +93,7 @@ func (r *restore) staysAnyway(ctx context.Context, name string, stored map[strin
 	if same, err := r.isAsStored(ctx, local, stored); same || err != nil {
 		return true, err
 	}
-	isFixed := slices.ContainsFunc(mounts, func(mount string) bool { return unfinished.IsWithin(mount, name) })
+	isFixed := slices.ContainsFunc(mounts, func(mount string) bool { return index.IsWithin(mount, name) })
 	if mount := r.place.mounts[mountOf(r.place.mounts, name)]; isFixed || mount != nil && mount.isReadOnly() {
 		r.warn("left %s as it is, though it is unfinished, because a mount keeps it from being moved", path.Join(r.Path, name))
 		return true, nil
@@ -108,7 +108,7 @@ func (r *restore) isAsStored(ctx context.Context, local []index.Entry, stored ma
 			return false, err
 		}
 	}
-	isBelow := func(e *index.Entry) bool { return unfinished.IsWithin(e.Path, local[0].Path) }
+	isBelow := func(e *index.Entry) bool { return index.IsWithin(e.Path, local[0].Path) }
 	return local[0].Kind != index.Folder || len(index.Select(r.index.Entries, isBelow)) == len(local), nil
 }
 

@@ -4,17 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	"spot-agent/internal/async"
-	"spot-agent/internal/checkpoint/chunk"
 	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/checkpoint/format/index"
-	"spot-agent/internal/checkpoint/repo"
 	"spot-agent/internal/checkpoint/transfer"
 	"spot-agent/internal/checkpoint/tree"
-	"spot-agent/internal/store"
 )
 
 const (
@@ -31,96 +29,97 @@ type objectV1 struct {
 }
 
 // reuse gives untouched files their blocks in the base checkpoint: the one that Path last
-// matched if it is still kept, else the latest. It returns the other files.
-func (u *upload) reuse(ctx context.Context, mayReuse bool) (unsent []transfer.Unsent, err error) {
-	entries := u.tree.Entries
+// matched if it is still kept, else the latest.
+func (t *try) reuse(ctx context.Context, local *tree.Tree, s *state) error {
 	forget := func() {
-		for i := range entries {
-			entries[i].Blocks = nil
-		}
-		u.stock = transfer.NewStock(&index.Table{}, "")
+		t.blocks, t.objects, t.stock = map[uint64][]index.Ref{}, map[string]objectV1{}, transfer.NewStock(&index.Table{}, "")
 	}
 	forget()
-	var objects map[*index.Entry]objectV1
-	if base := cmp.Or(u.head.Find(u.state.Checkpoint), u.head.Latest()); base != nil && mayReuse && !slices.Contains(u.state.Suspect, base.ID) {
-		if objects, err = u.readBase(ctx, base); format.IsDamage(err) {
-			forget()
-		} else if err != nil {
-			return nil, err
-		}
+	base := cmp.Or(t.head.Find(s.Checkpoint), t.head.Latest())
+	if base == nil || !t.mayReuse || slices.Contains(s.Suspect, base.ID) {
+		return nil
 	}
-	u.carried.AddTo(u.stock)
-	for i := range entries {
-		switch e := &entries[i]; {
-		case e.Size == 0 || e.IsHardLink():
-		case e.Blocks == nil:
-			unsent = append(unsent, transfer.Unsent{Entry: e})
-		default:
-			u.meter.Reuse(e.Size)
-		}
+	var known map[uint64]bool
+	if base.ID == s.Checkpoint {
+		known = s.Stamps.Set()
 	}
-	return unsent, u.adoptObjects(ctx, unsent, objects)
+	err := t.readBase(ctx, base, local, known)
+	if format.IsDamage(err) {
+		forget()
+		return nil
+	}
+	return err
 }
 
 // readBase holds one stored entry at a time, since a tree is too large to have twice.
-func (u *upload) readBase(ctx context.Context, base *Checkpoint) (objects map[*index.Entry]objectV1, err error) {
-	var known map[uint64]bool
-	if base.ID == u.state.Checkpoint && !u.isUntouched() {
-		known = u.state.Stamps.Set()
-	}
-	isKnown := func(e *index.Entry) bool { return base.ID == u.state.Checkpoint && (known == nil || known[e.Stamp]) }
-	objects = map[*index.Entry]objectV1{}
-	err = u.repo.WithIndex(ctx, base.Index, func(r *index.Reader) error {
+func (t *try) readBase(ctx context.Context, base *Checkpoint, local *tree.Tree, known map[uint64]bool) error {
+	return t.repo.WithIndex(ctx, base.Index, func(r *index.Reader) error {
 		table, err := r.Table()
 		if err != nil {
 			return err
 		}
 		if r.Version > 1 {
-			u.stock = transfer.NewStock(table, base.Index.ID)
+			t.stock, t.blocks = transfer.NewStock(table, base.Index.ID), make(map[uint64][]index.Ref, len(known))
 		}
-		local := u.tree.Entries
+		entries := local.Entries
 		err = r.EachEntry(table, func(stored *index.Entry, own *index.Table) error {
-			for len(local) > 1 && index.ComparePaths(local[0].Path, stored.Path) < 0 {
-				local = local[1:]
+			for len(entries) > 1 && index.ComparePaths(entries[0].Path, stored.Path) < 0 {
+				entries = entries[1:]
 			}
-			switch e := &local[0]; {
+			switch e := &entries[0]; {
 			case e.Path != stored.Path || e.Size != stored.Size || len(stored.Blocks) == 0 || e.IsHardLink():
 			case r.Version == 1:
-				objects[e] = objectV1{*stored, own}
-			case isKnown(e) && !u.tree.HidesWrites(e):
-				e.Blocks = stored.Blocks
+				t.objects[e.Path] = objectV1{*stored, own}
+			case known[e.Stamp] && !local.HidesWrites(e):
+				t.blocks[tree.VersionKey(e)] = stored.Blocks
 			}
 			return nil
 		})
 		if err == nil {
-			u.base, u.baseHeader = *base, r.Header
+			t.base, t.baseHeader = *base, r.Header
 		}
 		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return objects, nil
 }
 
+// Committed is asked for only where a save is held back, so it reads the index again.
+func (u *upload) Committed(ctx context.Context) ([]index.Entry, error) {
+	last := u.head.Find(u.state.Checkpoint)
+	if last == nil || u.baseEntries != nil {
+		return u.baseEntries, nil
+	} else if last.ID != u.base.ID || u.baseHeader.Version == 1 {
+		return nil, fmt.Errorf("a save is unfinished, and nothing of checkpoint %s can be put in its place", last.ID)
+	}
+	ix, err := u.repo.ReadIndex(ctx, u.base.Index)
+	if err == nil {
+		u.baseEntries = ix.Entries // the stock starts with this very table
+	}
+	return u.baseEntries, err
+}
+
+func (u *upload) CommittedSize() int64 { return u.base.Bytes }
+
 // adoptObjects lets the objects of version 1 serve as packs, for the files that are still the same.
-func (u *upload) adoptObjects(ctx context.Context, unsent []transfer.Unsent, objects map[*index.Entry]objectV1) error {
-	if len(objects) == 0 {
+func (u *upload) adoptObjects(ctx context.Context, unsent []transfer.Unsent) error {
+	if len(u.objects) == 0 {
 		return nil
 	}
 	err := async.ForEach(ctx, tree.Workers, len(unsent), func(ctx context.Context, i int) error {
-		object, found := objects[unsent[i].Entry]
-		if !found {
+		file := &unsent[i]
+		object, found := u.objects[file.Path]
+		if !found || file.IsDraft || !tree.IsTrusted(file.Entry) {
 			return nil
 		}
-		same, err := u.tree.Matches(ctx, unsent[i].Entry, &object.stored, object.table)
+		same, err := file.Tree.Matches(ctx, file.Entry, &object.stored, object.table)
 		if same {
-			unsent[i].Whole = &object.table.Packs[0]
+			file.Whole = &object.table.Packs[0]
+		} else if errors.Is(err, tree.ErrChanged) {
+			return nil
 		}
 		return err
 	})
 	for _, file := range unsent {
-		if file.Whole != nil {
+		if delete(u.objects, file.Path); file.Whole != nil {
 			u.stock.AddPack(*file.Whole, u.base.Index.ID)
 		}
 	}
@@ -161,40 +160,4 @@ func withShare(ctx context.Context, parts, most time.Duration) (context.Context,
 		most = min(most, time.Until(deadline)/parts)
 	}
 	return context.WithTimeout(ctx, most)
-}
-
-// storeFiles gives every file its blocks, and returns the index of the tree.
-func (u *upload) storeFiles(ctx context.Context, unsent []transfer.Unsent, mayReuse bool) (*index.Index, error) {
-	if len(unsent) > 0 && mayReuse {
-		u.addOtherIndexes(ctx, unsent)
-	}
-	sender := &transfer.Sender{
-		Store: u.repo.Store, Tree: u.tree, Upload: u.id, BlockSize: chunk.Average(u.tree.DataSize, u.baseHeader.BlockSize),
-		Stock: u.stock, Carried: &u.carried, Meter: &u.meter,
-	}
-	auditing, cancel := withShare(ctx, 4, 5*time.Minute)
-	defer cancel()
-	lost, reused := make(chan []string, 1), slices.Clone(u.stock.Packs)
-	go func() { lost <- transfer.FindLost(auditing, sender.Store, reused) }()
-	err := sender.Send(ctx, unsent)
-	if err == nil {
-		unsent = nil
-		for _, e := range u.stock.Lose(<-lost, u.tree.Entries) {
-			u.meter.Reuse(-e.Size)
-			unsent, u.isRepair = append(unsent, transfer.Unsent{Entry: e}), true
-		}
-		err = sender.Send(ctx, unsent)
-	}
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, repo.NoStore(err)
-	} else if err != nil {
-		return nil, err
-	}
-	header := index.Header{ID: u.id, Created: u.tree.Taken.UTC(), Source: u.Path, Writer: u.state.Writer, BlockSize: sender.BlockSize}
-	// A change time far ahead of the clock would make all later work look old.
-	if time.Unix(0, u.tree.LastChange).Before(time.Now().Add(time.Second)) {
-		header.LastChange = u.tree.LastChange
-	}
-	header.Users, header.Groups = u.accounts.namesIn(u.tree.Entries)
-	return &index.Index{Header: header, Table: u.stock.Table, Entries: u.tree.Entries}, nil
 }

@@ -66,6 +66,8 @@ type work struct {
 	// HeldBack has the stamps of the files that are no part of the work as they are: what a
 	// failed save wrote, and what an ask wrote to tell the job to stop.
 	HeldBack tree.Stamps `json:"held_back,omitempty"`
+	// Requests are those of HeldBack that an ask wrote.
+	Requests tree.Stamps `json:"requests,omitempty"`
 	// Boot is the one in which Path was last known to follow on from Checkpoint.
 	Boot string `json:"boot,omitempty"`
 	// Worked says that Path has changed since it was restored.

@@ -111,8 +111,11 @@ func TestAFolderSwappedForASymlinkLeadsNowhere(t *testing.T) {
 		swapSub()
 		return nil
 	})
-	if _, err := v.try(t.Context()); err == nil || server.Names("") != nil {
-		t.Errorf("%v, and sent %v", err, server.Names(""))
+	v.save(nil)
+	for _, name := range server.Names(prefix + format.PackFolder) {
+		if sent := string(server.Get(name)); sent != "public" {
+			t.Errorf("sent %q", sent)
+		}
 	}
 
 	must(t, os.Remove(v.file("sub")), os.Rename(disk+"/home/sub", v.file("sub")))

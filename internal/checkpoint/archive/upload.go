@@ -5,46 +5,44 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
+	"slices"
 	"time"
 
 	"spot-agent/internal/async"
 	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/checkpoint/format/index"
-	"spot-agent/internal/checkpoint/repo"
+	"spot-agent/internal/checkpoint/live"
 	"spot-agent/internal/checkpoint/transfer"
 	"spot-agent/internal/checkpoint/tree"
 )
 
 // Errors that callers tell apart with errors.Is.
 var (
-	ErrEmpty = errors.New("nothing to upload")
+	ErrEmpty = live.ErrEmpty
 	// ErrWrongPath keeps an upload of the wrong folder from passing for a save.
 	ErrWrongPath = errors.New("nothing in it has changed since it was restored from another path's checkpoint")
-
-	// errOvertaken asks for another try, with a new ID.
-	errOvertaken = errors.New("objects that this upload built on are no longer kept")
 )
 
 const (
 	progressInterval = 50 * time.Millisecond
-	// triesWithReuse is how often an upload lets other VMs prune what it builds on. Then it sends everything.
-	triesWithReuse = 3
 	// writerTimeout is all that a busy disk can delay a VM's first commit by.
 	writerTimeout = 500 * time.Millisecond
 )
 
 // UploadOptions describe one upload.
 type UploadOptions struct {
+	live.Options
 	// Instance and Reason are stored with the checkpoint.
 	Instance, Reason string
-	// SavedElsewhere says that all the evidence of the save lies outside Path.
-	SavedElsewhere bool
+	// IsElsewhere, if set, reports whether all of this evidence of a save lies outside Path.
+	IsElsewhere func(evidence []string) bool
 	// Unsynced says that Path may not be on the disk yet, so the caller calls SaveState once it is.
 	// After a power cut, the state must not vouch for files that the disk has lost.
 	Unsynced bool
 	// Progress, if set, is called several times a second, and never after Upload returns.
 	Progress func(UploadResult)
+	// OnInterim, if set, is told of each commit after which the upload goes on.
+	OnInterim func(UploadResult)
 }
 
 // UploadResult says how far an upload came. It is meaningful after an error too.
@@ -52,10 +50,11 @@ type UploadResult struct {
 	// Checkpoint has an ID once the store holds Path. An error after that is the export's.
 	Checkpoint
 	transfer.Progress
+	live.Outcome
 	// Unchanged says that Checkpoint was there before.
 	Unchanged bool
-	// Taken is when Path was as Checkpoint has it.
-	Taken time.Time
+	// Taken is when Path was as Checkpoint has it, and LastChange when a file of it was last written.
+	Taken, LastChange time.Time
 	// Setback is nil if Checkpoint is the latest.
 	Setback *Setback
 	// Exported counts the files that were written as plain objects.
@@ -65,111 +64,126 @@ type UploadResult struct {
 	Elapsed         time.Duration
 	// Skipped counts sockets, pipes and devices.
 	Skipped int
+	// WaitsFor says what the upload is waiting for in Path, if anything.
+	WaitsFor string
 	// Fault is the last one that was retried.
 	Fault error
 	// Warning is a failure that left the checkpoint whole.
 	Warning error
 }
 
-// upload makes one checkpoint, in one try or several.
+// upload is the live.Store of one call of Upload.
 type upload struct {
 	*Archive
-	opts  UploadOptions
-	tree  *tree.Tree
-	state state
-	// stamps and attributes are the tree's.
-	stamps     tree.Stamps
-	attributes uint64
+	opts UploadOptions
+	// life ends with the call.
+	life context.Context
+	// committedStamps are those of the last commit before this upload.
+	committedStamps map[uint64]bool
+	// state is as it was stored, until isRecalled.
+	state      state
+	isRecalled bool
 	// awaitWriter returns once the state has its Writer on the disk, or has had its time.
 	awaitWriter func()
+	tries       int
+
+	// tree is being committed, under id. stamps and attributes are the tree's.
+	tree       *tree.Tree
+	id         string
+	stamps     tree.Stamps
+	attributes uint64
 
 	gauge
-	try
+	*try
 }
 
-// try is what starts anew when an upload is overtaken.
-type try struct {
-	repo repo.Repo
-	head *repo.Head
-	id   string
-	// base is the checkpoint whose index was read, if any, and baseHeader that index's.
-	base       Checkpoint
-	baseHeader index.Header
-	stock      *transfer.Stock
-	// isRepair says that packs of the stock were found lost.
-	isRepair bool
-}
-
-// Upload makes a checkpoint of Path. Whatever goes wrong, the checkpoints in
-// the store stay as they were. What it sent before it failed or was cancelled
-// is reused by the next Upload.
+// Upload makes a checkpoint of Path, as package live describes. Whatever goes wrong, the checkpoints
+// in the store stay whole. What it sent before it failed or was cancelled is reused by the next Upload.
 func (a *Archive) Upload(ctx context.Context, opts UploadOptions) (UploadResult, error) {
-	u := &upload{Archive: a, opts: opts, gauge: gauge{began: time.Now(), fault: &a.fault}}
+	u := &upload{Archive: a, opts: opts, life: ctx, gauge: gauge{began: time.Now(), fault: &a.fault}}
 	select {
 	case a.uploading <- struct{}{}:
 		defer func() { <-a.uploading }()
 	case <-ctx.Done():
 		return u.read(), ctx.Err()
 	}
-	var err error
-	if u.tree, err = a.scanWork(ctx); err != nil {
-		return u.read(), err
-	}
-	defer u.tree.Close()
-	u.update(func(r *UploadResult) {
-		r.Files, r.Bytes = index.Measure(u.tree.Entries)
-		r.Taken, r.Skipped = u.tree.Taken.UTC(), len(u.tree.Skipped)
-	})
+	u.state = a.loadState()
+	u.committedStamps, opts.Watch = u.state.Stamps.Set(), a.Watch
 	defer u.report(opts.Progress)()
-	err = u.run(ctx)
+	defer u.endTry()
+	err := live.Save(ctx, a.Path, a.excluder(), live.Marks{Failed: u.state.HeldBack, Requests: u.state.Requests}, u, opts.Options)
 	return u.read(), err
 }
 
-// scanWork scans Path, and refuses what must not become a checkpoint.
-func (a *Archive) scanWork(ctx context.Context) (*tree.Tree, error) {
-	t, err := tree.Scan(ctx, a.Path, a.excluder())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w: %s does not exist", ErrEmpty, a.Path)
-	} else if err != nil {
-		return nil, err
-	}
+// IsCommitted goes by stamps, which a filesystem in memory does not keep up.
+func (u *upload) IsCommitted(t *tree.Tree, e *index.Entry) bool {
+	return u.committedStamps[e.Stamp] && !t.HidesWrites(e)
+}
+
+func (u *upload) Show(t *tree.Tree, awaited string) {
+	u.update(func(r *UploadResult) {
+		if r.WaitsFor = awaited; t != nil {
+			r.Files, r.Bytes = index.Measure(t.Entries)
+			r.Skipped = len(t.Skipped)
+		}
+		if u.try == nil {
+			u.meter.StartOver(r.Bytes)
+		}
+	})
+}
+
+// checkFit refuses what must not become a checkpoint.
+func (a *Archive) checkFit(t *tree.Tree) error {
 	switch {
+	case t == nil:
+		return fmt.Errorf("%w: %s does not exist", ErrEmpty, a.Path)
 	case t.HalfSwap:
-		err = a.cutShort()
+		return a.cutShort()
 	case t.HasFiles():
-		return t, nil
+		return nil
 	case len(t.HoldExcluded) > 0:
-		err = fmt.Errorf("%w: %s holds no files but those that `exclude` leaves out", ErrEmpty, a.Path)
-	default:
-		err = fmt.Errorf("%w: %s holds no files", ErrEmpty, a.Path)
+		return fmt.Errorf("%w: %s holds no files but those that `exclude` leaves out", ErrEmpty, a.Path)
 	}
-	t.Close()
-	return nil, err
+	return fmt.Errorf("%w: %s holds no files", ErrEmpty, a.Path)
 }
 
 func (a *Archive) cutShort() error {
 	return fmt.Errorf("a restore of %s was cut short: run spot-agent restore again", a.Path)
 }
 
-func (u *upload) run(ctx context.Context) error {
-	u.stamps, u.attributes = u.tree.Stamps(), u.tree.Attributes()
-	u.state = u.adopt(ctx, u.recall(u.tree))
-	u.awaitWriter = u.ensureWriter(ctx)
-	err := errOvertaken
-	for tries := 0; errors.Is(err, errOvertaken); tries++ {
-		err = u.attempt(ctx, tries < triesWithReuse)
+// Remember writes the marks at once and by themselves, since they hold whether or not a commit follows.
+func (u *upload) Remember(marks live.Marks) {
+	heldBack := slices.Concat(marks.Failed, marks.Requests)
+	if sameStamps(heldBack, u.state.HeldBack) && sameStamps(marks.Requests, u.state.Requests) {
+		return
 	}
-	if err != nil {
-		return err
+	u.savingState.Lock()
+	stored := u.readState()
+	if u.state.HeldBack, u.state.Requests = heldBack, marks.Requests; u.isRecalled && stored.Writer == "" {
+		stored = u.state // it vouches for no file yet
 	}
-	u.holdState(&u.state)
-	if u.read().Setback == nil {
-		err = u.export(ctx)
+	stored.HeldBack, stored.Requests = heldBack, marks.Requests
+	unsaved := u.unsaved.Load()
+	u.holdState(&stored)
+	u.savingState.Unlock()
+	u.startSaving(u.life)()
+	// What has yet to be saved waits for the disk's sync, as it did.
+	if u.state.Revision = stored.Revision; unsaved != nil {
+		waiting := *unsaved
+		waiting.HeldBack, waiting.Requests, waiting.Revision = heldBack, marks.Requests, stored.Revision
+		u.holdState(&waiting)
+		u.state.Revision = waiting.Revision
 	}
-	if !u.opts.Unsynced {
-		u.warn(u.SaveState())
+}
+
+func sameStamps(a, b tree.Stamps) bool {
+	known := a.Set()
+	for stamp := range b.Set() {
+		if !known[stamp] {
+			return false
+		}
 	}
-	return err
+	return len(a) == len(b)
 }
 
 // ensureWriter puts a new Writer on the disk beside the upload. By that mark, the next boot
@@ -193,40 +207,51 @@ func (u *upload) startSaving(ctx context.Context) (await func()) {
 	return func() { async.Await(ctx, saved, limit) }
 }
 
-func (u *upload) attempt(ctx context.Context, mayReuse bool) (err error) {
-	u.try = try{}
-	u.meter.StartOver()
-	if u.repo, u.head, err = u.openHead(ctx); err != nil {
-		return err
-	}
-	u.state.catchUp(u.head.Manifest)
-	u.id = u.head.NewID(time.Now())
-	u.carried.Begin(u.id, u.tree, u.head.MayDelete)
-	u.tree.AwaitTick()
-	unsent, err := u.reuse(ctx, mayReuse)
-	if err != nil {
-		return err
-	}
-	if u.isWrongPath() {
+// Commit makes the tree a checkpoint, and exports it.
+func (u *upload) Commit(ctx context.Context, c live.Commit) error {
+	u.tree, u.stamps, u.attributes = c.Tree, c.Tree.Stamps(), c.Tree.Attributes()
+	if u.opts.IsElsewhere != nil && u.opts.IsElsewhere(c.Evidence) && u.isWrongPath() {
 		return ErrWrongPath
 	}
-	ix, err := u.storeFiles(ctx, unsent, mayReuse)
+	ix := u.makeIndex()
+	err := u.commit(ctx, ix, c.IsLast)
+	if errors.Is(err, live.ErrOvertaken) {
+		u.endTry()
+	}
 	if err != nil {
 		return err
 	}
-	if err := u.tree.CheckAll(ctx); err != nil {
+	u.update(func(r *UploadResult) {
+		r.Outcome, r.Taken, r.LastChange, r.WaitsFor, r.Exported = c.Outcome, c.Taken.UTC(), time.Unix(0, c.Tree.LastChange), "", 0
+	})
+	if u.holdState(&u.state); c.IsLast {
+		u.meter.Finish()
+	}
+	if u.read().Setback == nil {
+		err = u.export(ctx, ix)
+	}
+	if !u.opts.Unsynced {
+		u.warn(u.SaveState())
+	}
+	if c.IsLast {
 		return err
 	}
-	return u.commit(ctx, ix)
+	if u.opts.OnInterim != nil {
+		u.opts.OnInterim(u.read())
+	}
+	u.update(func(r *UploadResult) {
+		r.Checkpoint, r.Outcome = Checkpoint{Files: r.Files, Bytes: r.Bytes}, live.Outcome{}
+	})
+	return nil // the last commit exports again
 }
 
 // isUntouched goes by stamps, so it is false once a file is rewritten with the same bytes.
 func (u *upload) isUntouched() bool { return bytes.Equal(u.stamps, u.state.Stamps) }
 
-// isWrongPath reports whether the workload evidently saves somewhere else.
+// isWrongPath reports whether the workload, which has saved outside Path, evidently never saves in it.
 func (u *upload) isWrongPath() bool {
 	latest := u.head.Latest()
-	return u.opts.SavedElsewhere && latest != nil && latest.ID == u.state.Checkpoint && u.isUntouched() && u.otherSource(&u.baseHeader) != ""
+	return latest != nil && latest.ID == u.state.Checkpoint && u.isUntouched() && u.otherSource(&u.baseHeader) != ""
 }
 
 func (a *Archive) otherSource(h *index.Header) string {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -17,7 +18,6 @@ import (
 
 	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/checkpoint/repo"
-	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/store"
 	"spot-agent/internal/store/gcs/gcstest"
 )
@@ -93,36 +93,35 @@ func TestAnEmptyFolderIsNeverUploaded(t *testing.T) {
 	}
 }
 
-func TestAFileThatChangesUnderTheUploadLeavesTheLastCheckpoint(t *testing.T) {
+func TestAFileThatChangesUnderTheUploadArrivesAsItWasOrAsItIs(t *testing.T) {
 	server := start(t)
 	v := newVM(t, server)
-	v.save(files{"a": "good"})
-	good := v.tree()
 	big := v.file("big")
 	for name, change := range map[string]func() error{
-		"rewritten": func() error { return os.WriteFile(big, []byte(random(2, 3*block)), 0o644) },
+		"rewritten": func() error { return os.WriteFile(big, []byte(random(2, 9*block)), 0o644) },
 		"truncated": func() error { return os.Truncate(big, 1) },
-		"grown":     func() error { return os.Truncate(big, 4*block) },
+		"grown":     func() error { return os.Truncate(big, 10*block) },
 		"removed":   func() error { return os.Remove(big) },
 		"linked":    func() error { return errors.Join(os.Remove(big), os.Symlink("a", big)) },
-		"unsent":    func() error { return os.WriteFile(v.file("a"), []byte("evil"), 0o644) },
 	} {
-		for _, at := range []gcstest.Request{{Op: gcstest.Download, Object: format.ManifestName}, {Op: gcstest.Insert, Object: format.PackFolder}} {
+		for i, at := range []gcstest.Request{{Op: gcstest.Download, Object: format.ManifestName}, {Op: gcstest.Insert, Object: format.PackFolder}} {
 			must(t, os.RemoveAll(big))
-			v.write(files{"a": "good", "big": name + random(1, block/4)})
+			v.write(files{"a": "before", "big": random(100*i+len(name), 8*block) + name})
+			before := contents(t, v.Path)
 			once(server, at.Op, at.Object, func() gcstest.Fault {
-				if err := change(); err != nil {
+				if err := errors.Join(change(), os.WriteFile(v.file("a"), []byte("after"), 0o644)); err != nil {
 					t.Error(err)
 				}
 				return nil
 			})
-			if _, err := v.try(t.Context()); !errors.Is(err, tree.ErrChanged) {
-				t.Errorf("%s during %s: %v", name, at.Op, err)
+			v.save(nil)
+			fresh := newVM(t, server)
+			fresh.restore(RestoreOptions{}, Restored)
+			if got := contents(t, fresh.Path); !maps.Equal(got, before) && !maps.Equal(got, contents(t, v.Path)) {
+				t.Errorf("%s during %s: the checkpoint has %q, and %d bytes of the other file", name, at.Op, got["a"], len(got["big"]))
 			}
 		}
 	}
-	v.prune()
-	expectLatest(t, server, good)
 }
 
 func TestPassingFaultsAreRetried(t *testing.T) {

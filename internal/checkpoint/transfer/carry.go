@@ -29,7 +29,7 @@ type Carried struct {
 }
 
 type segmentKey struct {
-	stamp uint64
+	version uint64
 	tree.Range
 	blockSize int64
 }
@@ -40,8 +40,11 @@ func (c *Carried) Begin(upload string, local *tree.Tree, mayDelete func(upload s
 	c.Uploads = append(slices.DeleteFunc(c.Uploads[max(0, len(c.Uploads)-maxCarried):], mayDelete), upload)
 	c.packs = slices.DeleteFunc(c.packs, func(t index.Table) bool { return !slices.Contains(c.Uploads, format.UploadOf(t.Packs[0].Name)) })
 	if len(c.cuts) > 0 {
-		present := local.Stamps().Set()
-		maps.DeleteFunc(c.cuts, func(key segmentKey, _ []format.Hash) bool { return !present[key.stamp] })
+		present := map[uint64]bool{}
+		for _, e := range index.Select(local.Entries, func(e *index.Entry) bool { return e.Size >= minRecalled }) {
+			present[tree.VersionKey(e)] = true
+		}
+		maps.DeleteFunc(c.cuts, func(key segmentKey, _ []format.Hash) bool { return !present[key.version] })
 	}
 }
 
@@ -59,7 +62,7 @@ func (c *Carried) addPack(p *pack) {
 	table := index.Table{Packs: []index.Pack{p.Pack}, Blocks: make([]index.Block, len(p.pieces))}
 	var offset int64
 	for i, piece := range p.pieces {
-		table.Blocks[i] = index.Block{Hash: piece.hash, Offset: offset, Size: piece.Size}
+		table.Blocks[i] = index.Block{Hash: piece.Hash, Offset: offset, Size: piece.Size}
 		offset += piece.Size
 	}
 	c.mu.Lock()

@@ -6,14 +6,14 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/ui/humanize"
 )
 
 // Meter counts an upload's bytes. It is safe for concurrent use.
 type Meter struct {
-	sent   atomic.Int64 // over all tries
-	stored atomic.Int64 // known to be in the store, sent or reused
+	sent atomic.Int64 // over all tries
+	// unplaced bytes have yet to be read, and unconfirmed ones are in packs that have yet to arrive.
+	unplaced, unconfirmed atomic.Int64
 
 	mu      sync.Mutex
 	flights []*flight // oldest first
@@ -21,7 +21,8 @@ type Meter struct {
 
 // Progress says how far an upload has come.
 type Progress struct {
-	// Sent, Reused and Left are bytes, and add up to the checkpoint's. Reused ones did not have to travel.
+	// Sent, Reused and Left are bytes. Reused ones did not have to travel. They add up to the
+	// checkpoint's, unless some were sent of a file that changed afterwards.
 	Sent, Reused, Left int64
 	// InFlight is the part of Left that has gone out, unconfirmed.
 	InFlight int64
@@ -29,17 +30,20 @@ type Progress struct {
 	Awaited string
 }
 
-// Reuse counts bytes that the store has. A negative size takes them back.
-func (m *Meter) Reuse(size int64) { m.stored.Add(size) }
+// StartOver is for another try, which has so many bytes to look at.
+func (m *Meter) StartOver(size int64) {
+	m.unplaced.Store(size)
+	m.unconfirmed.Store(0)
+}
 
-// StartOver is for another try at the same upload.
-func (m *Meter) StartOver() { m.stored.Store(0) }
+// Finish follows a commit. What is still unsent then was not needed for it.
+func (m *Meter) Finish() { m.StartOver(0) }
 
 // Read is given the checkpoint's size.
 func (m *Meter) Read(total int64) (p Progress) {
-	stored := m.stored.Load()
-	p.Sent = min(m.sent.Load(), stored)
-	p.Reused, p.Left = stored-p.Sent, total-stored
+	p.Left = min(m.unplaced.Load()+m.unconfirmed.Load(), total)
+	p.Sent = m.sent.Load()
+	p.Reused = max(total-p.Left-p.Sent, 0)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, f := range slices.Backward(m.flights) {
@@ -55,14 +59,14 @@ type flight struct {
 	read  atomic.Int64
 }
 
-func (m *Meter) launch(t *tree.Tree, pieces []piece) *flight {
+func (m *Meter) launch(pieces []piece) *flight {
 	others := 0
 	for i := 1; i < len(pieces); i++ {
 		if pieces[i].file != pieces[i-1].file {
 			others++
 		}
 	}
-	f := &flight{meter: m, files: nameFiles(t.NameOf(pieces[0].file), others)}
+	f := &flight{meter: m, files: nameFiles(pieces[0].file.Tree.NameOf(pieces[0].file.Entry), others)}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.flights = append(m.flights, f)

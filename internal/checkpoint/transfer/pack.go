@@ -9,7 +9,6 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/tree"
 )
@@ -21,30 +20,27 @@ type pack struct {
 	pieces []piece
 }
 
-// piece is a block in its file.
+// piece is a block in its file. Its Check shows the second reading to be the first. The
+// pack's CRC32C cannot: all pages that end in their own CRC32C have the same one.
 type piece struct {
-	file *index.Entry
-	tree.Range
-	hash format.Hash
-	// check is an XXH64 that shows the second reading to be the first. The pack's
-	// CRC32C cannot: all pages that end in their own CRC32C have the same one.
-	check uint64
+	file *tree.Version
+	tree.Part
 }
 
 // packBody reads a pack from its files. It must be read in order, and may be started over.
 type packBody struct {
-	tree   *tree.Tree
 	pieces []piece
 	flight *flight
 
 	mu       sync.Mutex
-	cursor   *tree.Cursor
+	cursor   tree.Cursor
 	position int64
 	current  int           // the piece at position
 	within   int64         // how much of it has been read
 	check    xxhash.Digest // of that much
 	file     *os.File
-	fileOf   *index.Entry
+	fileOf   *tree.Version
+	done     func()
 	failure  error
 	closed   bool
 }
@@ -78,19 +74,19 @@ func (b *packBody) read(data []byte) (err error) {
 	piece := &b.pieces[b.current]
 	if b.fileOf != piece.file {
 		b.closeFile()
-		if b.file, err = b.tree.OpenWith(b.cursor, piece.file); err != nil {
+		if b.file, b.done, err = piece.file.Open(&b.cursor); err != nil {
 			return err
 		}
 		b.fileOf = piece.file
 	}
 	if _, err := b.file.ReadAt(data, piece.Offset+b.within); err != nil {
-		return b.tree.Blame(piece.file, fmt.Errorf("reading it again: %v", err)) // unwrapped: its EOF is not the pack's
+		return explainRead(piece.file, b.file, err) // which is never an EOF, as if of the pack
 	}
 	_, _ = b.check.Write(data) // never fails
 	if b.within += int64(len(data)); b.within < piece.Size {
 		return nil
-	} else if b.check.Sum64() != piece.check {
-		return b.tree.Changed(piece.file)
+	} else if b.check.Sum64() != piece.Check {
+		return piece.file.Tree.Changed(piece.file.Entry)
 	}
 	b.current, b.within = b.current+1, 0
 	b.check.Reset()
@@ -99,7 +95,7 @@ func (b *packBody) read(data []byte) (err error) {
 
 func (b *packBody) closeFile() {
 	if b.fileOf != nil {
-		b.file.Close()
+		b.done()
 	}
 	b.fileOf = nil
 }

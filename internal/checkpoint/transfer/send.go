@@ -2,8 +2,9 @@ package transfer
 
 import (
 	"context"
+	"errors"
 	"runtime"
-	"slices"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -13,68 +14,78 @@ import (
 	"spot-agent/internal/store"
 )
 
-const (
-	// A pack is large enough to spare the bucket's writes, and small enough to fill every connection.
-	minPack, maxPack = 1 << 20, 4 << 20
-	// A file is cut in segments of this many average blocks, so that all cores can work on it.
-	// After an insertion, each later segment has about two new blocks.
-	blocksInSegment = 512
-)
+// A pack is large enough to spare the bucket's writes, and small enough to fill every connection.
+const minPack, maxPack = 1 << 20, 4 << 20
 
-// Sender gives files their blocks, and sends those that the store lacks.
+// Sender gives files their blocks, and sends those that the store lacks. Its packs travel in
+// the background, between Start and Stop. One goroutine calls its methods.
 type Sender struct {
 	Store store.Store
-	Tree  *tree.Tree
 	// Upload is the ID in the names of its packs.
 	Upload    string
 	BlockSize int64
 	Stock     *Stock
 	Carried   *Carried
 	Meter     *Meter
+
+	life    context.Context
+	end     context.CancelFunc
+	slots   chan struct{}
+	flying  sync.WaitGroup
+	failure atomic.Pointer[error]
 }
 
 // Unsent is a file whose blocks are not known yet.
 type Unsent struct {
-	*index.Entry
+	*tree.Version
 	// Whole, if set, is a pack of the stock that has the file's very bytes.
 	Whole *index.Pack
+	// Refs are its blocks after Send. They are nil if the file changed or Send ended first, and for a draft.
+	Refs []index.Ref
 }
 
-// segment is a part of a file that is cut by itself, or a hole.
-type segment struct {
-	file *Unsent
-	tree.Range
-	refs []index.Ref
+// Start comes first. When ctx ends, so do the packs that are on their way.
+func (s *Sender) Start(ctx context.Context) {
+	s.life, s.end = context.WithCancel(ctx)
+	s.slots = make(chan struct{}, Requests)
 }
 
-// Send reads each new block twice: for its hash and the checksum that goes ahead of its
-// pack, then to send it. So memory does not grow with the files or the connections.
+// Stop gives up the packs that are on their way.
+func (s *Sender) Stop() {
+	s.end()
+	s.flying.Wait()
+}
+
+// explain returns what has ended the Sender, if anything has, and otherwise err.
+func (s *Sender) explain(err error) error {
+	if s.life.Err() == nil {
+		return err
+	}
+	if s.flying.Wait(); s.failure.Load() != nil {
+		return *s.failure.Load()
+	}
+	return s.life.Err()
+}
+
+// Send returns once the files' new blocks are on their way. It reads each of those twice: for its hash
+// and the checksum that goes ahead of its pack, then to send it. So memory does not grow with the
+// files or the connections. A file that changes meanwhile is passed over, and may lose its pack.
 func (s *Sender) Send(ctx context.Context, files []Unsent) error {
 	segments, size, err := s.divide(files)
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.life, cancel)()
 	group, ctx := errgroup.WithContext(ctx)
-	sending := make(chan struct{}, Requests)
-	send := func(p *pack) error {
-		select {
-		case sending <- struct{}{}:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		group.Go(func() error {
-			defer func() { <-sending }()
-			return s.sendPack(ctx, p)
-		})
-		return nil
-	}
 	runs := runsOf(segments, s.packSize(size))
-	var taken, unread atomic.Int64
-	unread.Store(size)
+	var taken atomic.Int64
+	s.Meter.unplaced.Store(size)
 	for range min(len(runs), max(tree.Workers, min(runtime.GOMAXPROCS(0), 16))) {
 		group.Go(func() error {
-			c := newCutter(s, &unread, send)
-			defer c.cursor.Close()
+			c := newCutter(s)
+			defer c.close()
 			for i := taken.Add(1); i <= int64(len(runs)); i = taken.Add(1) {
 				for j := range runs[i-1] {
 					if err := c.cut(ctx, &runs[i-1][j]); err != nil {
@@ -82,20 +93,14 @@ func (s *Sender) Send(ctx context.Context, files []Unsent) error {
 					}
 				}
 			}
-			return c.flush()
+			return c.flush(ctx)
 		})
 	}
-	if err := group.Wait(); err != nil {
-		return err
+	if err = group.Wait(); err == nil {
+		s.Meter.unplaced.Store(0)
 	}
-	for _, part := range segments {
-		if part.Offset == 0 {
-			part.file.Blocks = part.refs
-		} else {
-			part.file.Blocks = append(part.file.Blocks, part.refs...)
-		}
-	}
-	return nil
+	join(segments)
+	return s.explain(err)
 }
 
 // packSize shrinks towards the end, so that an upload does not wait for one last large pack.
@@ -103,60 +108,53 @@ func (s *Sender) packSize(unread int64) int64 {
 	return min(max(unread/Requests, minPack), max(maxPack, 4*s.BlockSize))
 }
 
-// runsOf groups segments for one worker, so that neighbours share a pack.
-func runsOf(segments []segment, packSize int64) (runs [][]segment) {
-	const maxRun = 256
-	for len(segments) > 0 {
-		count := 0
-		for size := int64(0); count < min(len(segments), maxRun) && size < packSize; count++ {
-			size += segments[count].Size
-		}
-		runs, segments = append(runs, segments[:count]), segments[count:]
+// launch waits for a free connection, and sends the pack in the background.
+func (s *Sender) launch(ctx context.Context, p *pack) error {
+	select {
+	case s.slots <- struct{}{}:
+	case <-ctx.Done():
+		s.abandon(p)
+		return ctx.Err()
 	}
-	return runs
-}
-
-// divide returns the segments in order, and how many bytes they have to be read.
-func (s *Sender) divide(files []Unsent) (segments []segment, size int64, _ error) {
-	segments = slices.Grow(segments, len(files))
-	segmentSize := blocksInSegment * s.BlockSize
-	for i := range files {
-		file := &files[i]
-		data := []tree.Range{{Size: file.Size}}
-		if file.Sparse {
-			f, err := s.Tree.Open(file.Entry)
-			if err != nil {
-				return nil, 0, err
-			}
-			data = append(tree.DataIn(f, data[0], s.BlockSize), tree.Range{Offset: file.Size})
-			f.Close()
+	body := &packBody{pieces: p.pieces, flight: s.Meter.launch(p.pieces)}
+	s.flying.Go(func() {
+		defer func() { <-s.slots }()
+		defer body.close()
+		err := s.Store.Create(s.life, p.Object(), body)
+		if err == nil {
+			s.Carried.addPack(p)
+			s.Meter.sent.Add(p.Size)
+			s.Meter.unconfirmed.Add(-p.Size)
+			s.Stock.land(p)
+		} else if err = body.explain(err); errors.Is(err, tree.ErrChanged) {
+			s.abandon(p)
+		} else {
+			s.failure.CompareAndSwap(nil, &err)
+			s.end()
 		}
-		var offset int64
-		for _, r := range data {
-			if hole := r.Offset - offset; hole > 0 {
-				segments = append(segments, segment{file, tree.Range{Offset: offset, Size: hole}, []index.Ref{index.Ref(-hole)}})
-				s.Meter.Reuse(hole)
-			}
-			for at := r.Offset; at < r.End(); at += segmentSize {
-				segments = append(segments, segment{file: file, Range: tree.Range{Offset: at, Size: min(segmentSize, r.End()-at)}})
-			}
-			offset, size = r.End(), size+r.Size
-		}
-	}
-	return segments, size, nil
-}
-
-func (s *Sender) sendPack(ctx context.Context, p *pack) error {
-	body := &packBody{tree: s.Tree, cursor: s.Tree.NewCursor(), pieces: p.pieces, flight: s.Meter.launch(s.Tree, p.pieces)}
-	defer body.close()
-	if err := s.Store.Create(ctx, p.Object(), body); err != nil {
-		return body.explain(err)
-	}
-	s.Stock.mu.Lock()
-	s.Stock.Packs[p.place] = p.Pack
-	s.Stock.mu.Unlock()
-	s.Carried.addPack(p)
-	s.Meter.sent.Add(p.Size)
-	s.Meter.stored.Add(p.Size)
+	})
 	return nil
+}
+
+func (s *Sender) abandon(p *pack) {
+	s.Meter.unconfirmed.Add(-p.Size)
+	s.Meter.unplaced.Add(p.Size)
+	s.Stock.abandon(p)
+}
+
+// Await returns once none of these blocks is on its way any more. Stock.Holds says whether they arrived.
+func (s *Sender) Await(ctx context.Context, refs []index.Ref) error {
+	for {
+		pending := s.Stock.pendingAmong(&refs)
+		if pending == nil {
+			return nil
+		}
+		select {
+		case <-pending:
+		case <-ctx.Done():
+			return s.explain(ctx.Err())
+		case <-s.life.Done():
+			return s.explain(nil)
+		}
+	}
 }

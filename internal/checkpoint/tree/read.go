@@ -7,6 +7,7 @@ import (
 	"os"
 	"sync"
 
+	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sys/unix"
 
 	"spot-agent/internal/checkpoint/format/index"
@@ -37,6 +38,16 @@ func Read(ctx context.Context, f *os.File, r Range, take func([]byte) error) err
 		}
 	}
 	return nil
+}
+
+// CheckOf returns the XXH64 of a range of f.
+func CheckOf(ctx context.Context, f *os.File, r Range) (uint64, error) {
+	sum := xxhash.New()
+	err := Read(ctx, f, r, func(data []byte) error {
+		_, err := sum.Write(data)
+		return err
+	})
+	return sum.Sum64(), err
 }
 
 // DataIn returns the parts of r that are not holes of at least minHole bytes. A filesystem that
@@ -107,7 +118,7 @@ func compare(ctx context.Context, f *os.File, blocks []index.Ref, table *index.T
 	var r Range
 	for _, ref := range blocks {
 		if r = (Range{r.End(), table.SizeOf(ref)}); ref < 0 {
-			err = checkZero(ctx, f, r)
+			err = CheckZero(ctx, f, r)
 		} else if err = Read(ctx, f, r, hash); err == nil && hasher.Finish() != table.Blocks[ref].Hash {
 			err = errDiffers
 		}
@@ -118,7 +129,8 @@ func compare(ctx context.Context, f *os.File, blocks []index.Ref, table *index.T
 	return nil
 }
 
-func checkZero(ctx context.Context, f *os.File, hole Range) error {
+// CheckZero returns an error unless a range of f holds nothing but zeros.
+func CheckZero(ctx context.Context, f *os.File, hole Range) error {
 	for _, r := range DataIn(f, hole, pageSize) {
 		err := Read(ctx, f, r, func(data []byte) error {
 			if IsZero(data) {

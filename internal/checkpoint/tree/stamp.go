@@ -16,6 +16,9 @@ import (
 	"spot-agent/internal/checkpoint/format/index"
 )
 
+// clockTick is more than file times lag behind the clock.
+const clockTick = 20 * time.Millisecond
+
 // stampOf sums up a file's path, inode, size and times. No program can set a
 // change time, so while the stamp holds the bytes are the same.
 func stampOf(path string, inode uint64, size, modified, changed int64) uint64 {
@@ -27,7 +30,8 @@ func stampOf(path string, inode uint64, size, modified, changed int64) uint64 {
 }
 
 func isStill(e *index.Entry, stat *unix.Statx_t) bool {
-	return e.Stamp == stampOf(e.Path, stat.Ino, int64(stat.Size), timeOf(stat.Mtime).UnixNano(), timeOf(stat.Ctime).UnixNano())
+	return e.Inode == stat.Ino && (e.Kind != index.File || e.Size == int64(stat.Size)) &&
+		e.Changed == timeOf(stat.Ctime).UnixNano() && e.Modified.Equal(timeOf(stat.Mtime))
 }
 
 // HidesWrites reports whether e can change under the same stamp. A write through a mapping sets
@@ -88,9 +92,11 @@ func (t *Tree) Attributes() uint64 {
 // AwaitTick waits until a write could no longer get the same change time as the
 // newest that the scan saw: the kernel's file clock moves only every few
 // milliseconds. From then on, every write changes a stamp.
-func (t *Tree) AwaitTick() {
-	const fileClockTick = 20 * time.Millisecond
-	time.Sleep(min(fileClockTick, time.Until(time.Unix(0, t.LastChange).Add(fileClockTick))))
+func (t *Tree) AwaitTick() { time.Sleep(TickLeft(t.LastChange)) }
+
+// TickLeft is how long a write could still get this change time.
+func TickLeft(changed int64) time.Duration {
+	return min(clockTick, time.Until(time.Unix(0, changed).Add(clockTick)))
 }
 
 // NewCursor is for OpenWith.
@@ -101,6 +107,20 @@ func (t *Tree) Open(e *index.Entry) (*os.File, error) {
 	c := t.NewCursor()
 	defer c.Close()
 	return t.OpenWith(c, e)
+}
+
+// OpenAsItIs opens e's file whatever has been written to it since, provided that it is the same file.
+func (t *Tree) OpenAsItIs(c *Cursor, e *index.Entry) (*os.File, error) {
+	f, err := c.Open(t.NameOf(e), os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, t.Blame(e, err)
+	}
+	var stat unix.Statx_t
+	if statOpen(f, &stat) != nil || stat.Ino != e.Inode || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Uid != e.UID {
+		f.Close()
+		return nil, t.Changed(e)
+	}
+	return f, nil
 }
 
 // OpenWith is Open for one of many.

@@ -1,4 +1,4 @@
-// Package tree is a local file or folder as it was at one moment. It reads a file only while
+// Package tree is a local file or folder as one look found it. It reads a file only while
 // that is still what it saw.
 package tree
 
@@ -59,6 +59,8 @@ type Tree struct {
 	// HalfSwap says that a restore was cut while it moved files into place.
 	HalfSwap bool
 
+	exclude  Excluder
+	hasLinks bool
 	// inMemory has the devices in it that are tmpfs or the like.
 	inMemory []uint64
 	// root is the folder itself or, for a single file, its parent. Nothing
@@ -179,6 +181,16 @@ func (t *Tree) NameOf(e *index.Entry) string {
 // Find returns the place in Entries of a path.
 func (t *Tree) Find(path string) (int, bool) {
 	return sort.Find(len(t.Entries), func(i int) int { return index.ComparePaths(path, t.Entries[i].Path) })
+}
+
+// Entry returns the one at a path, or nil. It takes a nil Tree too.
+func (t *Tree) Entry(path string) *index.Entry {
+	if t != nil {
+		if at, exists := t.Find(path); exists {
+			return &t.Entries[at]
+		}
+	}
+	return nil
 }
 
 // Folder returns the entry at a path, or nil if that is no folder.

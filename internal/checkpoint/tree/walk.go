@@ -2,9 +2,11 @@ package tree
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"slices"
 	"time"
 
@@ -26,15 +28,21 @@ type walker struct {
 	exclude   Excluder
 	skipsACLs bool
 	isSteered bool
-	// firstNames has the first path of each file with several.
-	firstNames map[inode]string
+	// counted has the files with several names that DataSize holds already.
+	counted map[inode]bool
 	// batches become Entries. One slice that grows would leave five times its size as garbage.
 	batches [][]index.Entry
 	count   int
+	// spare is the room for further entries. isAppending says that it follows the last batch.
+	spare       []index.Entry
+	isAppending bool
+	// changed, if set, gets the path of each entry that is added.
+	changed *[]string
 }
 
 // folder is open for the calls that end in "at".
 type folder struct {
+	*os.File
 	fd     int
 	pinned string // a name for it, for the calls that do not
 	path   string
@@ -50,12 +58,14 @@ func lstatAt(dir int, name string, stat *unix.Statx_t) error {
 	}
 }
 
+func pinnedName(fd int) string { return fmt.Sprint("/proc/self/fd/", fd) }
+
 func deviceOf(stat *unix.Statx_t) uint64 { return unix.Mkdev(stat.Dev_major, stat.Dev_minor) }
 
 func timeOf(at unix.StatxTimestamp) time.Time { return time.Unix(at.Sec, int64(at.Nsec)).UTC() }
 
 func (w *walker) walk(ctx context.Context, parent *confine.Path, t *Tree) error {
-	w.Tree, w.isSteered, w.firstNames = t, t.Top.Users() != nil, map[inode]string{}
+	w.Tree, w.isSteered, t.exclude = t, t.Top.Users() != nil, w.exclude
 	var stat unix.Statx_t
 	if err := lstatAt(t.Top.Fd(), "", &stat); err != nil {
 		return &fs.PathError{Op: "lstat", Path: t.Top.Real, Err: err}
@@ -67,6 +77,7 @@ func (w *walker) walk(ctx context.Context, parent *confine.Path, t *Tree) error 
 		err = w.addCompanion(ctx, parent, in, index.Companions[i])
 	}
 	t.Entries = slices.Concat(w.batches...)
+	t.tidy()
 	return err
 }
 
@@ -76,20 +87,31 @@ func (w *walker) addCompanion(ctx context.Context, parent *confine.Path, in *fol
 		return nil
 	}
 	found, err := reach(parent, w.Name+ending, &stat)
-	if err != nil {
-		return err
+	if err == nil {
+		_ = found.Close()
+		err = w.add(ctx, in, w.Name+ending, path.Clean(ending), &stat)
 	}
-	_ = found.Close()
-	return w.add(ctx, in, w.Name+ending, ending, &stat)
+	return unlessGone(err)
+}
+
+func unlessGone(err error) error {
+	if isGone(err) {
+		return nil
+	}
+	return err
+}
+
+func describe(path string, stat *unix.Statx_t) index.Entry {
+	modified, changed := timeOf(stat.Mtime), timeOf(stat.Ctime).UnixNano()
+	return index.Entry{
+		Path: path, UID: stat.Uid, GID: stat.Gid, Modified: modified, Device: deviceOf(stat), Inode: stat.Ino, Changed: changed,
+		Stamp: stampOf(path, stat.Ino, int64(stat.Size), modified.UnixNano(), changed),
+	}
 }
 
 // add notes a file or symlink, or a folder and what is in it.
 func (w *walker) add(ctx context.Context, in *folder, name, path string, stat *unix.Statx_t) (err error) {
-	modified, changed := timeOf(stat.Mtime), timeOf(stat.Ctime).UnixNano()
-	e := index.Entry{
-		Path: path, UID: stat.Uid, GID: stat.Gid, Modified: modified, Device: deviceOf(stat), Inode: stat.Ino, Changed: changed,
-		Stamp: stampOf(path, stat.Ino, int64(stat.Size), modified.UnixNano(), changed),
-	}
+	e := describe(path, stat)
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
 		w.describeFile(&e, stat)
@@ -99,7 +121,9 @@ func (w *walker) add(ctx context.Context, in *folder, name, path string, stat *u
 		e.ACL, err = w.readACL(in, name, true)
 	case unix.S_IFLNK:
 		e.Kind = index.Symlink
-		e.Target, err = os.Readlink(in.pinned + "/" + name)
+		if e.Target, err = os.Readlink(in.pinned + "/" + name); errors.Is(err, unix.EINVAL) {
+			err = ErrChanged
+		}
 	default:
 		w.Skipped = append(w.Skipped, path)
 		return nil
@@ -108,12 +132,15 @@ func (w *walker) add(ctx context.Context, in *folder, name, path string, stat *u
 	switch {
 	case err != nil:
 		return fmt.Errorf("%q: %w", path, err)
-	case w.count == index.MaxEntries:
+	case w.count >= index.MaxEntries:
 		return fmt.Errorf("more than %d files and folders", index.MaxEntries)
 	case len(path) > index.MaxPath:
 		return fmt.Errorf("%.200q: the path is longer than %d bytes", path, index.MaxPath)
 	case e.Size > index.MaxFileSize:
 		return fmt.Errorf("%q is larger than %d TiB", path, index.MaxFileSize>>40)
+	}
+	if w.changed != nil {
+		*w.changed = append(*w.changed, path)
 	}
 	if w.append(e); e.Kind == index.Folder {
 		return w.enter(ctx, in, name, &e)
@@ -123,26 +150,32 @@ func (w *walker) add(ctx context.Context, in *folder, name, path string, stat *u
 
 func (w *walker) append(e index.Entry) {
 	const batchSize = 512
-	if w.count%batchSize == 0 {
-		w.batches = append(w.batches, make([]index.Entry, 0, batchSize))
+	if len(w.spare) == 0 {
+		w.spare, w.isAppending = make([]index.Entry, min(batchSize, 8<<min(len(w.batches), 6))), false
+	}
+	if !w.isAppending {
+		w.batches = append(w.batches, w.spare[:0])
 	}
 	last := &w.batches[len(w.batches)-1]
-	*last, w.count, w.LastChange = append(*last, e), w.count+1, max(w.LastChange, e.Changed)
+	*last, w.spare, w.isAppending = append(*last, e), w.spare[1:], true
+	w.count, w.LastChange = w.count+1, max(w.LastChange, e.Changed)
 }
 
 func (w *walker) describeFile(e *index.Entry, stat *unix.Statx_t) {
 	allocated := int64(stat.Blocks) * 512
 	e.Kind, e.Size, e.Sparse = index.File, int64(stat.Size), int64(stat.Size)-allocated >= pageSize
 	if file := (inode{e.Device, e.Inode}); stat.Nlink > 1 {
-		if e.Target = w.firstNames[file]; e.Target != "" {
+		if w.counted[file] {
 			return
+		} else if w.counted == nil {
+			w.counted = map[inode]bool{}
 		}
-		w.firstNames[file] = e.Path
+		w.counted[file], w.hasLinks = true, true
 	}
-	if e.Sparse {
-		w.DataSize += allocated
-	} else {
+	if !e.Sparse {
 		w.DataSize += e.Size
+	} else if w.changed == nil { // a refresh cannot tell what it counted before
+		w.DataSize += allocated
 	}
 }
 
@@ -156,21 +189,16 @@ func (w *walker) readACL(in *folder, name string, isFolder bool) (string, error)
 
 // enter lists a folder in order, provided that it is the one that was expected.
 func (w *walker) enter(ctx context.Context, in *folder, name string, e *index.Entry) error {
-	f, err := os.OpenFile(in.pinned+"/"+name, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
-	if failure, ok := err.(*fs.PathError); ok { //nolint:errorlint // OpenFile wraps nothing around it
-		return &fs.PathError{Op: "open", Path: w.NameOf(e), Err: failure.Err}
+	dir, err := w.openFolder(in, name, e)
+	if err != nil {
+		return err
 	}
-	defer f.Close()
-	dir := &folder{fd: int(f.Fd()), pinned: fmt.Sprint("/proc/self/fd/", f.Fd()), path: e.Path, device: e.Device}
-	var stat unix.Statx_t
-	if lstatAt(dir.fd, "", &stat) != nil || stat.Ino != e.Inode || deviceOf(&stat) != e.Device {
-		return w.Changed(e)
-	}
+	defer dir.Close()
 	if dir.device != in.device {
 		w.noteFilesystem(dir.fd, dir.device)
 	}
-	names, err := f.Readdirnames(-1)
-	slices.Sort(names)
+	names, err := dir.list()
+	var stat unix.Statx_t
 	for i := 0; i < len(names) && err == nil; i++ {
 		if err = ctx.Err(); err == nil {
 			err = w.visit(ctx, dir, names[i], &stat)
@@ -179,6 +207,7 @@ func (w *walker) enter(ctx context.Context, in *folder, name string, e *index.En
 	return err
 }
 
+// visit passes over what goes while it looks. The next look finds out what became of it.
 func (w *walker) visit(ctx context.Context, in *folder, name string, stat *unix.Statx_t) error {
 	path := name
 	if in.path != index.RootPath {
@@ -202,14 +231,14 @@ func (w *walker) visit(ctx context.Context, in *folder, name string, stat *unix.
 		}
 		return nil
 	case err != nil:
-		return &fs.PathError{Op: "lstat", Path: path, Err: err}
+		return unlessGone(&fs.PathError{Op: "lstat", Path: path, Err: err})
 	case stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 || isFolder && deviceOf(stat) != in.device:
 		w.Mounts = append(w.Mounts, path)
 	}
-	if err := w.checkReach(path, stat); err != nil {
-		return err
+	if err = w.checkReach(path, stat); err == nil {
+		err = w.add(ctx, in, name, path, stat)
 	}
-	return w.add(ctx, in, name, path, stat)
+	return unlessGone(err)
 }
 
 // checkReach spares the rule's calls where it cannot refuse: no user has steered the

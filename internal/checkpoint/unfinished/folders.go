@@ -33,13 +33,8 @@ func Folders(top string, entries []index.Entry, watch string) (folders []string)
 // Below returns all that lies in the folder entries[i].
 func Below(entries []index.Entry, i int) []index.Entry {
 	end := i + 1
-	for end < len(entries) && IsWithin(entries[end].Path, entries[i].Path) {
+	for end < len(entries) && index.IsWithin(entries[end].Path, entries[i].Path) {
 		end++
 	}
 	return entries[i+1 : end]
-}
-
-// IsWithin reports whether name is the folder, or lies in it.
-func IsWithin(name, folder string) bool {
-	return folder == index.RootPath || len(name) >= len(folder) && name[:len(folder)] == folder && (len(name) == len(folder) || name[len(folder)] == '/')
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"path"
+	"strings"
 
 	"spot-agent/internal/checkpoint/format"
 )
@@ -29,6 +30,12 @@ func ComparePaths(a, b string) int {
 		}
 	}
 	return cmp.Compare(len(a), len(b))
+}
+
+// IsWithin reports whether name is the folder, or lies in it.
+func IsWithin(name, folder string) bool {
+	rest, found := strings.CutPrefix(name, folder)
+	return folder == RootPath || found && (rest == "" || rest[0] == '/')
 }
 
 // Select points into entries.

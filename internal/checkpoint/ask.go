@@ -1,0 +1,94 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"spot-agent/handlers"
+	"spot-agent/internal/async"
+	"spot-agent/internal/checkpoint/live"
+)
+
+// asking is an ask that goes on beside an upload. Its methods take nil for no ask.
+type asking struct {
+	*live.Ask
+	ended chan struct{}
+
+	mu      sync.Mutex
+	saved   handlers.Evidence
+	verdict error
+}
+
+func (s *Saver) saveOptions(turn *handlers.Turn) handlers.SaveOptions {
+	return handlers.SaveOptions{Usual: s.usualCommandTime(turn), Folder: string(s.Path), IsStanding: standingFiles(time.Now())}
+}
+
+func (s *Saver) startAsking(ctx context.Context, turn *handlers.Turn, disk *syncer) *asking {
+	a := &asking{Ask: live.NewAsk(), ended: make(chan struct{})}
+	go func() {
+		defer close(a.ended)
+		var saved handlers.Evidence
+		verdict := async.Guard(func() (err error) {
+			options := s.saveOptions(turn)
+			options.BeforeAsk, options.OnSent = a.Send, a.Delivered
+			saved, err = s.ask.Save(ctx, turn, options)
+			s.coverWholeSaves(turn, saved.Files) // the answer needs no run of its own
+			return err
+		})
+		a.Delivered(saved.Requests)
+		disk.begin(saved.Files)
+		a.Answer(a.note(saved, verdict))
+	}()
+	return a
+}
+
+// note keeps the latest verdict, and words it for the upload.
+func (a *asking) note(saved handlers.Evidence, verdict error) live.Answer {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.saved, a.verdict = saved, verdict
+	isWhole := verdict == nil || saved.Whole
+	return live.Answer{IsWhole: isWhole, HasFailed: !isWhole && saved.Failed, Files: saved.Files, Again: a.again}
+}
+
+func (a *asking) again(ctx context.Context, by time.Time) live.Answer {
+	a.mu.Lock()
+	saved := a.saved
+	a.mu.Unlock()
+	files, verdict := saved.Verdict(ctx, by)
+	saved.Files, saved.Whole = files, errors.Is(verdict, handlers.ErrUnconfirmed)
+	saved.Failed = verdict != nil && !saved.Whole
+	return a.note(saved, verdict)
+}
+
+// await returns what has come of the ask in the end.
+func (a *asking) await() (handlers.Evidence, error) {
+	if a == nil {
+		return handlers.Evidence{}, nil
+	}
+	<-a.ended
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.saved, a.verdict
+}
+
+// shortfall says what the ask has fallen short of, if it has ended.
+func (a *asking) shortfall() (text string, hasEnded bool) {
+	if a == nil {
+		return "", true
+	}
+	select {
+	case <-a.ended:
+		_, verdict := a.await()
+		return errorText(verdict), !errors.Is(verdict, context.Canceled) && !errors.Is(verdict, context.DeadlineExceeded)
+	default:
+		return "", false
+	}
+}
+
+func (a *asking) close() {
+	saved, _ := a.await()
+	saved.Close()
+}

@@ -1,0 +1,85 @@
+package live
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"spot-agent/internal/async"
+)
+
+// headStart is the longest that an ask waits for the folder to be taken as it is.
+const headStart = 20 * time.Millisecond
+
+// Ask joins a save to the ask that goes on beside it. It is safe for concurrent use.
+type Ask struct {
+	ready     chan struct{}
+	makeReady func()
+	sent      atomic.Pointer[time.Time]
+	requests  atomic.Pointer[[]string]
+	answered  chan struct{}
+	answer    Answer
+}
+
+// Answer is what came of an ask.
+type Answer struct {
+	// IsWhole says that the job has saved, with the evidence Files. If not, HasFailed says that it may have tried.
+	IsWhole, HasFailed bool
+	Files              []string
+	// Again, for one that IsWhole, reads the evidence once more. It may take until the time that it is given.
+	Again func(ctx context.Context, by time.Time) Answer
+}
+
+// NewAsk is for one save.
+func NewAsk() *Ask {
+	a := &Ask{ready: make(chan struct{}), answered: make(chan struct{})}
+	a.makeReady = sync.OnceFunc(func() { close(a.ready) })
+	return a
+}
+
+// Send is called just before the ask goes out. The save that it brings about may overwrite a whole one,
+// so it gives the first look at the folder a head start.
+func (a *Ask) Send(asked time.Time) {
+	if time.Since(asked) < headStart { // or an earlier agent has sent it
+		async.Await(context.Background(), a.ready, time.Now().Add(headStart))
+		asked = time.Now()
+	}
+	a.sent.Store(&asked)
+}
+
+// Delivered says that the ask itself is over, and gives the files that it wrote to tell the job something.
+func (a *Ask) Delivered(requests []string) { a.requests.Store(&requests) }
+
+func (a *Ask) requestFiles() (files []string, isDelivered bool) {
+	if a == nil || a.requests.Load() == nil {
+		return nil, false
+	}
+	return *a.requests.Load(), true
+}
+
+// Answer is called once, however the ask ends.
+func (a *Ask) Answer(answer Answer) {
+	a.answer = answer
+	close(a.answered)
+}
+
+// Abandon is for a save that never begins, so that the ask does not wait for it.
+func (a *Ask) Abandon() { a.makeReady() }
+
+// sentAt is zero while no ask has gone out.
+func (a *Ask) sentAt() time.Time {
+	if a == nil || a.sent.Load() == nil {
+		return time.Time{}
+	}
+	return *a.sent.Load()
+}
+
+func (a *Ask) isAnswered() bool {
+	select {
+	case <-a.answered:
+		return true
+	default:
+		return false
+	}
+}

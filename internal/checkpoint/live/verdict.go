@@ -1,0 +1,164 @@
+package live
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"path"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/moment"
+	"spot-agent/internal/checkpoint/unfinished"
+	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/proc/openfiles"
+)
+
+const (
+	// A moment is taken again this often for any new file, and maxRetakes times for what may be a part of the answer.
+	freeRetakes, maxRetakes = 2, 16
+	// In an event, one that is older than staleMoment is also taken again for the sake of logs and databases.
+	staleMoment = 2 * time.Second
+)
+
+// verdict reads all the evidence again. It returns errAgain if the moment is spoiled and there is time for another.
+func (s *save) verdict(ctx context.Context, p *plan) error {
+	if s.isConfirmed() {
+		answer := s.answer.Again(ctx, s.shortAt())
+		if answer.Again = s.answer.Again; ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if s.answer = &answer; !answer.IsWhole {
+			s.dropFallbackAfterAsk()
+			return errAgain
+		}
+	}
+	if p.hasSent || time.Since(p.At) > quietTime/10 {
+		if _, err := s.folder.Look(ctx); err != nil {
+			return err
+		}
+	}
+	// A disk that has filled up, or a writer that has failed, casts doubt back on the moment.
+	if now, err := s.plan(ctx, p.Moment); err != nil {
+		return err
+	} else if !maps.Equal(now.causes, p.causes) {
+		if now, err = s.send(ctx, p.Moment); err != nil {
+			return err
+		}
+		*p = *now
+	}
+	hasTime := !isPast(s.shortAt()) && s.Patience > 0
+	missed, isOfAnswer := s.missed(p)
+	isStale := s.IsEvent && s.retakes == 0 && time.Since(p.At) > staleMoment && s.hasMovedOn(p)
+	if hasTime && (isOfAnswer && s.retakes < maxRetakes || (missed != "" || isStale) && s.retakes < freeRetakes && !s.IsWatched) {
+		s.retakes++
+		return errAgain
+	}
+	if isOfAnswer && p.Shortfall == "" {
+		p.Shortfall = fmt.Sprintf("%q came too late to be uploaded, and may be a part of the save", s.nameOf(missed))
+	}
+	return nil
+}
+
+// dropFallbackAfterAsk follows a save that turns out to have failed, since a moment after the answer holds it.
+func (s *save) dropFallbackAfterAsk() {
+	if s.hasSentMoment {
+		s.fallback.Close()
+		s.fallback, s.hasSentMoment = nil, false
+	}
+}
+
+func (s *save) hasMovedOn(p *plan) bool {
+	return slices.ContainsFunc(s.folder.Open(), func(open moment.Open) bool {
+		then := p.Entry(open.Path)
+		return then == nil || !isSameVersion(then, open.Entry)
+	})
+}
+
+// missed returns a file that has come since the moment, and whether it may belong to the save that was confirmed.
+func (s *save) missed(p *plan) (name string, isOfAnswer bool) {
+	t := s.folder.Tree
+	if t == nil || &t.Entries[0] == &p.Entries[0] {
+		return "", false
+	}
+	rules, folders := s.rules(), s.unfinishedFolders(t)
+	standing := map[string]bool{}
+	for _, open := range s.folder.Open() {
+		standing[open.Path] = open.Role == openfiles.Standing
+	}
+	for i := range t.Entries {
+		e := &t.Entries[i]
+		then := p.Entry(e.Path)
+		if e.Kind != index.File || then != nil && (isSameVersion(then, e) || p.causes[e.Path] != 0) || standing[e.Path] || rules.IsHabitual(e.Path) || s.isLaterSave(e.Path, folders) {
+			continue
+		}
+		if name = e.Path; p.IsConfirmed && s.mayBeOfAnswer(p, e) {
+			return name, true
+		}
+	}
+	return name, false
+}
+
+// mayBeOfAnswer tells a further shard from the job's next save. That one overwrites the evidence, has
+// a folder of its own, or rotates an earlier one away.
+func (s *save) mayBeOfAnswer(p *plan, e *index.Entry) bool {
+	isBeside := false
+	for _, file := range p.Evidence {
+		name, isInside := s.below(p, file)
+		if now, then := s.folder.Tree.Entry(name), p.Entry(name); isInside && then != nil && (now == nil || !isSameVersion(now, then)) {
+			return false
+		}
+		isBeside = isBeside || isInside && path.Dir(name) == path.Dir(e.Path) && (s.rules().IsEvidence(e) || unfinished.Family(name) == unfinished.Family(e.Path) || s.isInSaveFolder(s.Evidence, e.Path))
+	}
+	family := unfinished.Family(e.Path)
+	return isBeside && !slices.ContainsFunc(p.Entries, func(old index.Entry) bool {
+		return path.Dir(old.Path) == path.Dir(e.Path) && s.folder.Tree.Entry(old.Path) == nil && unfinished.Family(old.Path) == family
+	})
+}
+
+// below returns the path in the tree of a file of the evidence.
+func (s *save) below(p *plan, file string) (name string, isInside bool) {
+	name, err := filepath.Rel(s.folder.Path, file)
+	if err != nil || p.Entry(name) == nil {
+		name, err = filepath.Rel(p.Top.Real, confine.RealPath(file))
+	}
+	return name, err == nil && filepath.IsLocal(name)
+}
+
+// judgeHeldBack says what it means for the result that a plan leaves something behind.
+func (s *save) judgeHeldBack(p *plan) {
+	note := func(isFailure bool, format string, args ...any) {
+		if p.Shortfall == "" || isFailure && !p.IsFailure {
+			p.Shortfall, p.IsFailure = fmt.Sprintf(format, args...), isFailure
+		}
+	}
+	if p.Doubt != nil {
+		note(true, "the folder could not be taken at one moment: %v", p.Doubt)
+	}
+	folders := s.unfinishedFolders(p.Tree)
+	for _, name := range slices.Sorted(maps.Keys(p.causes)) {
+		e := p.Entry(name)
+		isKept := p.whole.Entry(name) != nil
+		switch cause := p.causes[name]; {
+		case cause == unfinished.DiskFull:
+			note(true, "the disk was full when %q was written", p.NameOf(e))
+		case cause == unfinished.Failed && p.inherited[name]:
+			note(false, "%q is still as a failed save left it", p.NameOf(e))
+		case cause == unfinished.Failed && !s.isFailure():
+			note(true, "what wrote %q has failed", p.NameOf(e))
+		case cause != unfinished.UnderWay, s.isLaterSave(name, folders), e.Kind == index.Folder && !s.isActive(p.Tree, name, s.began):
+		case p.IsConfirmed:
+			note(s.awaitedFirst[name], "%q was still being written", p.NameOf(e))
+		case isKept && !s.folder.IsHabitual(name), s.IsEvent && s.awaitedFirst[name]:
+			note(false, "%q was still being written", p.NameOf(e))
+		}
+	}
+	for _, file := range p.Evidence {
+		if name, isInside := s.below(p, file); isInside && p.Entry(name) != nil && (p.whole.Entry(name) == nil || p.whole.Entry(name).Stamp == 0) {
+			p.IsConfirmed = false
+			note(true, "%q belongs to a save that is not whole", p.NameOf(p.Entry(name)))
+		}
+	}
+}

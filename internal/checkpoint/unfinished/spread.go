@@ -1,0 +1,134 @@
+package unfinished
+
+import (
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"spot-agent/internal/action/evidence"
+	"spot-agent/internal/checkpoint/format/index"
+)
+
+// spread holds back the rest of each save that a held file belongs to. Half of a save beside half of
+// the one before it would be worse than a torn file, since nothing shows that it is wrong.
+func (s *subtraction) spread() {
+	overwritten, numbered := map[string]bool{}, map[string]bool{}
+	for _, name := range slices.Sorted(maps.Keys(s.held)) {
+		f, e, folder := s.held[name], find(s.entries, name), path.Dir(name)
+		if e == nil || e.Kind != index.File || f.Cause == Request {
+			continue
+		}
+		switch {
+		case s.entries[0].Kind == index.File:
+			s.hold(index.RootPath, f)
+		case f.Cause == Unsteady || s.IsHabitual(name):
+		case s.IsEvidence(e) && evidence.IsSaveFolder(s.Evidence, path.Join(s.Top, folder)) && find(s.committed, folder) == nil && !s.hasHabitual(folder):
+			s.hold(folder, f)
+		case find(s.committed, name) != nil && !overwritten[folder]:
+			overwritten[folder] = true
+			s.holdOverwritten(folder, f)
+		case find(s.committed, name) == nil && !numbered[folder]:
+			numbered[folder] = s.holdNumberedFolder(f)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.held)) {
+		s.holdCompanions(s.held[name])
+	}
+	s.holdLinks()
+}
+
+func (s *subtraction) hold(name string, with File) {
+	if s.held[name].Cause == 0 {
+		s.held[name] = File{Path: name, Cause: with.Cause, Follows: with.Path}
+	}
+}
+
+func (s *subtraction) below(folder string) []index.Entry {
+	return Below(s.entries, placeOf(s.entries, folder))
+}
+
+func (s *subtraction) hasHabitual(folder string) bool {
+	return slices.ContainsFunc(s.below(folder), func(e index.Entry) bool { return s.IsHabitual(e.Path) })
+}
+
+// holdOverwritten is for a save that is made in place. The files beside it that were also overwritten go back with it.
+func (s *subtraction) holdOverwritten(folder string, with File) {
+	for _, e := range s.below(folder) {
+		old := find(s.committed, e.Path)
+		if old != nil && e.Kind == index.File && path.Dir(e.Path) == folder && !s.IsHabitual(e.Path) && (e.Size != old.Size || !e.Modified.Equal(old.Modified)) {
+			s.hold(e.Path, with)
+		}
+	}
+}
+
+// holdNumberedFolder is for a save in a folder of its own, such as step-2/shard-3 after step-1/shard-3. What
+// that folder has been given since the earlier save ended belongs to it.
+func (s *subtraction) holdNumberedFolder(with File) (found bool) {
+	folder := path.Dir(with.Path)
+	for folder != index.RootPath && !numbers.MatchString(path.Base(folder)) {
+		folder = path.Dir(folder)
+	}
+	if folder == index.RootPath || s.hasHabitual(folder) {
+		return false
+	}
+	var earlier time.Time
+	inside, family := strings.TrimPrefix(with.Path, folder), Family(folder)
+	for _, entries := range [][]index.Entry{s.entries, s.committed} {
+		for i := range entries {
+			if e := &entries[i]; e.Kind == index.Folder && e.Path != folder && path.Dir(e.Path) == path.Dir(folder) && Family(e.Path) == family {
+				if same := find(entries, e.Path+inside); same != nil && same.Modified.After(earlier) && !s.covers(same.Path) {
+					earlier = same.Modified
+				}
+			}
+		}
+	}
+	if earlier.IsZero() {
+		return false
+	}
+	isOlder := func(e index.Entry) bool { return e.Kind != index.Folder && e.Modified.Before(earlier) }
+	if !slices.ContainsFunc(s.below(folder), isOlder) {
+		s.hold(folder, with)
+	}
+	for _, e := range s.below(folder) {
+		if e.Kind != index.Folder && !isOlder(e) {
+			s.hold(e.Path, with)
+		}
+	}
+	return true
+}
+
+// holdCompanions keeps a database and its journal of one age.
+func (s *subtraction) holdCompanions(f File) {
+	main := f.Path
+	for _, ending := range append([]string{"-shm"}, index.Companions...) {
+		main = strings.TrimSuffix(main, ending)
+	}
+	for _, ending := range append([]string{"", "-shm"}, index.Companions...) {
+		if name := main + ending; f.Cause != Request && find(s.entries, main) != nil && (find(s.entries, name) != nil || find(s.committed, name) != nil) {
+			s.hold(name, f)
+		}
+	}
+}
+
+// holdLinks is for a `latest` that points into a save which is left out, and for a held file's other names.
+func (s *subtraction) holdLinks() {
+	for i := range s.entries {
+		e, target := &s.entries[i], s.entries[i].Target
+		if e.Kind == index.Symlink {
+			if target = path.Join(path.Dir(e.Path), e.Target); path.IsAbs(e.Target) {
+				target = strings.TrimPrefix(path.Clean(e.Target), s.Top+"/")
+			}
+		}
+		if e.Target == "" || find(s.entries, target) == nil || !s.covers(target) || e.Kind == index.Symlink && find(s.committed, target) != nil {
+			continue
+		}
+		if e.Kind == index.Symlink || s.held[target].Cause != 0 {
+			for s.held[target].Cause == 0 {
+				target = path.Dir(target)
+			}
+			s.hold(e.Path, s.held[target])
+		}
+	}
+}

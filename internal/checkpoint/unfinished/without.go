@@ -1,0 +1,190 @@
+package unfinished
+
+import (
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"spot-agent/internal/action/evidence"
+	"spot-agent/internal/checkpoint/format/index"
+)
+
+// Cause is why a file or folder is held back.
+type Cause int
+
+// The causes.
+const (
+	// UnderWay is a save that has not ended.
+	UnderWay Cause = iota + 1
+	// Unconfirmed was written after an ask that has no answer.
+	Unconfirmed
+	// Failed was written by a save that went wrong.
+	Failed
+	// DiskFull was written while the disk had no room.
+	DiskFull
+	// Unsteady could not be taken at one moment.
+	Unsteady
+	// Request was written by the ask, to tell the job something.
+	Request
+)
+
+// File is a file or folder that a checkpoint does not have as it was on the disk.
+type File struct {
+	Path  string
+	Cause Cause
+	// IsKept says that the checkpoint has its last committed version. Otherwise it is left out.
+	IsKept bool
+	// Follows, if set, is the file with which this one belongs to one save.
+	Follows string
+}
+
+// Job is what is known of how the job saves.
+type Job struct {
+	// Top is the tree's own path, and Evidence the pattern of the file that shows a save, or "".
+	Top, Evidence string
+	// IsHabitual reports whether the job writes a file as it works, and so not as a part of a save.
+	IsHabitual func(path string) bool
+}
+
+// IsEvidence reports whether e shows that a save was made.
+func (j Job) IsEvidence(e *index.Entry) bool {
+	return j.Evidence != "" && e.Kind != index.Folder && evidence.Names(j.Evidence, path.Join(j.Top, e.Path))
+}
+
+var numbers = regexp.MustCompile(`\d+(\.\d+)?`)
+
+// Family is the same for paths that differ only in their numbers, as those of successive saves do.
+func Family(name string) string { return numbers.ReplaceAllString(name, "#") }
+
+// subtraction is one call of Without.
+type subtraction struct {
+	Job
+	entries, committed []index.Entry
+	held               map[string]File
+}
+
+// Without returns a tree less the saves that these paths belong to. What the last commit has of them is put
+// in their place, with a Stamp of 0, and so is an earlier save that the job deleted to make way for one.
+// Both lists of entries are in the order of index.ComparePaths.
+func Without(entries, committed []index.Entry, causes map[string]Cause, job Job) ([]index.Entry, []File) {
+	if len(committed) > 0 && committed[0].Kind != entries[0].Kind {
+		committed = nil
+	}
+	s := &subtraction{Job: job, entries: entries, committed: committed, held: map[string]File{}}
+	for name, cause := range causes {
+		s.held[name] = File{Path: name, Cause: cause}
+	}
+	s.spread()
+	result := slices.DeleteFunc(slices.Clone(entries), func(e index.Entry) bool { return s.covers(e.Path) })
+	back := index.Select(committed, func(e *index.Entry) bool { return s.covers(e.Path) })
+	result = merge(result, back, committed)
+	result = merge(result, s.displaced(result), committed)
+
+	files := slices.SortedFunc(maps.Values(s.held), func(a, b File) int { return index.ComparePaths(a.Path, b.Path) })
+	files = slices.DeleteFunc(files, func(f File) bool {
+		return f.Path != index.RootPath && s.covers(path.Dir(f.Path)) || find(entries, f.Path) == nil
+	})
+	for i := range files {
+		files[i].IsKept = find(result, files[i].Path) != nil
+	}
+	return result, files
+}
+
+func find(entries []index.Entry, name string) *index.Entry {
+	if i := placeOf(entries, name); i >= 0 {
+		return &entries[i]
+	}
+	return nil
+}
+
+func placeOf(entries []index.Entry, name string) int {
+	if i, found := slices.BinarySearchFunc(entries, name, func(e index.Entry, name string) int { return index.ComparePaths(e.Path, name) }); found {
+		return i
+	}
+	return -1
+}
+
+// covers reports whether a path is held back, or lies in a folder that is.
+func (s *subtraction) covers(name string) bool {
+	for ; s.held[name].Cause == 0; name = path.Dir(name) {
+		if name == index.RootPath {
+			return false
+		}
+	}
+	return true
+}
+
+// displaced returns the committed saves that the job has deleted, if no whole one has taken their place.
+func (s *subtraction) displaced(result []index.Entry) (back []*index.Entry) {
+	gone := index.Select(s.committed, func(e *index.Entry) bool { return find(result, e.Path) == nil })
+	if len(gone) == 0 {
+		return nil
+	}
+	awaited, drafts := map[string]bool{}, []string{}
+	for name, f := range s.held {
+		if f.Cause != Request && find(result, name) == nil {
+			awaited[Family(name)], drafts = true, append(drafts, Family(name))
+		}
+	}
+	// A draft has the name of its save, and some more.
+	drafts = drafts[:min(len(drafts), 64)]
+	isAwaited := func(family string) bool {
+		return awaited[family] || slices.ContainsFunc(drafts, func(draft string) bool {
+			return path.Dir(draft) == path.Dir(family) && strings.Contains(path.Base(draft), path.Base(family))
+		})
+	}
+	present, hasEvidence := map[string]bool{}, false
+	for i := range result {
+		e := &result[i]
+		if hasEvidence = hasEvidence || s.IsEvidence(e); e.Kind != index.Folder || len(Below(result, i)) > 0 {
+			present[Family(e.Path)] = true
+		}
+	}
+	roots := map[string]bool{}
+	for _, e := range gone {
+		if family := Family(e.Path); isAwaited(family) && !present[family] {
+			roots[e.Path] = true
+		} else if !hasEvidence && s.IsEvidence(e) {
+			roots[path.Dir(e.Path)] = true
+		}
+	}
+	return slices.DeleteFunc(gone, func(e *index.Entry) bool {
+		for name := e.Path; !roots[name]; name = path.Dir(name) {
+			if name == index.RootPath {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// merge adds committed entries to a tree, with the folders above them. It passes over one whose folder is now a file.
+func merge(result []index.Entry, back []*index.Entry, committed []index.Entry) []index.Entry {
+	added := map[string]*index.Entry{}
+	var add func(e *index.Entry) bool
+	add = func(e *index.Entry) bool {
+		if e.Path != index.RootPath && committed[0].Kind == index.Folder && added[path.Dir(e.Path)] == nil {
+			if parent := find(result, path.Dir(e.Path)); parent != nil && parent.Kind != index.Folder || parent == nil && !add(find(committed, path.Dir(e.Path))) {
+				return false
+			}
+		}
+		added[e.Path] = e
+		return true
+	}
+	for _, e := range back {
+		add(e)
+	}
+	for _, e := range added {
+		old := *e
+		if old.Stamp, old.Device, old.Inode = 0, 0, 0; old.Kind == index.File {
+			old.Target = "" // the file that it was a link to may be of another age now
+		}
+		result = append(result, old)
+	}
+	if len(added) > 0 {
+		slices.SortFunc(result, func(a, b index.Entry) int { return index.ComparePaths(a.Path, b.Path) })
+	}
+	return result
+}
