@@ -22,6 +22,7 @@ func TestExtraTrainersFinishOnAnotherVM(t *testing.T) {
 		trainer("torchrun", torchrun, "--nproc-per-node", "2", example("torchrun/train.py")),
 	} {
 		job.stride = 80 // each VM's share is longer than half an epoch
+		job.keepsInterval = job.recipe == "huggingface"
 		t.Run(job.recipe, func(t *testing.T) { onHost(t, job.recipe, job.wholeRound) })
 	}
 }

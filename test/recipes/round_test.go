@@ -115,6 +115,8 @@ type steppedJob struct {
 	printsStart bool
 	// stride is how many steps a VM gets done at least, and how often the job saves by itself.
 	stride int
+	// keepsInterval is whether a resumed job saves as often as its checkpoint says, whatever it is told.
+	keepsInterval bool
 	// result is what a finished job has computed.
 	result func(h *host, job *harness.Process, folder string) string
 }
@@ -122,8 +124,11 @@ type steppedJob struct {
 // wholeRound takes the job over four VMs, and compares its result with an unbroken run's.
 func (j steppedJob) wholeRound(h *host) {
 	h.restore("nothing_saved")
-	// Only the ask can have saved on the first VM.
-	reached := j.preempted(h, 0, never)
+	saveEvery := never // so that only the ask can have saved on the first VM
+	if j.keepsInterval {
+		saveEvery = j.stride
+	}
+	reached := j.preempted(h, 0, saveEvery)
 	reached = j.lostWithNoNotice(h, reached)
 	// On the third, the ask and the upload meet the job's own saves.
 	reached = j.preempted(h, reached.saved, j.stride)
@@ -143,12 +148,17 @@ func (j steppedJob) preempted(h *host, earliest, saveEvery int) progress {
 	atNotice := j.lastStep(h, job)
 	h.Metadata.Preempt()
 	harness.WantResults(h.t, agent.Report(), j.recipe+"=ok")
+	saved := atNotice
+	if strings.Contains(h.recipe, "exit: true") {
+		job.Wait()
+		saved = j.lastStep(h, job) - 1 // Hugging Face may save as a step begins, and still do that step
+	}
 	h.replaceVM(job)
 	if log := job.Stderr.String(); strings.Contains(log, "DataLoader worker") {
 		h.t.Errorf("a data loader was harmed:\n%s", log)
 	}
 	h.t.Logf("a VM resumed after step %d, and had its notice at step %d", from, atNotice)
-	return progress{saved: atNotice, last: j.lastStep(h, job)}
+	return progress{saved: saved, last: j.lastStep(h, job)}
 }
 
 // lostWithNoNotice cuts the power once one of the job's own saves is in the bucket.
