@@ -1,6 +1,8 @@
 # LAMMPS: halt the run, write a restart file and exit.
 # A signal would end LAMMPS unsaved, so the input looks for a file, and writes a restart file after its run:
-#   variable asked equal is_file(/run/lammps.STOP)
+#   variable seen atom is_file(/run/lammps.STOP)
+#   compute seen all reduce max v_seen
+#   variable asked equal c_seen
 #   fix spot all halt 100 v_asked != 0 error soft
 # /usr/share/spot-agent/lammps/in.melt is a whole input, which also saves as it goes and reads the
 # restart file if there is one. Start it and resume it alike:

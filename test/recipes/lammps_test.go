@@ -39,6 +39,11 @@ func TestLAMMPSFinishesOnAnotherVM(t *testing.T) {
 	onHost(t, "lammps", melt(`exec lmp "$@"`, example("lammps/in.melt")).wholeRound)
 }
 
+func TestLAMMPSOnTwoRanksFinishesOnAnotherVM(t *testing.T) {
+	const mpirun = `exec mpirun --allow-run-as-root --oversubscribe --bind-to none --mca oob_tcp_if_include lo --mca mpi_yield_when_idle 1 -np 2 lmp "$@"`
+	onHost(t, "lammps", melt(mpirun, example("lammps/in.melt")).wholeRound)
+}
+
 // Most inputs use the command `restart`, which writes in place.
 func TestLAMMPSFinishesFromItsOwnRestartFiles(t *testing.T) {
 	t.Parallel()
