@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"sync"
 	"time"
 
 	"spot-agent/internal/async"
@@ -16,12 +15,8 @@ import (
 // A server may save and exit inside a request, and never answer it. It may also crash there.
 // The evidence, and how the server ended, tell the two apart.
 
-const (
-	// serverLookLimit is the longest that the search for the server's process holds up the request.
-	serverLookLimit = 20 * time.Millisecond
-	// exitGrace is how long a server has to exit, or its file to show, before it is asked again.
-	exitGrace = 250 * time.Millisecond
-)
+// exitGrace is how long a server has to exit, or its file to show, before it is asked again.
+const exitGrace = 250 * time.Millisecond
 
 // lostAnswer is the state of a request that was delivered, and got no whole answer.
 type lostAnswer struct {
@@ -34,39 +29,21 @@ type lostAnswer struct {
 	refused bool
 }
 
-// serverFinder finds the process at the other end of a request, to see how it ends.
-type serverFinder struct {
-	once   sync.Once
-	found  chan struct{}
-	server proc.Process
-}
-
+// findServer comes before the request is written, since the server may exit at once on it.
 func (w *wait) findServer(conn net.Conn) {
-	if w.exits == nil || len(w.before.Targets) > 0 {
+	if w.exits == nil || len(w.before.Targets) > 0 || w.server.PID != 0 && !w.server.Exited() {
 		return
 	}
-	f := w.finder
-	f.once.Do(func() {
-		go func() {
-			defer close(f.found)
-			if server, found := proc.ServerOf(conn); found {
-				f.server = server
-				w.exits.family.AddHead(server)
-			}
-		}()
-		async.Await(context.Background(), f.found, time.Now().Add(serverLookLimit))
-	})
+	if server, found := proc.ServerOf(conn); found {
+		w.server = server
+		w.exits.family.AddHead(server)
+	}
 }
 
 // targetServer makes the server a target, where only its end can say how the save went.
 func (w *wait) targetServer() {
-	if w.exits == nil || len(w.exits.targets) > 0 {
-		return
-	}
-	f := w.finder
-	f.once.Do(func() { close(f.found) })
-	if _, done := async.Await(context.Background(), f.found, time.Now().Add(crashWatch)); done && f.server.PID != 0 {
-		w.exits.targets = []target{{Process: f.server, Hearing: proc.Hears}}
+	if w.server.PID != 0 {
+		w.exits.targets = []target{{Process: w.server, Hearing: proc.Hears}}
 	}
 }
 

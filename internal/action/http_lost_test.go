@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"spot-agent/event"
 )
@@ -82,7 +81,6 @@ while True:
     client, _ = listener.accept()
     client.recv(4096)
     open('asks', 'a').write('x')
-    while not os.path.exists('go'): time.sleep(0.01)
     `+then+`
     client.close()`)
 	r.write("out", "the whole of an old save")
@@ -115,9 +113,6 @@ func TestAServerThatDoesNotAnswer(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newTrial(t)
 			r.start("type: saver, http: '" + r.server(c.then) + "', " + c.keys)
-			r.awaitAsks("x")
-			time.Sleep(200 * time.Millisecond) // a save takes time, in which a busy machine finds the server
-			r.write("go", "")
 			r.ends(c.result, "")
 			r.want("asks", r.read("asks"), c.asks)
 			r.wantFlags(false, c.result == event.Failed)

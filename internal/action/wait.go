@@ -12,6 +12,7 @@ import (
 	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/async"
 	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/proc"
 	"spot-agent/internal/proc/spawn"
 	"spot-agent/internal/turns"
 	"spot-agent/internal/ui/humanize"
@@ -49,7 +50,8 @@ type wait struct {
 	// accepted says that a request got 202, and failed that it got an error status.
 	accepted, failed bool
 	lost             *lostAnswer
-	finder           *serverFinder
+	// server is the process that took the request, if the config names none.
+	server proc.Process
 	// asking is nil until the ask goes out. staysOpen says that its answer may yet come.
 	asking    *openAsk
 	staysOpen bool
@@ -71,7 +73,7 @@ type wait struct {
 
 // newWait takes the baseline, or recalls that of an earlier agent.
 func (a *Action) newWait(ctx context.Context, turn *turns.Turn, options Options) (w *wait, recalled bool, err error) {
-	w = &wait{Action: a, turn: turn, options: options, finder: &serverFinder{found: make(chan struct{})}}
+	w = &wait{Action: a, turn: turn, options: options}
 	recalled = turn.Restarted && json.Unmarshal([]byte(turn.Recall(turns.BaselineMemo)), &w.before) == nil
 	if !recalled {
 		if w.before, err = a.findTargets(ctx, turn); err != nil {

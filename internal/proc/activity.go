@@ -3,6 +3,7 @@ package proc
 import (
 	"cmp"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -80,14 +81,24 @@ func (p Process) BytesWritten() int64 {
 }
 
 // OpenPaths lists what the process has open, among its first descriptors. It touches no filesystem.
-func (p Process) OpenPaths(most int) (paths []string) {
-	descriptors := p.list("fd")
-	for _, fd := range descriptors[:min(most, len(descriptors))] {
-		if path, _ := os.Readlink(p.path("fd/" + fd)); strings.HasPrefix(path, "/") {
-			paths = append(paths, path)
-		}
+func (p Process) OpenPaths(most int) []string {
+	return slices.DeleteFunc(p.links(most), func(link string) bool { return !strings.HasPrefix(link, "/") })
+}
+
+// links reads those of its first descriptors.
+func (p Process) links(most int) []string {
+	dir, err := os.Open(p.path("fd"))
+	if err != nil {
+		return nil
 	}
-	return paths
+	defer dir.Close()
+	links, _ := dir.Readdirnames(most)
+	var target [unix.PathMax]byte
+	for i, fd := range links {
+		n, _ := unix.Readlinkat(int(dir.Fd()), fd, target[:])
+		links[i] = string(target[:max(n, 0)])
+	}
+	return links
 }
 
 // WrittenFile is a regular file that a process has open for writing.

@@ -69,8 +69,8 @@ func TestTheServerAtTheOtherEndIsFound(t *testing.T) {
 			t.Errorf("%s: the agent took itself for the server", network)
 		}
 		if network == "unix" {
-			if pids := peerOf(conn.(*net.UnixConn)); !slices.Equal(pids, []int{os.Getpid()}) {
-				t.Errorf("the socket's peer is %v", pids)
+			if pid := peerOf(conn.(*net.UnixConn)); pid != os.Getpid() {
+				t.Errorf("the socket's peer is %d", pid)
 			}
 			continue
 		}

@@ -6,7 +6,6 @@ import (
 	"net"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -16,40 +15,34 @@ import (
 var portForwarders = []string{"docker-proxy", "rootlessport", "rootlesskit", "slirp4netns", "pasta", "conmon", "socat", "ssh", "kubectl", "systemd-socket-"}
 
 // ServerOf finds the process on this machine that listens at the other end of conn. Of several
-// that share the socket it is the oldest. Init, which only holds it for another, is none.
+// that share the socket it is the others' parent. Init, which only holds it for another, is none.
 func ServerOf(conn net.Conn) (server Process, found bool) {
-	var pids []int
+	pid := 0
 	if local, ok := conn.(*net.UnixConn); ok {
-		pids = peerOf(local)
+		pid = peerOf(local)
 	} else if address, ok := conn.RemoteAddr().(*net.TCPAddr); ok && isOwn(address, conn.LocalAddr()) {
-		pids = holdersOf(listenersAt(address.Port))
+		pid = holderOf(listenersAt(address.Port))
 	}
-	var servers []Process
-	for _, pid := range pids {
-		if p, err := Find(pid); err == nil && pid != 1 && pid != os.Getpid() && !slices.Contains(portForwarders, p.Name) {
-			servers = append(servers, p)
-		}
-	}
-	if len(servers) == 0 {
-		return Process{}, false
-	}
-	return slices.MinFunc(servers, byAge), true
+	server, err := Find(pid)
+	return server, err == nil && isOther(pid) && !slices.Contains(portForwarders, server.Name)
 }
+
+func isOther(pid int) bool { return pid > 1 && pid != os.Getpid() }
 
 func isOwn(remote *net.TCPAddr, local net.Addr) bool {
 	own, ok := local.(*net.TCPAddr)
 	return remote.IP.IsLoopback() || ok && own.IP.Equal(remote.IP)
 }
 
-func peerOf(conn *net.UnixConn) (pids []int) {
+func peerOf(conn *net.UnixConn) (pid int) {
 	if raw, err := conn.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
 			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-				pids = []int{int(peer.Pid)}
+				pid = int(peer.Pid)
 			}
 		})
 	}
-	return pids
+	return pid
 }
 
 // listenersAt names the sockets as their descriptors' links do.
@@ -78,26 +71,29 @@ func listenersAt(port int) (sockets []string) {
 	return sockets
 }
 
-func holdersOf(sockets []string) (pids []int) {
+// holderOf returns 0 if it finds none. It holds up the request, so it looks at only so many
+// descriptors, those of the youngest processes first.
+func holderOf(sockets []string) int {
 	// A server opens its socket early, and may have a great many descriptors after it.
-	const firstDescriptors = 256
+	const firstDescriptors, allDescriptors = 256, 10_000
 	if len(sockets) == 0 {
-		return nil
+		return 0
 	}
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		p := Process{PID: pid}
-		descriptors := p.list("fd")
-		if slices.ContainsFunc(descriptors[:min(firstDescriptors, len(descriptors))], func(fd string) bool {
-			target, _ := os.Readlink(p.path("fd/" + fd))
-			return slices.Contains(sockets, target)
-		}) {
-			pids = append(pids, pid)
+	seen := 0
+	holds := func(pid int) bool {
+		links := Process{PID: pid}.links(firstDescriptors)
+		seen += len(links)
+		return isOther(pid) && slices.ContainsFunc(links, func(link string) bool { return slices.Contains(sockets, link) })
+	}
+	for _, pid := range slices.Backward(allPIDs()) {
+		if holds(pid) {
+			for stat, err := readStat(pid); err == nil && holds(stat.PPID); stat, err = readStat(pid) {
+				pid = stat.PPID
+			}
+			return pid
+		} else if seen > allDescriptors {
+			break
 		}
 	}
-	return pids
+	return 0
 }

@@ -50,20 +50,31 @@ func parseStat(pid int, line []byte) (procfs.ProcStat, error) {
 	}, nil
 }
 
-// liveProcesses leaves out the kernel's threads.
-func liveProcesses() (all []procfs.ProcStat, err error) {
+// allPIDs is in rising order, and empty only if /proc cannot be read.
+func allPIDs() (pids []int) {
 	dir, err := os.Open("/proc")
 	if err != nil {
-		return nil, err
+		return nil
 	}
 	defer dir.Close()
-	names, err := dir.Readdirnames(-1)
+	names, _ := dir.Readdirnames(-1)
 	for _, name := range names {
 		if pid, err := strconv.Atoi(name); err == nil {
-			if stat, err := readStat(pid); err == nil && !isDead(stat) && stat.Flags&kernelThread == 0 {
-				all = append(all, stat)
-			}
+			pids = append(pids, pid)
 		}
 	}
-	return all, err
+	return pids
+}
+
+// liveProcesses leaves out the kernel's threads.
+func liveProcesses() (all []procfs.ProcStat, err error) {
+	for _, pid := range allPIDs() {
+		if stat, err := readStat(pid); err == nil && !isDead(stat) && stat.Flags&kernelThread == 0 {
+			all = append(all, stat)
+		}
+	}
+	if len(all) == 0 { // the agent itself is one
+		return nil, errors.New("/proc cannot be read")
+	}
+	return all, nil
 }

@@ -30,7 +30,7 @@ var descriptions = map[string]string{
 	"handler.env":      "Variables for its commands. Values take ${SPOT_…} and ${file:PATH}.",
 	"handler.command":  "Ask by running this: a list directly, or a string with /bin/sh.",
 	"handler.signal":   "Ask by sending this signal to `process`.",
-	"handler.http":     "Ask with a request. 2xx is success.",
+	"handler.http":     "Ask with a request. 2xx is success, but 202 is only a promise.",
 	"handler.stop":     "Ask by stopping a unit or containers, and wait until they have.",
 	"handler.process":  "The target of `signal` and of `until.exit`. Give one key.",
 	"handler.until":    "The evidence that it is done. All that is given must hold.",
@@ -73,7 +73,7 @@ var descriptions = map[string]string{
 	"until.count":       "How many new files `file` must match. The default is 1.",
 	"until.gone":        "This path does not exist.",
 	"until.connections": "No client of this local TCP port is connected or waits for its answer.",
-	"until.http":        "This request answers 2xx.",
+	"until.http":        "This request answers 2xx, and not 202.",
 	"until.command":     "This command exits 0.",
 	"until.output":      "What `command` printed matches this regular expression.",
 }
