@@ -120,7 +120,7 @@ func (a *Action) Describe() string {
 // Run asks, waits, and gives the verdict.
 func (a *Action) Run(ctx context.Context, turn *turns.Turn) error {
 	answer, err := a.Ask(ctx, turn, Options{})
-	defer answer.Close()
+	defer answer.Close() //nolint:staticcheck // there is an answer beside an error too
 	if err == nil && !a.Idle() {
 		_, err = answer.Verdict(ctx, cutOf(ctx, turn).Add(-verdictMargin))
 	}

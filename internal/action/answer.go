@@ -73,7 +73,7 @@ func (a *Answer) Verdict(ctx context.Context, by time.Time) (files []string, err
 	if w == nil || a.err != nil && !errors.Is(a.err, turns.ErrUnconfirmed) {
 		return a.Files, a.err
 	}
-	doubt := ""
+	var doubt string
 	for {
 		began := time.Now()
 		exits := w.exits.read()

@@ -41,7 +41,7 @@ func (s *saver) Run(ctx context.Context, turn *handlers.Turn) error {
 	value, _ := savers.LoadOrStore(turn.EventID, &saverHooks{})
 	hooks := value.(*saverHooks)
 	saved, err := s.Save(ctx, turn, handlers.SaveOptions{Folder: string(s.Folder), BeforeAsk: func(at time.Time) { hooks.asked = append(hooks.asked, at) }})
-	defer saved.Close()
+	defer saved.Close() //nolint:staticcheck // there is evidence beside an error too
 	if hooks.evidence = saved; err != nil {
 		return err
 	}

@@ -192,7 +192,7 @@ func (w *exitWatcher) awaits(o *orphan) bool {
 		return false
 	case o.Hears && o.woke && !w.signal.ends(): // nothing but the job takes such a signal
 		return true
-	case o.young && !(o.ofCommand && o.daemon), o.Listens && o.woke, w.until.File != "" && !w.filesHold:
+	case o.young && (!o.ofCommand || !o.daemon), o.Listens && o.woke, w.until.File != "" && !w.filesHold:
 		idle = w.longIdle
 	}
 	return time.Since(o.worked) < min(idle, w.longIdle)
