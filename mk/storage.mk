@@ -18,7 +18,7 @@ setup-storage:
 	GOFLAGS="$$GOFLAGS -tags=disable_grpc_modules" go tool -C tools/fake-gcs -n fake-gcs-server
 
 setup-mounts:
-	scripts/debian-tools.sh rclone fuse3
+	scripts/debian-tools.sh rclone fuse3 xfsprogs
 
 # The tag moves these tests from a store in their own process to fake-gcs-server.
 # test-all holds both stores to the conformance suite, and leaves these to test-extra.

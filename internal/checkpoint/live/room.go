@@ -19,8 +19,8 @@ const (
 	leftOver = 4 << 20
 	// ext4 keeps up to this many blocks, or a 50th of all, even from root.
 	ext4Reserve = 4096
-	// blockSize divides the length of a file whose writing stopped for want of room.
-	blockSize = 512
+	// pageSize is the block of a file server, whatever it says.
+	pageSize = 4 << 10
 	// Between saves a disk is looked at this often, and more often at first.
 	slowestRoomPoll = 10 * time.Second
 )
@@ -35,7 +35,7 @@ type Room struct {
 // disk has one record for root, who may use the blocks that are reserved, and one for everyone else.
 type disk struct {
 	forRoot, forUsers fullness
-	slack             int64
+	blockSize         int64
 }
 
 type fullness struct {
@@ -84,7 +84,7 @@ func (r *Room) Look(path string) {
 		r.disks = map[uint64]*disk{}
 	}
 	if r.disks[file.Dev] == nil {
-		r.disks[file.Dev] = &disk{slack: slack}
+		r.disks[file.Dev] = &disk{blockSize: min(fs.Bsize, pageSize)}
 	}
 	r.disks[file.Dev].forRoot.note(forRoot, forRoot < slack || hasNoInodes, began)
 	r.disks[file.Dev].forUsers.note(forUsers, forUsers < slack || hasNoInodes, began)
@@ -117,16 +117,16 @@ func (r *Room) WasFull(device uint64, owner uint32, written time.Time) bool {
 	return !f.until.IsZero() && written.After(f.from.Add(-clockTick)) && (f.isFull || written.Before(f.until))
 }
 
-func (r *Room) of(device uint64, owner uint32) (_ fullness, slack int64) {
+func (r *Room) of(device uint64, owner uint32) (_ fullness, blockSize int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch d := r.disks[device]; {
 	case d == nil:
-		return fullness{free: -1}, 0
+		return fullness{}, 0
 	case owner == 0:
-		return d.forRoot, d.slack
+		return d.forRoot, d.blockSize
 	default:
-		return d.forUsers, d.slack
+		return d.forUsers, d.blockSize
 	}
 }
 
@@ -143,49 +143,29 @@ func (r *Room) suspects(t *tree.Tree, changed []*index.Entry, lastSize int64, co
 			newest = e
 		}
 	}
-	shortage := sync.OnceValue(func() shortage { return compareSizes(t, committed()) })
+	sizes := sync.OnceValue(func() map[string]int64 { return smallestByFamily(committed()) })
 	for _, e := range changed {
-		f, slack := r.of(e.Device, e.UID)
-		isCutOff := e.Size%blockSize == 0
-		switch {
-		case r.WasFull(e.Device, e.UID, time.Unix(0, e.Changed)):
-		// Nobody saw the disk fill up, so the file itself has to show it.
-		case f.isFull && f.lastRoomy.IsZero() && (shortage().isShorter(e) || isCutOff && e == newest && !shortage().isAsLong(e)):
-		// All the room that there is, the job made by deleting the save before this one.
-		case isCutOff && f.free >= 0 && f.free <= lastSize+slack && shortage().isShorter(e) && max(f.free-shortage().freed, shortage().freed-f.free) < slack:
-		default:
-			continue
+		f, blockSize := r.of(e.Device, e.UID)
+		// Where nobody saw the disk fill up, the file has to show it. Writing stops at the end of a block.
+		isCutOff, isUnseen := blockSize > 0 && e.Size%blockSize == 0, f.isFull && f.lastRoomy.IsZero()
+		if r.WasFull(e.Device, e.UID, time.Unix(0, e.Changed)) {
+			names = append(names, e.Path)
+		} else if isUnseen || isCutOff && f.free <= lastSize+leftOver {
+			// The room that there is may be what the job made by deleting the save before this one.
+			if size, isKnown := sizes()[unfinished.Family(e.Path)]; e.Size < size && f.free <= size+leftOver || isUnseen && isCutOff && !isKnown && e == newest {
+				names = append(names, e.Path)
+			}
 		}
-		names = append(names, e.Path)
 	}
 	return names
 }
 
-// shortage is how a tree's files compare with those of the last commit.
-type shortage struct {
-	// before has the size of the smallest committed file of each family.
-	before map[string]int64
-	// freed is the size of those that were deleted or replaced.
-	freed int64
-}
-
-func compareSizes(t *tree.Tree, committed []index.Entry) shortage {
-	s := shortage{before: map[string]int64{}}
-	for _, old := range index.Select(committed, func(e *index.Entry) bool { return e.Kind == index.File && !e.IsHardLink() }) {
-		family := unfinished.Family(old.Path)
-		if size, found := s.before[family]; !found || old.Size < size {
-			s.before[family] = old.Size
-		}
-		if now := t.Entry(old.Path); now == nil || now.Size < old.Size {
-			s.freed += old.Size
+func smallestByFamily(entries []index.Entry) map[string]int64 {
+	sizes := map[string]int64{}
+	for _, e := range index.Select(entries, func(e *index.Entry) bool { return e.Kind == index.File }) {
+		if size, found := sizes[unfinished.Family(e.Path)]; !found || e.Size < size {
+			sizes[unfinished.Family(e.Path)] = e.Size
 		}
 	}
-	return s
-}
-
-func (s shortage) isShorter(e *index.Entry) bool { return e.Size < s.before[unfinished.Family(e.Path)] }
-
-func (s shortage) isAsLong(e *index.Entry) bool {
-	size, found := s.before[unfinished.Family(e.Path)]
-	return found && e.Size >= size
+	return sizes
 }

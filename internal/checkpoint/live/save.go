@@ -30,6 +30,8 @@ type save struct {
 	fallback *moment.Moment
 	// awaitedFirst has the saves that were under way when the wait for them began.
 	awaitedFirst map[string]bool
+	// isLogging says that a log, a database or a status has changed during that wait.
+	isLogging bool
 	// spoiled and retakes count the moments that were given up for each reason.
 	spoiled, retakes int
 	paused           time.Duration

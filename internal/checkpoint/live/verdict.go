@@ -148,7 +148,7 @@ func (s *save) judgeHeldBack(p *plan) {
 			note(false, "%q is still as a failed save left it", p.NameOf(e))
 		case cause == unfinished.Failed && !s.isFailure():
 			note(true, "what wrote %q has failed", p.NameOf(e))
-		case cause != unfinished.UnderWay, s.isLaterSave(name, folders), e.Kind == index.Folder && !s.isActive(p.Tree, name, s.began):
+		case cause != unfinished.UnderWay, s.isLaterSave(name, folders), s.isOneOfManyResults(name), e.Kind == index.Folder && !s.isActive(p.Tree, name, s.began):
 		case p.IsConfirmed:
 			note(s.awaitedFirst[name], "%q was still being written", p.NameOf(e))
 		case isKept && !s.folder.IsHabitual(name), s.IsEvent && s.awaitedFirst[name]:

@@ -18,6 +18,8 @@ const (
 	// With no evidence, a save has ended once no file has come for quietTime. A job that also logs
 	// all the while is more likely turning out results, and is not waited for beyond busyTime.
 	quietTime, busyTime = time.Second, 3 * time.Second
+	// manyResults is more files than most saves have.
+	manyResults = 16
 	// staleTime is when a folder that lacks its last file is given up on.
 	staleTime = 10 * time.Second
 )
@@ -56,10 +58,10 @@ func (s *save) awaited() string {
 	if s.folder.Tree == nil || s.answer != nil && s.answer.HasFailed {
 		return ""
 	}
-	folders := s.unfinishedFolders(s.folder.Tree)
+	folders, isQuiet := s.unfinishedFolders(s.folder.Tree), s.isQuiet()
 	var awaited []string
 	for _, open := range s.folder.Open() {
-		if open.Role != openfiles.Standing && !s.isLaterSave(open.Path, folders) {
+		if open.Role != openfiles.Standing && !s.isLaterSave(open.Path, folders) && !s.isOneOfManyResults(open.Path) {
 			awaited = append(awaited, open.Path)
 		}
 	}
@@ -76,7 +78,7 @@ func (s *save) awaited() string {
 		return ""
 	case len(awaited) > 0:
 		return fmt.Sprintf("%q to be finished", s.nameOf(awaited[0]))
-	case !s.hasEvidence() && !s.isQuiet():
+	case !s.hasEvidence() && !isQuiet:
 		return "more files to come"
 	}
 	return ""
@@ -91,19 +93,44 @@ func (s *save) nameOf(name string) string {
 
 // isQuiet is false while a save of several files may be between two of them.
 func (s *save) isQuiet() bool {
-	t, isQuiet, isLogging := s.folder.Tree, true, false
+	t, isQuiet := s.folder.Tree, true
 	for i := range t.Entries {
 		e := &t.Entries[i]
 		if e.Kind != index.File || s.store.IsCommitted(t, e) || time.Since(s.folder.LastChange(e)) > quietTime {
 			continue
 		}
 		if s.folder.IsHabitual(e.Path) || s.folder.HasOnlyGrown(e.Path) {
-			isLogging = true
-		} else if !s.isInSaveFolder(s.Watch, e.Path) {
-			isQuiet = false
+			s.isLogging = true
+		} else if isQuiet && !s.isInSaveFolder(s.Watch, e.Path) {
+			isQuiet = s.isBusy() && !s.isInLongSave(e.Path)
 		}
 	}
-	return isQuiet || isLogging && time.Since(s.waitBegan) > busyTime
+	return isQuiet
+}
+
+func (s *save) isBusy() bool { return s.isLogging && time.Since(s.waitBegan) > busyTime }
+
+// isOneOfManyResults reports whether a new file is the next of a job that is never without one. It does not pay to wait for that.
+func (s *save) isOneOfManyResults(name string) bool {
+	return !s.awaitedFirst[name] && s.first.Entry(name) == nil && s.folder.Finished() >= manyResults && s.isBusy() && !s.isInLongSave(name)
+}
+
+// isInLongSave reports whether a file lies in a numbered folder that was begun lately, and has been filling for a while.
+func (s *save) isInLongSave(name string) bool {
+	folder := unfinished.NumberedFolder(name)
+	at, exists := s.folder.Tree.Find(folder)
+	if folder == index.RootPath || !exists {
+		return false
+	}
+	began := time.Now()
+	for _, e := range unfinished.Below(s.folder.Tree.Entries, at) {
+		if changed := s.folder.LastChange(&e); s.folder.IsHabitual(e.Path) {
+			return false
+		} else if changed.Before(began) {
+			began = changed
+		}
+	}
+	return time.Since(began) > busyTime && s.began.Sub(began) < time.Minute
 }
 
 // isInSaveFolder reports whether a path lies in one of the folders that the pattern gives each save.

@@ -49,8 +49,9 @@ type Folder struct {
 	habits map[string]*habit
 	files  map[openfiles.ID]*file
 	// closed has the versions that were seen with no writer, and backups copies of small ones.
-	closed  map[uint64]bool
-	backups map[uint64]*tree.Version
+	closed   map[uint64]bool
+	backups  map[uint64]*tree.Version
+	finished int
 	// writers have been seen to write here.
 	writers []proc.Process
 	crashes crashWatch

@@ -39,6 +39,9 @@ type file struct {
 	// draft is what was sent of it while it was being written.
 	draft       []tree.Part
 	isTruncated bool
+	// entries counts how often it has grown after another file was finished. It last did at this size and count of those.
+	entries, finished int
+	size              int64
 }
 
 func idOf(e *index.Entry) openfiles.ID { return openfiles.ID{Device: e.Device, Inode: e.Inode} }
@@ -165,7 +168,10 @@ func (s *surveyor) judge(known *file) (isOpen bool) {
 		known.open = open
 		s.noteWriters(open.Holders)
 	}
-	switch known.role = s.Job.Role(known.entry, known.open); known.role {
+	if known.role = s.Job.Role(known.entry, known.open); s.logsOtherFiles(known) {
+		known.role = openfiles.Standing
+	}
+	switch known.role {
 	case openfiles.Saving:
 		s.crashes.note(known)
 	case openfiles.Standing:
@@ -175,10 +181,26 @@ func (s *surveyor) judge(known *file) (isOpen bool) {
 	return true
 }
 
+// logsOtherFiles reports whether an open file gains a line whenever another is finished. That shows
+// a task log for what it is, however lately it was opened.
+func (f *Folder) logsOtherFiles(known *file) bool {
+	const enough = 4
+	if known.entry.Size > known.size && f.finished > known.finished {
+		known.entries, known.finished = known.entries+1, f.finished
+	}
+	known.size = known.entry.Size
+	return known.entries >= enough && known.open.IsLines() && !known.open.IsTruncated
+}
+
+// Finished counts the new files that have been closed since the first look.
+func (f *Folder) Finished() int { return f.finished }
+
 func (f *Folder) noteClosed(e *index.Entry) {
 	f.closed[tree.VersionKey(e)] = true
 	if h := f.habits[e.Path]; h != nil {
-		h.versions++
+		if h.versions++; h.versions == 1 && !h.last.IsZero() {
+			f.finished++
+		}
 	} else if time.Since(time.Unix(0, e.Changed)) < longIdle && len(f.habits) < maxHeld {
 		f.habitOf(e.Path).versions++
 	}

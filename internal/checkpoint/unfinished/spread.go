@@ -63,13 +63,19 @@ func (s *subtraction) holdOverwritten(folder string, with File) {
 	}
 }
 
-// holdNumberedFolder is for a save in a folder of its own, such as step-2/shard-3 after step-1/shard-3. What
-// that folder has been given since the earlier save ended belongs to it.
-func (s *subtraction) holdNumberedFolder(with File) (found bool) {
-	folder := path.Dir(with.Path)
+// NumberedFolder returns the nearest folder above a path that has a number in its name, or else the top.
+func NumberedFolder(name string) string {
+	folder := path.Dir(name)
 	for folder != index.RootPath && !numbers.MatchString(path.Base(folder)) {
 		folder = path.Dir(folder)
 	}
+	return folder
+}
+
+// holdNumberedFolder is for a save in a folder of its own, such as step-2/shard-3 after step-1/shard-3. What
+// that folder has been given since the earlier save ended belongs to it.
+func (s *subtraction) holdNumberedFolder(with File) (found bool) {
+	folder := NumberedFolder(with.Path)
 	if folder == index.RootPath || s.hasHabitual(folder) {
 		return false
 	}

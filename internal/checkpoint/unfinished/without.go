@@ -135,16 +135,23 @@ func (s *subtraction) displaced(result []index.Entry) (back []*index.Entry) {
 			return path.Dir(draft) == path.Dir(family) && strings.Contains(path.Base(draft), path.Base(family))
 		})
 	}
-	present, hasEvidence := map[string]bool{}, false
+	// A file that has gone was only renamed if a new one beside it has its numbers.
+	numbered := func(name string) string {
+		return path.Dir(name) + "/" + strings.Join(numbers.FindAllString(path.Base(name), -1), " ")
+	}
+	present, renamed, hasEvidence := map[string]bool{}, map[string]bool{}, false
 	for i := range result {
 		e := &result[i]
+		if numbers.MatchString(path.Base(e.Path)) && find(s.committed, e.Path) == nil {
+			renamed[numbered(e.Path)] = true
+		}
 		if hasEvidence = hasEvidence || s.IsEvidence(e); e.Kind != index.Folder || len(Below(result, i)) > 0 {
 			present[Family(e.Path)] = true
 		}
 	}
 	roots := map[string]bool{}
 	for _, e := range gone {
-		if family := Family(e.Path); isAwaited(family) && !present[family] {
+		if family := Family(e.Path); isAwaited(family) && !present[family] && !renamed[numbered(e.Path)] {
 			roots[e.Path] = true
 		} else if !hasEvidence && s.IsEvidence(e) {
 			roots[path.Dir(e.Path)] = true

@@ -20,12 +20,16 @@ const (
 	// A file was opened lately if that was in the later half of its job's life, and less than this long
 	// ago. For one that is written as logs and databases are, the bound is longHeld.
 	lately = 30 * time.Second
+	// What a job opens within startUp is never late, and a busy log within slowStartUp gets the benefit of the doubt.
+	startUp, slowStartUp = time.Second, time.Minute
 	// longHeld is how long any other has to stay open to count as standing state.
 	longHeld = 10 * time.Second
 	// briefLook will do in its place for an old file that is written as logs and databases are.
 	briefLook = time.Second
 	// longestSave bounds how long a file that was truncated counts as being saved anew.
 	longestSave = 10 * time.Minute
+	// forkTime is how far apart a process and the file of its output are made.
+	forkTime = 100 * time.Millisecond
 	// stalled is how long a file goes unwritten before it is no busy log.
 	stalled = 2 * time.Second
 )
@@ -55,7 +59,9 @@ type File struct {
 	// It was opened after notBefore, and before seenSince.
 	notBefore, seenSince time.Time
 	born, jobBegan       time.Time
-	isMapped             func() bool
+	// isOutput says that its holder was started to write it, by a job that is older.
+	isOutput bool
+	isMapped func() bool
 	// latest is what Inspect last found.
 	latest content
 }
@@ -91,9 +97,11 @@ func (c Census) Describe(f *os.File, path string, closed time.Time) *File {
 	}
 	if file.jobBegan = file.notBefore; len(file.Holders) > 0 {
 		oldest := slices.MinFunc(file.Holders, func(a, b proc.Process) int { return int(a.Start - b.Start) })
-		if file.jobBegan = startOf(pause.Job(oldest)); file.notBefore.Before(startOf(oldest)) {
+		job := pause.Job(oldest)
+		if file.jobBegan = startOf(job); file.notBefore.Before(startOf(oldest)) {
 			file.notBefore = startOf(oldest)
 		}
+		file.isOutput = slices.ContainsFunc(file.Holders, func(p proc.Process) bool { return p != job && startOf(p).Sub(file.notBefore).Abs() < forkTime })
 	}
 	file.Inspect(f, path)
 	return file
@@ -119,6 +127,9 @@ func (file *File) Inspect(f *os.File, path string) {
 	}
 }
 
+// IsLines reports whether the file ends in lines of text.
+func (file *File) IsLines() bool { return file.latest.isLines }
+
 var sqliteCompanion = regexp.MustCompile(`-(journal|wal|shm|mj[0-9A-F]{9})$`)
 
 // IsDatabase reports whether f is a SQLite database, or belongs to one. Such a file is opened anew for
@@ -138,21 +149,19 @@ func IsDatabase(f *os.File, path string) bool {
 // the job's save is whole, so a likely log is not waited for.
 func (file *File) Role(began, now time.Time, hasEvidence bool) Role {
 	age, held := began.Sub(file.notBefore), now.Sub(file.seenSince)
-	isLikeState := file.Appends || file.IsUpdated || file.latest.isLines
+	isLikeState, isStalled := file.Appends || file.IsUpdated || file.latest.isLines, now.Sub(file.latest.modified) > stalled
 	isYoung := age < longHeld
-	isLate := age <= 0 || age < began.Sub(file.jobBegan)/2 && (isYoung || age < lately && !isLikeState)
+	isLate := age <= 0 || file.notBefore.Sub(file.jobBegan) > max(age, startUp) && (isYoung || age < lately && !isLikeState)
 	if isLate || isYoung {
 		held = now.Sub(file.notBefore)
 	}
-	isNew := file.notBefore.Sub(file.born) < lately
 	switch {
 	case file.latest.isState:
 		return Standing
-	case isLate && (file.Appends && file.latest.isLines || file.IsUpdated && !file.IsTruncated && (!isNew || age > 0 && file.isMapped())):
-		// A log that was rotated, a database's file that a new connection has opened, or memory that is kept in a file.
-	case isLate:
+	case isLate && !file.mayBeNewState(began, isStalled):
 		return Saving
-	case !isLikeState && (held < longHeld || file.IsTruncated && held < longestSave || isYoung && now.Sub(file.latest.modified) > stalled):
+	case isLate:
+	case !isLikeState && (held < longHeld || file.IsTruncated && held < longestSave || isYoung && isStalled):
 		return Saving
 	case !isLikeState, hasEvidence, !isYoung && held >= briefLook:
 		return Standing
@@ -161,4 +170,17 @@ func (file *File) Role(began, now time.Time, hasEvidence bool) Role {
 		return Standing
 	}
 	return Unsure
+}
+
+// mayBeNewState reports whether a file that was opened lately is written as standing state is, which also has to begin some time.
+func (file *File) mayBeNewState(began time.Time, isStalled bool) bool {
+	isBefore, isNew := file.notBefore.Before(began), file.notBefore.Sub(file.born) < lately
+	switch {
+	case file.IsUpdated && !file.IsTruncated: // a database's file in a new connection, or memory that is kept in a file
+		return !isNew || isBefore && file.isMapped()
+	case file.Appends: // a log that was rotated
+		return file.latest.isLines
+	}
+	// The log of a job that was slow to start.
+	return file.latest.isLines && isBefore && !isStalled && !file.isOutput && began.Sub(file.jobBegan) < slowStartUp
 }

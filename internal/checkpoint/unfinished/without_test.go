@@ -1,0 +1,133 @@
+package unfinished
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"spot-agent/internal/checkpoint/format/index"
+)
+
+// treeOf reads words such as step-1/model=3, a file written at time 3, and latest>step-1, a symlink.
+func treeOf(words string) []index.Entry {
+	entries := map[string]index.Entry{index.RootPath: {Path: index.RootPath, Kind: index.Folder, Stamp: 1}}
+	for word := range strings.FieldsSeq(words) {
+		e := index.Entry{Kind: index.File, Stamp: 1}
+		var isLink bool
+		if e.Path, e.Target, isLink = strings.Cut(word, ">"); isLink {
+			e.Kind = index.Symlink
+		} else {
+			var version string
+			e.Path, version, _ = strings.Cut(word, "=")
+			_, _ = fmt.Sscan(version, &e.Size)
+			e.Modified = time.Unix(e.Size, 0)
+		}
+		entries[e.Path] = e
+		for folder := path.Dir(e.Path); folder != index.RootPath; folder = path.Dir(folder) {
+			entries[folder] = index.Entry{Path: folder, Kind: index.Folder, Stamp: 1}
+		}
+	}
+	return slices.SortedFunc(maps.Values(entries), func(a, b index.Entry) int { return index.ComparePaths(a.Path, b.Path) })
+}
+
+func wordsOf(entries []index.Entry) string {
+	var words []string
+	for i, e := range entries {
+		switch {
+		case e.Kind == index.File:
+			words = append(words, fmt.Sprint(e.Path, "=", e.Size))
+		case e.Kind == index.Symlink:
+			words = append(words, e.Path+">"+e.Target)
+		case i > 0 && len(Below(entries, i)) == 0:
+			words = append(words, e.Path+"/")
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+func jobWith(evidence string) Job {
+	return Job{Top: "/data", Evidence: evidence, IsHabitual: func(name string) bool { return strings.HasSuffix(name, "log") }}
+}
+
+func TestWhatATreeIsWithoutASave(t *testing.T) {
+	for name, c := range map[string]struct{ committed, now, held, evidence, want string }{
+		"a new file is left out":              {"a=1", "a=1 b=2", "b", "", "a=1"},
+		"an old one keeps its version":        {"a=1 log=1", "a=2 log=2 new=2", "a", "", "a=1 log=2 new=2"},
+		"shards in place go back together":    {"s0=1 s1=1 s2=1 sub/x=1", "s0=2 s1=2 s2=1 sub/x=2", "s1", "", "s0=1 s1=1 s2=1 sub/x=2"},
+		"a step's folder goes whole":          {"", "step-1/a=1 step-1/b=2 step-2/a=3 step-2/b=4", "step-2/b", "", "step-1/a=1 step-1/b=2"},
+		"a run's older inputs stay":           {"", "run-1/in=1 run-1/out=2 run-2/in=1 run-2/out=3", "run-2/out", "", "run-1/in=1 run-1/out=2 run-2/in=1"},
+		"other tasks' outputs stay":           {"", "batch-1/1=1 batch-2/2=2 batch-2/3=3 log=2", "batch-2/3", "", "batch-1/1=1 batch-2/2=2 log=2"},
+		"a folder with a log is no save":      {"", "run-1/a=1 run-2/a=3 run-2/b=2 run-2/log=3", "run-2/a", "", "run-1/a=1 run-2/b=2 run-2/log=3"},
+		"the last file takes its folder":      {"", "c-1/done=2 c-1/w=1 x=1", "c-1/done", "/data/c-*/done", "x=1"},
+		"a link follows its target":           {"latest>s-1 s-1/w=1", "latest>s-2 s-1/w=1 s-2/w=2", "s-2", "", "latest>s-1 s-1/w=1"},
+		"a database and its WAL have one age": {"db=1 db-wal=1", "db=2", "db", "", "db=1 db-wal=1"},
+		"a deleted save comes back":           {"log=1 step-1=1", "log=2 step-2=2", "step-2", "", "log=2 step-1=1"},
+		"also for a draft":                    {"model=1", "model.tmp=2", "model.tmp", "", "model=1"},
+		"not if a whole one is there":         {"step-1=1", "step-2=2 step-3=3", "step-3", "", "step-2=2"},
+		"nor a draft that was renamed":        {"1.tmp=1", "1.out=1 2.tmp=2", "2.tmp", "", "1.out=1"},
+		"nor what was used up":                {"in/1=1", "out/1=2 out/2=3", "out/2", "", "out/1=2"},
+		"the evidence comes back":             {"c/done=1 c/w=1 log=1", "log=2", "", "/data/c/done", "c/done=1 c/w=1 log=2"},
+	} {
+		causes := map[string]Cause{}
+		for held := range strings.FieldsSeq(c.held) {
+			causes[held] = UnderWay
+		}
+		if got, _ := Without(treeOf(c.now), treeOf(c.committed), causes, jobWith(c.evidence)); wordsOf(got) != c.want {
+			t.Errorf("%s: got %q, want %q", name, wordsOf(got), c.want)
+		}
+	}
+}
+
+func TestWhichFoldersAreUnfinished(t *testing.T) {
+	now := treeOf("c-1/done=1 c-2/w=1 c-3/done=1 c-3/.incomplete=1 logs/x=1 .incomplete=1 blobs/f.incomplete=1")
+	for watch, want := range map[string]string{"": "[c-3]", "/data/c-*/done": "[c-2 c-3]", "/data/*/done": "[c-2 c-3]", "/data/*/*.pt": "[c-3]", "/data/c-*": "[c-3]"} {
+		if got := fmt.Sprint(Folders("/data", now, watch)); got != want {
+			t.Errorf("%q: got %s, want %s", watch, got, want)
+		}
+	}
+}
+
+func TestTheResultIsATreeOfKnownVersionsAndEveryLossIsNamed(t *testing.T) {
+	for seed := range uint64(3000) {
+		dice := rand.New(rand.NewPCG(seed, 0))
+		someTree := func(version int) []index.Entry {
+			var words []string
+			names := []string{"a", "a-wal", "log", "s-1/a", "s-1/done", "s-2/a", "s-2/done", "s-2/in/x", "t-1", "t-2", []string{"k", "k/x"}[dice.IntN(2)]}
+			for _, name := range names {
+				if dice.IntN(3) > 0 {
+					words = append(words, fmt.Sprint(name, "=", version+dice.IntN(2)))
+				}
+			}
+			return treeOf(strings.Join(words, " "))
+		}
+		committed, now, causes := someTree(1), someTree(2), map[string]Cause{}
+		for _, e := range now[1:] {
+			if dice.IntN(6) == 0 {
+				causes[e.Path] = Cause(1 + dice.IntN(int(Request)))
+			}
+		}
+		got, named := Without(now, committed, causes, jobWith([]string{"", "/data/s-*/done"}[dice.IntN(2)]))
+		for i, e := range got {
+			source := now
+			if e.Stamp == 0 {
+				source = committed
+			}
+			parent := find(got, path.Dir(e.Path))
+			if same := find(source, e.Path); same == nil || same.Size != e.Size || parent == nil || parent.Kind != index.Folder ||
+				i > 0 && index.ComparePaths(got[i-1].Path, e.Path) >= 0 || e.Kind == index.File && e.Stamp != 0 && causes[e.Path] != 0 {
+				t.Fatalf("seed %d: %q is wrong in %s", seed, e.Path, wordsOf(got))
+			}
+		}
+		for _, e := range now {
+			isNamed := slices.ContainsFunc(named, func(f File) bool { return index.IsWithin(e.Path, f.Path) })
+			if same := find(got, e.Path); (same == nil || same.Stamp == 0) && !isNamed {
+				t.Fatalf("seed %d: %q is lost without a word", seed, e.Path)
+			}
+		}
+	}
+}

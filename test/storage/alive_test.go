@@ -1,0 +1,273 @@
+//go:build !race
+
+package storage
+
+import (
+	"os"
+	"strings"
+	"sync"
+	"testing"
+
+	"spot-agent/event"
+	"spot-agent/internal/checkpoint/format"
+	"spot-agent/internal/store/gcs/gcstest"
+	"spot-agent/test/internal/harness"
+)
+
+const bank = `
+db = sqlite3.connect("bank.db", isolation_level=None)
+db.execute("pragma journal_mode=" + mode); db.execute("pragma synchronous=off")
+db.execute("create table accounts(id integer primary key, balance, filler)")
+db.execute("begin"); db.executemany("insert into accounts values(?, 0, randomblob(1000))", [(i,) for i in range(3000)]); db.execute("commit")
+db.execute("create table done(n)"); db.execute("insert into done values(0)")
+for n in itertools.count(1):
+	if reconnects: db.close(); db = sqlite3.connect("bank.db", isolation_level=None); db.execute("pragma synchronous=off")
+	db.execute("begin")
+	db.execute("update accounts set balance = balance + 1 where id = ?", (n * 7919 % 3000,))
+	db.execute("update accounts set balance = balance - 1 where id = ?", (n * 104729 % 3000,))
+	db.execute("update done set n = ?", (n,)); db.execute("commit")
+	if n == 200: up()
+	if n % 20 == 0: time.sleep(0.001)
+`
+
+const bankIsSound = `
+db = sqlite3.connect("bank.db")
+assert db.execute("pragma integrity_check").fetchall() == [("ok",)]
+assert db.execute("select sum(balance) from accounts").fetchone() == (0,)
+assert db.execute("select n from done").fetchone()[0] >= 200
+`
+
+func database(settings string) func(*testing.T) {
+	return func(t *testing.T) {
+		s := newStage(t, restoring, settings+bank)
+		s.preempt(event.OK)
+		s.next().check(bankIsSound)
+		if s.job.Exited() {
+			t.Error("the job has ended")
+		}
+	}
+}
+
+// onFirstPack runs a step of the test while the first pack is on its way.
+func (s stage) onFirstPack(step func()) {
+	once := sync.OnceFunc(step)
+	s.server.SetHook(func(r gcstest.Request) gcstest.Fault {
+		if r.Op == gcstest.Insert && strings.Contains(r.Object, format.PackFolder) {
+			once()
+		}
+		return nil
+	})
+}
+
+func TestWorkArrivesFromAFolderThatIsAlive(t *testing.T) {
+	play(t, map[string]func(*testing.T){
+		"SQLite with a WAL":                   database(`mode, reconnects = "wal", False`),
+		"SQLite with a journal":               database(`mode, reconnects = "delete", False`),
+		"SQLite, opened for each transaction": database(`mode, reconnects = "delete", True`),
+
+		"logs grow beside the checkpoint, and are not paused": func(t *testing.T) {
+			s := newStage(t, bySignal+", until: {file: data/model}", `
+a, b = open("a.log", "w"), open("b.log", "a")
+def log():
+	for n in itertools.count():
+		print(n, file=a, flush=True); print(n, file=b, flush=True)
+		if n == 10: up()
+		if n % 50 == 0: time.sleep(0.001)
+beside(log); asked(); rename_in("model", "saved"); idle()`)
+			if detail := s.preempt(event.OK).Detail; strings.Contains(detail, "paused") {
+				t.Error(detail)
+			}
+			s.next().check(`
+a, b = open("a.log").read().split(), open("b.log").read().split()
+assert a == [str(n) for n in range(len(a))] and a[:len(b)] == b and 10 <= len(b) and len(a) - len(b) in (0, 1), (len(a), len(b))
+assert open("model").read() == "saved"`)
+		},
+
+		"a task runner's log agrees with its outputs": func(t *testing.T) {
+			s := newStage(t, restoring, `
+for n in itertools.count():
+	rename_in(f"out/{n}", str(n))
+	with open("tasks.log", "a") as log: print(n, file=log)
+	if n == 10: up()
+	time.sleep(0.01)`)
+			s.preempt(event.OK)
+			s.next().check(`
+logged, made = open("tasks.log").read().split(), [name for name in os.listdir("out") if name.isdigit()]
+assert len(logged) > 10 and len(made) - len(logged) in (0, 1), (len(made), len(logged))
+assert all(open("out/" + n).read() == n for n in logged)`)
+		},
+
+		"a shell loop that keeps nothing open is taken at one moment": func(t *testing.T) {
+			s := newStage(t, restoring, `
+put("a", "0" * 9); put("b", "0" * 9); up()
+os.execvp("sh", ["sh", "-c", "n=100000000; while :; do n=$((n+1)); printf $n 1<>a; printf $n 1<>b; [ $((n%50)) = 0 ] && sleep 0.002; done"])`)
+			harness.Eventually(t, "the loop", func() bool { return strings.HasPrefix(s.Read("data/b"), "1") })
+			s.preempt(event.OK)
+			s.next().check(`assert int(open("a").read()) - int(open("b").read()) in (0, 1)`)
+		},
+
+		"the job deletes step 1 during the upload": func(t *testing.T) {
+			s := newStage(t, bySignal+", until: {file: data/step-*}", `
+put("step-1", "1" * 3000000); up(); asked(); rename_in("step-2", "2" * 3000000)
+hear("sending"); os.remove("step-1"); tell("deleted"); idle()`)
+			s.onFirstPack(func() {
+				s.Write("sending", "")
+				s.AwaitFile("deleted")
+			})
+			s.preempt(event.OK)
+			if got := s.next().texts(); got["step-2"] != "2×3000000" {
+				t.Errorf("restored %q", got)
+			}
+		},
+
+		"a shard appears during the upload": func(t *testing.T) {
+			s := newStage(t, bySignal+", until: {file: data/shard-*}", `
+up(); asked(); rename_in("shard-0", "0"); hear("sending"); rename_in("shard-1", "1"); tell("written"); idle()`)
+			s.onFirstPack(func() {
+				s.Write("sending", "")
+				s.AwaitFile("written")
+			})
+			s.preempt(event.OK)
+			s.next().expectTexts(files{"shard-0": "0", "shard-1": "1"})
+		},
+
+		"a second file is waited for": func(t *testing.T) {
+			s := newStage(t, bySignal+", until: {file: data/model}", `
+up(); asked()
+with open("optimizer", "w") as f:
+	f.write("half"); f.flush(); rename_in("model", "saved"); hear("sending"); time.sleep(1); f.write(" and half")
+idle()`)
+			s.onFirstPack(func() { s.Write("sending", "") })
+			s.preempt(event.OK)
+			s.next().expectTexts(files{"model": "saved", "optimizer": "half and half"})
+		},
+
+		"the job is too busy to answer": func(t *testing.T) {
+			s := newStage(t, "", `put("model", "its own"); up(); idle()`)
+			if outcome := s.runShort(bySignal+", until: {file: data/model}", "not confirmed by the job"); outcome.Result != event.Timeout {
+				t.Errorf("%+v", outcome)
+			}
+			s.next().expectTexts(files{"model": "its own"})
+		},
+
+		"the job has finished before the notice": func(t *testing.T) {
+			s := newStage(t, bySignal+", optional: true, until: {file: data/model}", `put("result", "42"); up()`)
+			s.job.Wait()
+			expectText(t, s.preempt(event.Skipped).Error, "not running.*not confirmed by the job: uploaded 1 file")
+			s.next().expectTexts(files{"result": "42"})
+		},
+
+		"the ask's STOP file stays behind": func(t *testing.T) {
+			s := newStage(t, restoring+", command: touch data/STOP, process: {pidfile: pid}, until: {file: data, exit: true}", `
+up(); hear("data/STOP"); put("state", "saved")`)
+			expectText(t, s.preempt(event.OK).Detail, `left out "STOP" \(written by the ask\)`)
+			s.configure("", restoring)
+			s.Run(0, "save")
+			s.next().expectTexts(files{"state": "saved"})
+			s.restore(0)
+			s.expectTexts(files{"state": "saved"})
+		},
+
+		"a file that is written through a mapping is sent again": func(t *testing.T) {
+			s := newStage(t, restoring+", command: 'true'", `
+put("state", "1")
+with open("state", "r+b") as f: memory = mmap.mmap(f.fileno(), 1)
+memory[0:1] = b"2"; up(); hear("first"); memory[0:1] = b"3"; tell("second"); hear("again"); memory[0:1] = b"4"; memory.close(); tell("third"); idle()`)
+			for _, step := range [][3]string{{"", "up", "2"}, {"first", "second", "3"}, {"again", "third", "4"}} {
+				if step[0] != "" {
+					s.Write(step[0], "")
+				}
+				s.AwaitFile(step[1])
+				s.Run(0, "save")
+				s.next().expectTexts(files{"state": step[2]})
+			}
+		},
+
+		"a log that grows is exported as it was committed": func(t *testing.T) {
+			s := newStage(t, restoring+", command: 'true', export: {to: 'gs://"+gcstest.Bucket+"/plain', files: [log]}", `
+log = open("log", "a")
+for n in itertools.count():
+	print(n, file=log, flush=True); time.sleep(0.002)
+	if n == 10: up()`)
+			s.preempt(event.OK)
+			committed, err := os.ReadFile(s.next().Path("data/log"))
+			if harness.Must(t, err); string(s.server.Get("plain/log")) != string(committed) {
+				t.Errorf("exported %d bytes of %d", len(s.server.Get("plain/log")), len(committed))
+			}
+		},
+	})
+}
+
+func TestASaveThatIsNotWholeIsNotOKAndIsNotCommitted(t *testing.T) {
+	// withGood starts a job whose first save is in the store.
+	withGood := func(t *testing.T, keys, script string) stage {
+		s := newStage(t, restoring, script)
+		s.Run(0, "save")
+		s.configure("", keys)
+		return s
+	}
+	play(t, map[string]func(*testing.T){
+		"it raises half way, and the job exits 1": func(t *testing.T) {
+			s := withGood(t, bySignal+", until: {file: data/model}", `put("model", "good"); up(); asked(); put("model", "ha"); time.sleep(0.2); sys.exit(1)`)
+			expectText(t, s.preempt(event.Failed).Error, `exited with status 1.*kept the last committed version of "model"`)
+			s.next().expectTexts(files{"model": "good"})
+
+			// Neither a later run nor the same disk gives the job what that save has left.
+			s.configure("", restoring)
+			expectText(t, s.preempt(event.Unconfirmed).Error, "still as a failed save left it")
+			s.next().expectTexts(files{"model": "good"})
+			s.restore(0)
+			s.expectTexts(files{"model": "good"})
+		},
+
+		"it fails after deleting the one before": func(t *testing.T) {
+			s := withGood(t, bySignal+", until: {file: data/step-*/done}", `
+put("step-1/model", "good"); put("step-1/done", ""); up(); asked(); shutil.rmtree("step-1"); put("step-2/model", "ha"); os._exit(1)`)
+			s.preempt(event.Failed)
+			s.next().expectTexts(files{"step-1/model": "good", "step-1/done": ""})
+		},
+
+		"a second file stays half written": func(t *testing.T) {
+			s := withGood(t, "", `
+put("model", "old"); put("optimizer", "old"); up()
+while True: asked(); f = open("optimizer", "w"); f.write("ha"); f.flush(); rename_in("model", "new")`)
+			if outcome := s.runShort(bySignal+", until: {file: data/model}", `"optimizer" was still being written`); outcome.Result != event.Failed {
+				t.Errorf("%+v", outcome)
+			}
+			s.next().expectTexts(files{"model": "old", "optimizer": "old"})
+		},
+
+		"with no ask, one is under way in place": func(t *testing.T) {
+			s := withGood(t, "", `
+put("model", "good"); up(); hear("go"); f = open("model", "wb"); f.write(bytes(2)); f.flush(); put("result", "whole"); tell("half"); idle()`)
+			s.Write("go", "")
+			s.AwaitFile("half")
+			s.runShort(restoring, `kept the last committed version of "model"`)
+			s.next().expectTexts(files{"model": "good", "result": "whole"})
+		},
+
+		"a result is a child's stdout": func(t *testing.T) {
+			s := withGood(t, "", `
+put("1.txt", "whole\n"); up(); hear("go"); asked()
+subprocess.run("echo half; touch ../half; exec sleep 600", shell=True, stdout=open("2.txt", "w"))`)
+			s.Write("go", "")
+			s.runShort(bySignal+", until: {command: test -e half}", `left out "2.txt"`)
+			s.next().expectTexts(files{"1.txt": "whole\n"})
+		},
+
+		"its folder holds a marker": func(t *testing.T) {
+			s := newStage(t, "", `put("step-1/model", "good"); put("step-2/.incomplete", ""); put("step-2/model", "ha"); os.symlink("step-2/model", "latest"); up()`)
+			s.runShort(restoring, `left out "step-2", "latest"`)
+			s.next().expectTexts(files{"step-1/model": "good"})
+		},
+
+		"with no upload, a second file stays half written": func(t *testing.T) {
+			s := newStage(t, "", `
+up()
+while True: asked(); f = open("optimizer", "w"); f.write("ha"); f.flush(); rename_in("model", "new")`)
+			if outcome := s.runShort("signal: USR1, process: {pidfile: pid}, until: {file: data/model}", "optimizer was still being written"); outcome.Result != event.Failed {
+				t.Errorf("%+v", outcome)
+			}
+		},
+	})
+}
