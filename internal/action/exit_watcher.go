@@ -54,10 +54,10 @@ type exitWatcher struct {
 	firstSeen map[int]time.Time
 
 	orphans map[proc.Process]*orphan
-	// held has the files that the job had open before the ask, and leftByCommand the PIDs
-	// of what the ask's command left running.
-	held          map[string]bool
-	leftByCommand map[int]bool
+	// held has the files that the job had open before the ask.
+	held map[string]bool
+	// commands has the PIDs of the ask's commands that have left something running.
+	commands map[int]bool
 	// longIdle is the constant, or less for a handler with little time.
 	longIdle time.Duration
 
@@ -98,7 +98,7 @@ func (w *wait) watchExits(recalled bool) *exitWatcher {
 	targets := w.before.Targets
 	x := &exitWatcher{
 		targets: targets, signal: w.sends(), until: *cmp.Or(w.Until, &until{}), options: w.options, family: proc.WatchFamily(processesOf(targets)),
-		own: w.before.StopSignals, firstSeen: map[int]time.Time{}, orphans: map[proc.Process]*orphan{}, leftByCommand: map[int]bool{},
+		own: w.before.StopSignals, firstSeen: map[int]time.Time{}, orphans: map[proc.Process]*orphan{}, commands: map[int]bool{},
 		longIdle: min(longIdle, time.Until(w.turn.Deadline())/3),
 	}
 	if !recalled {
@@ -119,11 +119,12 @@ func (w *exitWatcher) adoptLeftovers(turn *turns.Turn) {
 		return
 	}
 	command := turn.Command(nil).Process
-	left := proc.LeftBy(command, marksOf(turn))
-	for _, p := range left {
-		w.leftByCommand[p.PID] = true
+	for range 2 { // what forks during the first search is found by the second
+		if left := proc.LeftBy(command, marksOf(turn)); len(left) > 0 {
+			w.commands[command.PID] = true
+			w.family.Adopt(command, left)
+		}
 	}
-	w.family.Adopt(command, left)
 }
 
 func (w *exitWatcher) close() {

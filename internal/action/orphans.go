@@ -82,6 +82,8 @@ type orphan struct {
 	// young says that it was started after the ask, and ofCommand that the command did that.
 	young, ofCommand bool
 
+	// session is that of the job, which a daemon has left.
+	session         int
 	passive, daemon bool
 	// woke says that it has run since the ask.
 	woke bool
@@ -95,12 +97,14 @@ type orphan struct {
 	sampled time.Time
 	// released says that the save was confirmed without it.
 	released bool
+	ended    bool
 }
 
-func (w *exitWatcher) orphanOf(p proc.Process) *orphan {
+func (w *exitWatcher) orphanOf(found proc.Orphan) *orphan {
+	p := found.Process
 	o := w.orphans[p]
 	if o == nil {
-		o = &orphan{relative: relative{Process: p}, young: w.family.IsNew(p), ofCommand: w.leftByCommand[p.PID], worked: time.Now()}
+		o = &orphan{relative: relative{Process: p}, young: w.family.IsNew(p), ofCommand: w.commands[found.Head], session: found.Session, worked: time.Now()}
 		for _, t := range w.targets {
 			if i := slices.IndexFunc(t.Relatives, func(r relative) bool { return r.PID == p.PID && r.Start == p.Start }); i >= 0 {
 				o.relative, o.young = t.Relatives[i], false
@@ -113,7 +117,7 @@ func (w *exitWatcher) orphanOf(p proc.Process) *orphan {
 }
 
 func (w *exitWatcher) readOrphans(sum *exitSummary) {
-	if len(w.targets)+len(w.leftByCommand) == 0 {
+	if len(w.targets)+len(w.commands) == 0 {
 		return
 	}
 	for _, p := range w.family.Orphans() {
@@ -123,6 +127,8 @@ func (w *exitWatcher) readOrphans(sum *exitSummary) {
 		}
 		switch dying := o.Dying(); {
 		case o.Exited():
+			// Only the next look is sure to find what it has left behind in its turn.
+			sum.pending, o.ended = sum.pending || !o.ended, true
 			sum.ended++
 			w.judgeOrphan(o, sum)
 		case dying:
@@ -154,7 +160,7 @@ func (w *exitWatcher) observe(o *orphan) {
 	if o.Dying() || o.Exited() { // its files were closed for it
 		return
 	}
-	o.Name, o.daemon = activity.Name, activity.LeadsSession
+	o.Name, o.daemon = activity.Name, activity.Session != o.session
 	o.passive = isTracker || slices.Contains(passivePrograms, o.Name)
 	o.woke = o.woke || activity.Running || activity.Sleeps != o.Sleeps
 	if o.writing = writing; writing != "" {
@@ -168,13 +174,19 @@ func (w *exitWatcher) observe(o *orphan) {
 	}
 }
 
-// mayBeSave is false of a log, and of what a service that the command started keeps open.
+// mayBeSave is false of a log, and of a file that a bystander only keeps open.
 func (w *exitWatcher) mayBeSave(o *orphan, file proc.WrittenFile) bool {
 	if w.held[file.Path] || w.options.IsStanding != nil && w.options.IsStanding(file.Path) {
 		return false
 	}
-	folder := w.options.Folder
-	return !o.ofCommand || folder != "" && time.Since(file.Modified) < longIdle && confine.IsWithin(file.Path, confine.RealPath(folder))
+	switch folder, idle := w.options.Folder, time.Since(file.Modified); {
+	case o.ofCommand:
+		return idle < longIdle && folder != "" && confine.IsWithin(file.Path, confine.RealPath(folder))
+	case o.passive: // whatever feeds it is waited for in its own right
+		return idle < shortIdle
+	default:
+		return idle < longIdle || o.young || o.Hears
+	}
 }
 
 // awaits reports whether the orphan may still be saving.

@@ -56,8 +56,7 @@ type Activity struct {
 	// that it is not asleep now.
 	Sleeps  uint64
 	Running bool
-	// LeadsSession is true of a daemon.
-	LeadsSession bool
+	Session int
 }
 
 // Activity is zero once the process has gone.
@@ -69,7 +68,7 @@ func (p Process) Activity() Activity {
 	sleeps, _ := strconv.ParseUint(fieldIn(p.read("status"), "voluntary_ctxt_switches"), 10, 64)
 	return Activity{
 		Name: stat.Comm, CPU: time.Duration(stat.UTime+stat.STime) * tick, Sleeps: sleeps,
-		Running: stat.State == "R" || stat.State == "D", LeadsSession: stat.Session == stat.PID,
+		Running: stat.State == "R" || stat.State == "D", Session: stat.Session,
 	}
 }
 

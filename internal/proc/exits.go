@@ -125,31 +125,54 @@ func openProcessEvents() *os.File {
 	return events
 }
 
-func (x *exits) listen(family *Family) {
-	message := make([]byte, 256)
-	for {
-		n, err := x.events.Read(message)
-		if errors.Is(err, unix.ENOBUFS) { // there was a storm of them
-			family.lostEvents()
-			continue
-		} else if err != nil {
-			return
-		}
-		var e processEvent
-		if _, err := binary.Decode(message[:n], binary.NativeEndian, &e); err != nil {
-			continue
-		}
-		// Threads that ended earlier left with zero, so only the first thread's
-		// status, or one that is not zero, is the process's.
-		if pid := int(e.Tgid); e.What == exitEvent && (e.Thread == e.Tgid || e.Data[0] != 0) {
-			x.mu.Lock()
-			if x.watched[pid] && x.statuses[pid] == 0 {
-				x.statuses[pid] = unix.WaitStatus(e.Data[0])
-			}
-			x.mu.Unlock()
-			family.exited(pid)
-		} else if e.What == forkEvent && e.Data[0] == e.Data[1] {
-			family.forked(pid, int(e.Data[1]))
-		}
+// awaitEvents calls take whenever there may be events, until close.
+func (x *exits) awaitEvents(take func()) {
+	if raw, err := x.events.SyscallConn(); err == nil {
+		_ = raw.Read(func(uintptr) bool { take(); return false })
 	}
+}
+
+// change is a fork, or with no child an exit.
+type change struct{ pid, child int }
+
+// drain takes the events that are waiting. lost says that there was a storm of them.
+func (x *exits) drain() (changes []change, lost bool) {
+	if x.events == nil {
+		return nil, false
+	}
+	raw, err := x.events.SyscallConn()
+	if err != nil {
+		return nil, false
+	}
+	_ = raw.Control(func(fd uintptr) {
+		for message := make([]byte, 256); ; {
+			n, err := unix.Read(int(fd), message)
+			var e processEvent
+			if errors.Is(err, unix.ENOBUFS) {
+				lost = true
+			} else if err != nil {
+				return
+			} else if _, err := binary.Decode(message[:n], binary.NativeEndian, &e); err == nil {
+				changes = append(changes, x.note(e)...)
+			}
+		}
+	})
+	return changes, lost
+}
+
+func (x *exits) note(e processEvent) []change {
+	switch pid := int(e.Tgid); {
+	case e.What == forkEvent && e.Data[0] == e.Data[1]:
+		return []change{{pid, int(e.Data[1])}}
+	// Threads that ended earlier left with zero, so only the first thread's
+	// status, or one that is not zero, is the process's.
+	case e.What == exitEvent && (e.Thread == e.Tgid || e.Data[0] != 0):
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		if x.watched[pid] && x.statuses[pid] == 0 {
+			x.statuses[pid] = unix.WaitStatus(e.Data[0])
+		}
+		return []change{{pid: pid}}
+	}
+	return nil
 }

@@ -27,14 +27,21 @@ type Family struct {
 	// members has the descendants by PID. One that has ended stays, because its forks may
 	// be reported later still.
 	members map[int]*member
-	orphans []Process
+	orphans []Orphan
 	// missedForks says that the kernel does not report forks, or has lost some.
 	missedForks bool
 }
 
+// Orphan is a descendant that has outlived both its head and its parent.
+type Orphan struct {
+	Process
+	// Head is the head's PID. Session is the head's too, or 0 if that is unknown.
+	Head, Session int
+}
+
 type head struct {
 	Process
-	group int
+	group, session int
 	// swept says that it has exited, and its group has been searched since.
 	swept bool
 }
@@ -56,7 +63,7 @@ func WatchFamily(heads []Process) *Family {
 	if f.missedForks {
 		go f.poll()
 	} else {
-		go f.exits.listen(f)
+		go f.exits.awaitEvents(f.onEvents)
 	}
 	return f
 }
@@ -66,7 +73,7 @@ func (f *Family) AddHead(p Process) {
 	f.exits.watch(p)
 	h := &head{Process: p}
 	if stat, err := readStat(p.PID); err == nil && stat.Starttime == p.Start {
-		h.group = stat.PGRP
+		h.group, h.session = stat.PGRP, stat.Session
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -75,13 +82,13 @@ func (f *Family) AddHead(p Process) {
 	f.add(h, p.Descendants())
 }
 
-// Adopt follows processes as descendants of parent, which may have exited.
+// Adopt follows processes as descendants of parent. That is a head, or else has exited, and led a session.
 func (f *Family) Adopt(parent Process, descendants []Process) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	h := f.heads[parent.PID]
 	if h == nil {
-		h = &head{Process: parent, swept: true}
+		h = &head{Process: parent, session: parent.PID, swept: true}
 	}
 	f.add(h, descendants)
 }
@@ -110,11 +117,18 @@ func (f *Family) DescendantsOf(p Process) (found []Process) {
 // IsNew reports whether p was started no earlier than the watching, to within a clock tick.
 func (f *Family) IsNew(p Process) bool { return p.Start >= f.began }
 
-// Orphans lists the descendants that were ever seen to outlive both their head and their parent.
-func (f *Family) Orphans() []Process {
+// Orphans lists all that were ever seen as such. It lacks none that a head, or an orphan,
+// left behind by exiting before the call.
+func (f *Family) Orphans() []Orphan {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.look()
+	// One that has ended during a look may have forked just before.
+	const mostLooks = 4
+	for range mostLooks {
+		if f.takeEvents(); !f.look() {
+			break
+		}
+	}
 	return slices.Clone(f.orphans)
 }
 
@@ -124,7 +138,8 @@ func (f *Family) Close() {
 	f.exits.close()
 }
 
-func (f *Family) look() {
+// look reports whether it found that a member has ended.
+func (f *Family) look() (ended bool) {
 	gone := map[*head]bool{}
 	for _, h := range f.heads {
 		if gone[h] = h.Exited(); f.missedForks && !gone[h] {
@@ -140,16 +155,18 @@ func (f *Family) look() {
 		}
 		stat, err := readStat(m.PID)
 		if m.ended = err != nil || isDead(stat) || m.Start != 0 && stat.Starttime != m.Start; m.ended {
+			ended = true
 			continue
 		}
 		if m.Process = identify(stat); f.missedForks {
 			f.add(m.head, m.children())
 		}
 		if !m.orphan && !f.has(stat.PPID) {
-			m.orphan, f.orphans = true, append(f.orphans, m.Process)
+			m.orphan, f.orphans = true, append(f.orphans, Orphan{m.Process, m.head.PID, m.head.session})
 			f.exits.watch(m.Process)
 		}
 	}
+	return ended
 }
 
 // has reports whether pid is one of the family that is still there.
@@ -185,8 +202,6 @@ func (f *Family) poll() {
 }
 
 func (f *Family) forked(parent, child int) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
 	h := f.heads[parent]
 	if m := f.members[parent]; m != nil {
 		h = m.head
@@ -200,19 +215,27 @@ func (f *Family) forked(parent, child int) {
 	}
 }
 
-// exited looks at once, since an orphan may not last until the next call of Orphans.
-func (f *Family) exited(pid int) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if m := f.members[pid]; f.heads[pid] != nil || m != nil && m.orphan {
-		f.look()
+// takeEvents reports whether a head or an orphan has exited.
+func (f *Family) takeEvents() (exited bool) {
+	changes, lost := f.exits.drain()
+	f.missedForks = f.missedForks || lost
+	for _, c := range changes {
+		if m := f.members[c.pid]; c.child != 0 {
+			f.forked(c.pid, c.child)
+		} else if f.heads[c.pid] != nil || m != nil && m.orphan {
+			exited = true
+		}
 	}
+	return exited
 }
 
-func (f *Family) lostEvents() {
+// onEvents looks at once after an exit, since an orphan may not last until the next call of Orphans.
+func (f *Family) onEvents() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.missedForks = true
+	if f.takeEvents() {
+		f.look()
+	}
 }
 
 // Descendants lists the live processes below this one, parents first.

@@ -54,7 +54,9 @@ func deafen(f *Family) {
 	if f.exits.events != nil {
 		_ = f.exits.events.Close()
 	}
-	f.lostEvents()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.missedForks = true
 }
 
 func TestTheServerAtTheOtherEndIsFound(t *testing.T) {
