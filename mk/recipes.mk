@@ -14,7 +14,7 @@ test-recipes: setup-recipes build
 
 # These take minutes to fetch and build, so test-all leaves them out.
 setup-recipes-extra:
-	scripts/debian-tools.sh redis-server munge slurmctld slurmd slurm-client
+	scripts/debian-tools.sh redis-server munge slurmctld slurmd slurm-client lammps
 	scripts/conda-tools.sh '$(RECIPE_TOOLS)' python=3.12 pytorch-cpu=2.13.0 pytorch-lightning=2.6.6 \
 		torchdata=0.11.0 transformers=5.17.0 accelerate=1.13.0 celery=5.6.3 redis-py=7.4.0 nomad=1.11.3
 	GOBIN='$(RECIPE_TOOLS)/bin' go install github.com/buildkite/agent/v3@v3.137.2

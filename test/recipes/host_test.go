@@ -24,7 +24,9 @@ import (
 const (
 	// insideVariable marks the copy of the test binary that runs in a host of its own.
 	insideVariable = "SPOT_AGENT_TEST_INSIDE"
-	hostName       = "node1"
+	// diskVariable names a folder on a disk for that host. The agent confirms no save that is in memory.
+	diskVariable = "SPOT_AGENT_TEST_DISK"
+	hostName     = "node1"
 )
 
 func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }
@@ -83,11 +85,14 @@ func testdata(name string) string {
 func reenter(t *testing.T) {
 	outside, err := os.Readlink("/proc/self/ns/mnt")
 	harness.Must(t, err)
+	disk, err := os.MkdirTemp("/var/tmp", "spot-agent-test-")
+	harness.Must(t, err)
+	defer os.RemoveAll(disk)
 	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
 	// The shell is init: it reaps orphans, and all processes end with it.
 	cmd := exec.Command("unshare", "--mount-proc", "--propagation=private", "--pid", "--net", "--uts", "--ipc", "--kill-child",
 		"sh", "-c", `"$@"; exit $?`, "init", os.Args[0], "-test.v", "-test.timeout=5m", "-test.run="+only)
-	cmd.Env = append(os.Environ(), insideVariable+"="+outside, "SPOT_AGENT_BINARY="+harness.Binary())
+	cmd.Env = append(os.Environ(), insideVariable+"="+outside, diskVariable+"="+disk, "SPOT_AGENT_BINARY="+harness.Binary())
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	output, err := cmd.CombinedOutput()
 	if err != nil || !bytes.Contains(output, []byte("--- PASS: "+t.Name()+" ")) {
@@ -98,12 +103,13 @@ func reenter(t *testing.T) {
 	}
 }
 
-// furnish keeps what programs write in memory, hides the real control groups, and
-// brings loopback up.
+// furnish keeps what programs write apart from the real machine's files, hides the real
+// control groups, and brings loopback up.
 func furnish(t *testing.T) {
-	for _, folder := range []string{"/run", "/srv", "/dev/shm"} {
+	for _, folder := range []string{"/run", "/dev/shm"} {
 		harness.Must(t, unix.Mount("tmpfs", folder, "tmpfs", 0, ""))
 	}
+	bind(t, os.Getenv(diskVariable), "/run/disk")                    // before /var is covered
 	harness.Must(t, unix.Unmount("/sys/fs/cgroup", unix.MNT_DETACH)) // Nomad would add its own
 	harness.Must(t, os.Chmod("/run", 0o755))
 	for _, folder := range []string{"/etc", "/var"} {
@@ -112,6 +118,9 @@ func furnish(t *testing.T) {
 		harness.Must(t, os.MkdirAll(work, 0o755))
 		harness.Must(t, unix.Mount("overlay", folder, "overlay", 0, fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s", folder, upper, work)))
 	}
+	bind(t, "/run/disk/srv", "/srv")
+	harness.Must(t, os.Chmod("/srv", 0o777)) // PostgreSQL runs as its own user
+	bind(t, "/run/disk/redis", "/var/lib/redis")
 	harness.Must(t, unix.Sethostname([]byte(hostName)))
 	harness.Must(t, os.WriteFile("/etc/hosts", []byte("127.0.0.1 localhost\n127.0.1.1 "+hostName+"\n"), 0o644))
 
@@ -127,6 +136,12 @@ func furnish(t *testing.T) {
 	harness.Must(t, err)
 	harness.Must(t, alias.SetInet4Addr([]byte{127, 0, 1, 1}))
 	harness.Must(t, unix.IoctlIfreq(socket, unix.SIOCSIFADDR, alias))
+}
+
+func bind(t *testing.T, from, to string) {
+	harness.Must(t, os.MkdirAll(from, 0o755))
+	harness.Must(t, os.MkdirAll(to, 0o755))
+	harness.Must(t, unix.Mount(from, to, "", unix.MS_BIND, ""))
 }
 
 // start runs a program until the test ends.

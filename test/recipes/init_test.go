@@ -29,7 +29,7 @@ func TestInitProtectsWhatRuns(t *testing.T) {
 
 		config := h.init()
 		harness.WantText(t, config, "from these recipes: nginx, python, redis, postgresql, disks.")
-		// The disks outside are shared with other tests.
+		// The other disks are none of this test's business.
 		h.Configure(strings.Replace(config, "type: flush", "type: flush\n    paths: /srv", 1))
 		report := h.Preempt()
 		harness.WantResults(t, report, "nginx=ok python=ok redis=ok postgresql=ok disks=ok")

@@ -39,7 +39,8 @@ func TestLAMMPSFinishesOnAnotherVM(t *testing.T) {
 	onHost(t, "lammps", melt(`exec lmp "$@"`, example("lammps/in.melt")).wholeRound)
 }
 
-func TestLAMMPSOnTwoRanksFinishesOnAnotherVM(t *testing.T) {
+// Ranks that share a busy core take minutes.
+func TestExtraLAMMPSOnTwoRanksFinishesOnAnotherVM(t *testing.T) {
 	const mpirun = `exec mpirun --allow-run-as-root --oversubscribe --bind-to none --mca oob_tcp_if_include lo --mca mpi_yield_when_idle 1 -np 2 lmp "$@"`
 	onHost(t, "lammps", melt(mpirun, example("lammps/in.melt")).wholeRound)
 }

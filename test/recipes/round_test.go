@@ -123,6 +123,7 @@ type steppedJob struct {
 
 // wholeRound takes the job over four VMs, and compares its result with an unbroken run's.
 func (j steppedJob) wholeRound(h *host) {
+	h.edit("\nhandlers:", "\nbudget: 10m\nhandlers:") // so that a loaded machine cuts no save
 	h.restore("nothing_saved")
 	saveEvery := never // so that only the ask can have saved on the first VM
 	if j.keepsInterval {

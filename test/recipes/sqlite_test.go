@@ -31,9 +31,9 @@ func createBank(h *host, file, mode string) {
 	h.run("sqlite3", file, "PRAGMA journal_mode = "+mode+";"+bankSchema)
 }
 
-// startTransfers commits as fast as SQLite can.
+// startTransfers commits as fast as SQLite can, without waiting for the disk.
 func startTransfers(h *host, file string, count int) *harness.Process {
-	return h.start("sh", "-c", fmt.Sprintf(`yes "$0" | head -n %d | stdbuf --output=L sqlite3 -bail "$1"`, count), transfer, file)
+	return h.start("sh", "-c", fmt.Sprintf(`yes "$0" | head -n %d | stdbuf --output=L sqlite3 -bail -cmd 'PRAGMA synchronous = OFF' "$1"`, count), transfer, file)
 }
 
 // awaitTransfer returns the last transfer that the writer has committed, once that is past this one.
