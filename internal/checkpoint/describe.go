@@ -54,6 +54,11 @@ func (s *Saver) describeStored(r archive.UploadResult, to store.Location) string
 	text := fmt.Sprintf("uploaded %s to %s: %s", size, to, describeSent(r))
 	if r.Unchanged {
 		text += fmt.Sprintf("; unchanged since checkpoint %s (%s old)", r.ID, humanize.Duration(time.Since(r.Created)))
+	} else if r.Setback == nil {
+		text += "; checkpoint " + r.ID
+	}
+	if r.IsConfirmed {
+		text += "; confirmed by the job" + s.describeEvidence(r.Evidence)
 	}
 	if r.Paused > 0 {
 		text += "; paused the job for " + humanize.Duration(r.Paused)
@@ -83,17 +88,31 @@ func (s *Saver) describeStored(r archive.UploadResult, to store.Location) string
 	return text
 }
 
+func (s *Saver) describeEvidence(files []string) string {
+	if len(files) == 0 {
+		return ""
+	}
+	name := strings.TrimPrefix(files[0], string(s.Path)+"/")
+	if len(files) > 1 {
+		return fmt.Sprintf(" with %.200q and %s", name, humanize.Count(len(files)-1, "other file"))
+	}
+	return fmt.Sprintf(" with %.200q", name)
+}
+
 // describeInterim is for a commit after which the save went on.
-func (s *Saver) describeInterim(r archive.UploadResult, to store.Location) string {
+func (s *Saver) describeInterim(r archive.UploadResult, to store.Location, wasAsked bool) string {
 	if r.Setback != nil {
 		return "meanwhile " + s.describeStored(r, to)
 	}
-	text := fmt.Sprintf("meanwhile checkpoint %s in %s took what was whole, not confirmed by the job: %s (%s)", r.ID, to, humanize.Count(r.Files, "file"), humanize.Bytes(r.Bytes))
+	text := fmt.Sprintf("meanwhile uploaded what was whole, %s (%s), to %s as checkpoint %s", humanize.Count(r.Files, "file"), humanize.Bytes(r.Bytes), to, r.ID)
 	if r.Unchanged {
 		text = fmt.Sprintf("what was whole is unchanged since checkpoint %s in %s (%s old)", r.ID, to, humanize.Duration(time.Since(r.Created)))
 	}
+	if wasAsked && !r.IsConfirmed {
+		text += ", not confirmed by the job"
+	}
 	if len(r.HeldBack) > 0 {
-		text += ", and " + describeHeldBack(r.HeldBack, string(s.Path))
+		text += "; " + describeHeldBack(r.HeldBack, string(s.Path))
 	}
 	return text
 }
@@ -101,6 +120,7 @@ func (s *Saver) describeInterim(r archive.UploadResult, to store.Location) strin
 var causes = map[unfinished.Cause]string{
 	unfinished.UnderWay: "unfinished", unfinished.Unconfirmed: "not confirmed", unfinished.Failed: "written by a failed save",
 	unfinished.DiskFull: "written to a full disk", unfinished.Unsteady: "never at rest", unfinished.Request: "written by the ask",
+	unfinished.Displaced: "deleted before another save was whole",
 }
 
 // describeHeldBack names the first few files of each kind.

@@ -90,7 +90,7 @@ func (s *Saver) saveAndUpload(ctx context.Context, turn *handlers.Turn) error {
 func (u *uploading) syncAndNote(ctx context.Context, result archive.UploadResult) error {
 	err := u.disk.await(ctx, result.LastChange)
 	if err == nil && u.remote != nil {
-		if err := u.remote.SaveState(); err != nil {
+		if err := u.remote.SaveStateOf(result.State); err != nil {
 			u.turn.Log.WithError(err).Warn("this VM could not note its upload")
 		}
 	}
@@ -136,7 +136,7 @@ func (u *uploading) upload(ctx context.Context) (err error) {
 		}
 	}
 	options.OnInterim = func(interim archive.UploadResult) {
-		turn.Note("%s", u.describeInterim(interim, u.remote.Location))
+		turn.Note("%s", u.describeInterim(interim, u.remote.Location, u.ask != nil))
 		u.noteGood(interim)
 		go func() { _ = u.syncAndNote(ctx, interim) }() // the turn's own sync reports a failure
 	}

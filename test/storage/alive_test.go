@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"spot-agent/event"
@@ -64,6 +65,33 @@ func TestWorkArrivesFromAFolderThatIsAlive(t *testing.T) {
 		"SQLite with a WAL":                   database(`mode, reconnects = "wal", False`),
 		"SQLite with a journal":               database(`mode, reconnects = "delete", False`),
 		"SQLite, opened for each transaction": database(`mode, reconnects = "delete", True`),
+
+		"the job itself calls save, while a thread writes its database": func(t *testing.T) {
+			s := stage{server: gcstest.Start(t, gcstest.Options{})}
+			s.vm = newVM(t, s.server, restoring)
+			s.Env = append(s.Env, "AGENT="+harness.Binary())
+			job := s.python(`
+def up(): beside(lambda: os._exit(subprocess.call([os.environ["AGENT"], "save", "--config", "../config.yaml"])))
+mode, reconnects = "wal", False` + bank)
+			if job.Wait() != 0 {
+				t.Fatal("the save fell short")
+			}
+			s.next().check(bankIsSound)
+		},
+
+		"a task runner always has an output open": func(t *testing.T) {
+			s := newStage(t, restoring, `
+time.sleep(1.5); log, output = open("joblog", "w"), open("0.out", "w")
+for n in itertools.count():
+	if n == 2: up()
+	following = open(f"{n + 1}.out", "w"); output.write(str(n)); time.sleep(0.05); output.close(); output = following
+	print(n, file=log, flush=True)`)
+			s.preempt(event.OK)
+			s.next().check(`
+logged = open("joblog").read().split()
+assert len(logged) >= 2 and all(open(n + ".out").read() == n for n in logged)
+assert all(open(name).read() for name in os.listdir() if name.endswith(".out"))`)
+		},
 
 		"logs grow beside the checkpoint, and are not paused": func(t *testing.T) {
 			s := newStage(t, bySignal+", until: {file: data/model}", `
@@ -244,6 +272,55 @@ put("model", "good"); up(); hear("go"); f = open("model", "wb"); f.write(bytes(2
 			s.AwaitFile("half")
 			s.runShort(restoring, `kept the last committed version of "model"`)
 			s.next().expectTexts(files{"model": "good", "result": "whole"})
+		},
+
+		"it has overwritten some of the shards before the file of watch": func(t *testing.T) {
+			s := withGood(t, "", `
+for name in "shard-0", "shard-1", "done": put(name, "1"); time.sleep(0.02)
+up(); hear("go"); put("shard-0", "2"); put("status.json", "2"); tell("half"); idle()`)
+			s.Write("go", "")
+			s.AwaitFile("half")
+			s.runShort(restoring+", watch: data/done", `kept the last committed version of "shard-0"`)
+			s.next().expectTexts(files{"shard-0": "1", "shard-1": "1", "done": "1", "status.json": "2"})
+		},
+
+		"it has hung for long, having truncated the last one": func(t *testing.T) {
+			s := withGood(t, restoring, `
+put("model", "good"); up(); hear("go"); f = open("model", "wb"); f.write(bytes(2)); f.flush(); tell("half"); idle()`)
+			s.Write("go", "")
+			s.AwaitFile("half")
+			expectText(t, s.Run(0, "save", "--timeout", "15s").Stdout.String(), `unconfirmed.*"model" was still being written`)
+			s.next().expectTexts(files{"model": "good"})
+		},
+
+		"its writer is killed while the agent waits": func(t *testing.T) {
+			s := withGood(t, restoring, `
+put("model", "good"); up(); hear("go"); f = open("model", "wb"); f.write(bytes(2)); f.flush(); put("result", "whole"); tell("half"); idle()`)
+			s.Write("go", "")
+			s.AwaitFile("half")
+			s.onFirstPack(func() { s.job.Signal(syscall.SIGKILL) })
+			expectText(t, s.preempt(event.Failed).Error, `what wrote "model" has failed`)
+			s.next().expectTexts(files{"model": "good", "result": "whole"})
+		},
+
+		"a writer that never rests cannot be paused": func(t *testing.T) {
+			s := withGood(t, restoring, `
+put("table", "0" * 2000000); put("model", "1"); up(); hear("go"); put("model", "2")
+child = os.fork()
+if child:
+	import ctypes; assert ctypes.CDLL(None).ptrace(0x4206, child, None, None) == 0 # PTRACE_SEIZE, as a debugger does
+	tell("traced"); idle()
+f = open("table", "r+b", buffering=0); memory = mmap.mmap(f.fileno(), 0)
+for n in itertools.count(1): memory[:8] = memory[-8:] = b"%08d" % n`)
+			s.Write("go", "")
+			s.AwaitFile("traced")
+			// A loaded machine may stop the writer for long enough by itself.
+			outcome := s.Preempt().Handlers[0].Outcome
+			if got := s.next().texts(); got["model"] != "2" || got["table"] != "0×2000000" {
+				t.Errorf("restored %q", got)
+			} else if outcome.Result != event.OK {
+				expectText(t, outcome.Error, `could not be taken at one moment.*is tracing it.*kept the last committed version of "table"`)
+			}
 		},
 
 		"a result is a child's stdout": func(t *testing.T) {

@@ -129,7 +129,7 @@ func (u *upload) commit(ctx context.Context, ix *index.Index, isLast bool) (err 
 func (u *upload) buildOn(c Checkpoint, ix *index.Index) {
 	if u.hasInterim = true; c.Index.ID == u.id {
 		u.stock.Keep(ix.UsedPacks(), u.id)
-		u.base, u.baseHeader, u.baseEntries, u.isRepair = c, ix.Header, slices.Clone(ix.Entries), false
+		u.base, u.baseHeader, u.baseEntries, u.hasReadBase, u.isRepair = c, ix.Header, slices.Clone(ix.Entries), true, false
 	}
 }
 

@@ -88,6 +88,23 @@ func TestTheFirstUploadAfterAnUpgradeFollowsFormatOne(t *testing.T) {
 	}
 }
 
+func TestAnUnfinishedSaveAfterAnUpgrade(t *testing.T) {
+	server := start(t)
+	putFormatOne(t, server)
+	v := newVM(t, server)
+	v.restore(RestoreOptions{}, Restored)
+
+	// Version 1 has no blocks to put in the place of a file, so its checkpoint stays the latest.
+	v.write(files{"step 7/model.pt": "torn", "step 7/.incomplete": ""})
+	if _, err := v.try(t.Context()); err == nil || !strings.Contains(err.Error(), "cannot be put in its place") || v.kept()[0] != goldenID {
+		t.Errorf("%v, and kept %v", err, v.kept())
+	}
+	must(t, os.Rename(v.file("step 7/.incomplete"), v.file("step 7/done")))
+	if result := v.save(files{"step 8/.incomplete": ""}); len(result.HeldBack) != 1 || result.Parent != goldenID {
+		t.Errorf("%+v", result)
+	}
+}
+
 func stateIn(file string) *Archive {
 	return New(Config{Location: store.Location{Scheme: "gs", Bucket: "checkpoints", Prefix: prefix}, Path: "/data/ckpt", StateFile: file})
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -82,19 +81,27 @@ func (t *try) readBase(ctx context.Context, base *Checkpoint, local *tree.Tree, 
 	})
 }
 
-// Committed is asked for only where a save is held back, so it reads the index again.
+// Committed is asked for only where a save may be unfinished, so it reads the index again.
 func (u *upload) Committed(ctx context.Context) ([]index.Entry, error) {
+	if u.try == nil {
+		return nil, nil
+	}
 	last := u.head.Find(u.state.Checkpoint)
-	if last == nil || u.baseEntries != nil {
+	if last == nil || u.hasReadBase {
 		return u.baseEntries, nil
-	} else if last.ID != u.base.ID || u.baseHeader.Version == 1 {
-		return nil, fmt.Errorf("a save is unfinished, and nothing of checkpoint %s can be put in its place", last.ID)
 	}
-	ix, err := u.repo.ReadIndex(ctx, u.base.Index)
-	if err == nil {
-		u.baseEntries = ix.Entries // the stock starts with this very table
+	ix, err := u.repo.ReadIndex(ctx, last.Index)
+	if u.hasReadBase = err == nil || format.IsDamage(err); err != nil && u.hasReadBase {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
-	return u.baseEntries, err
+	// The stock starts with the base's very table. Blocks of any other mean nothing here.
+	for i := 0; i < len(ix.Entries) && (last.Index != u.base.Index || ix.Version == 1); i++ {
+		ix.Entries[i].Blocks = nil
+	}
+	u.baseEntries = ix.Entries
+	return u.baseEntries, nil
 }
 
 func (u *upload) CommittedSize() int64 { return u.base.Bytes }

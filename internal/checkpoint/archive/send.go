@@ -27,6 +27,7 @@ type try struct {
 	baseHeader index.Header
 	// baseEntries are read when they are first needed.
 	baseEntries []index.Entry
+	hasReadBase bool
 	// objects has, by path, where a base of version 1 has its files.
 	objects map[string]objectV1
 
@@ -103,7 +104,7 @@ func (u *upload) endTry() {
 
 func (u *upload) refsOf(e *index.Entry) ([]index.Ref, bool) {
 	if e.Stamp == 0 { // it is the base's own
-		return e.Blocks, true
+		return e.Blocks, e.Blocks != nil
 	}
 	refs, found := u.blocks[tree.VersionKey(e)]
 	return refs, found

@@ -72,11 +72,14 @@ func (a *Archive) holdState(s *state) {
 var errOnlySpare = errors.New("until the next boot it is kept elsewhere")
 
 // SaveState writes what this process has yet to, and syncs it.
-func (a *Archive) SaveState() error {
+func (a *Archive) SaveState() error { return a.SaveStateOf(0) }
+
+// SaveStateOf is SaveState that does nothing if there is a later state than this one, unless that is 0.
+func (a *Archive) SaveStateOf(revision int64) error {
 	a.savingState.Lock()
 	defer a.savingState.Unlock()
 	s := a.unsaved.Load()
-	if s == nil || a.StateFile == "" {
+	if s == nil || a.StateFile == "" || revision != 0 && s.Revision > revision {
 		return nil
 	}
 	if a.readState().Revision > s.Revision { // a restore has run since, in another process

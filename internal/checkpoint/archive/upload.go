@@ -64,6 +64,8 @@ type UploadResult struct {
 	Elapsed         time.Duration
 	// Skipped counts sockets, pipes and devices.
 	Skipped int
+	// State names what this VM has noted of the commit, for SaveStateOf.
+	State int64
 	// WaitsFor says what the upload is waiting for in Path, if anything.
 	WaitsFor string
 	// Fault is the last one that was retried.
@@ -154,12 +156,12 @@ func (a *Archive) cutShort() error {
 // Remember writes the marks at once and by themselves, since they hold whether or not a commit follows.
 func (u *upload) Remember(marks live.Marks) {
 	heldBack := slices.Concat(marks.Failed, marks.Requests)
-	if sameStamps(heldBack, u.state.HeldBack) && sameStamps(marks.Requests, u.state.Requests) {
+	if !u.isRecalled || sameStamps(heldBack, u.state.HeldBack) && sameStamps(marks.Requests, u.state.Requests) {
 		return
 	}
 	u.savingState.Lock()
 	stored := u.readState()
-	if u.state.HeldBack, u.state.Requests = heldBack, marks.Requests; u.isRecalled && stored.Writer == "" {
+	if u.state.HeldBack, u.state.Requests = heldBack, marks.Requests; stored.Writer != u.state.Writer && u.state.Stamps == nil {
 		stored = u.state // it vouches for no file yet
 	}
 	stored.HeldBack, stored.Requests = heldBack, marks.Requests
@@ -237,7 +239,9 @@ func (u *upload) Commit(ctx context.Context, c live.Commit) error {
 		return err
 	}
 	if u.opts.OnInterim != nil {
-		u.opts.OnInterim(u.read())
+		interim := u.read()
+		interim.State = u.state.Revision
+		u.opts.OnInterim(interim)
 	}
 	u.update(func(r *UploadResult) {
 		r.Checkpoint, r.Outcome = Checkpoint{Files: r.Files, Bytes: r.Bytes}, live.Outcome{}

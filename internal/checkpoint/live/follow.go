@@ -29,7 +29,20 @@ func (s *save) follow(ctx context.Context) error {
 				return err
 			}
 		}
-		awaited := s.awaited()
+		// An open file is judged by its last committed version too.
+		if !s.isOpen && s.folder.Tree.HasFiles() {
+			if err := s.open(ctx); err != nil {
+				return err
+			} else if len(s.folder.Open()) > 0 {
+				if _, err := s.folder.Look(ctx); err != nil {
+					return err
+				}
+			}
+		}
+		awaited := s.awaited(func() []index.Entry {
+			committed, _ := s.store.Committed(ctx) // a plan that needs it reports the failure
+			return committed
+		})
 		s.store.Show(s.folder.Tree, awaited)
 		if awaited == "" {
 			return nil
@@ -80,6 +93,9 @@ func (s *save) hear() bool {
 // commitOnTheWay makes sure of what is whole, in case the wait comes to nothing.
 func (s *save) commitOnTheWay(ctx context.Context) (err error) {
 	began := time.Now()
+	if err := s.hearAgain(ctx); err != nil {
+		return unlessAgain(err)
+	}
 	for err = errAgain; errors.Is(err, errAgain); {
 		err = s.commitWhole(ctx, false)
 	}
@@ -135,10 +151,13 @@ func (s *save) sendAhead(ctx context.Context, nextLook time.Time) error {
 
 // open gives the store the earliest tree that it can, which has the most in common with the last commit.
 func (s *save) open(ctx context.Context) error {
+	t := s.folder.Tree
 	if s.first.HasFiles() {
-		return s.store.Open(ctx, s.first)
+		t = s.first
 	}
-	return s.store.Open(ctx, s.folder.Tree)
+	err := s.store.Open(ctx, t)
+	s.isOpen = err == nil
+	return err
 }
 
 // unsentSteady returns the closed files that the store lacks. The job's answer goes first, in the order of its writing.
@@ -174,4 +193,11 @@ func (s *save) release() {
 		_, arrived := s.store.Has(e)
 		return !arrived && (isIn(s.folder.Tree, e) || s.fallback != nil && isIn(s.fallback.Tree, e))
 	})
+}
+
+func unlessAgain(err error) error {
+	if errors.Is(err, errAgain) {
+		return nil
+	}
+	return err
 }

@@ -30,9 +30,17 @@ type plan struct {
 }
 
 func (s *save) rules() unfinished.Job {
-	return unfinished.Job{Top: s.folder.Path, Evidence: s.Evidence, IsHabitual: func(name string) bool {
-		return s.folder.IsHabitual(name) && !s.spellsOut(name) || s.folder.HasOnlyGrown(name) && !s.isFailure()
+	isStanding := func(name string) bool {
+		return s.folder.IsStanding(name) || s.folder.HasOnlyGrown(name) && !s.isFailure()
+	}
+	return unfinished.Job{Top: s.folder.Path, Evidence: s.Evidence, IsStanding: isStanding, IsHabitual: func(name string) bool {
+		return s.folder.IsHabitual(name) && !s.spellsOut(name) || isStanding(name)
 	}}
+}
+
+// isConfirmedBy reports whether the job had confirmed its save before a moment.
+func (s *save) isConfirmedBy(m *moment.Moment) bool {
+	return s.isConfirmed() && m.At.After(s.waitBegan)
 }
 
 func (s *save) isFailure() bool { return s.answer != nil && s.answer.HasFailed }
@@ -49,7 +57,7 @@ func (s *save) plan(ctx context.Context, m *moment.Moment) (*plan, error) {
 	p := &plan{Moment: m, whole: m.Tree}
 	p.causes = s.causes(p, committed)
 	rules := s.rules()
-	isLost := s.Ask != nil && !s.isConfirmed() && s.Evidence != "" && !slices.ContainsFunc(m.Entries, func(e index.Entry) bool { return rules.IsEvidence(&e) })
+	isLost := (s.Ask != nil || s.Watch != "") && !s.isConfirmedBy(m) && s.Evidence != "" && !slices.ContainsFunc(m.Entries, func(e index.Entry) bool { return rules.IsEvidence(&e) })
 	if len(p.causes) > 0 || isLost {
 		var entries []index.Entry
 		if entries, p.HeldBack = unfinished.Without(m.Entries, committed(), p.causes, rules); failure != nil {
@@ -61,7 +69,7 @@ func (s *save) plan(ctx context.Context, m *moment.Moment) (*plan, error) {
 			return nil, &NothingWhole{p.HeldBack}
 		}
 	}
-	if s.isConfirmed() && m.At.After(s.waitBegan) {
+	if s.isConfirmedBy(m) {
 		p.IsConfirmed, p.Evidence = true, s.answer.Files
 	}
 	s.judgeHeldBack(p)
@@ -91,7 +99,12 @@ func (s *save) causes(p *plan, committed func() []index.Entry) map[string]unfini
 		return e.Kind == index.File && !isStanding(e) && !s.store.IsCommitted(p.Tree, e)
 	})
 	hold(unfinished.DiskFull, s.Room.suspects(p.Tree, changed, s.store.CommittedSize(), committed)...)
-	if !s.isConfirmed() {
+	if !s.isConfirmedBy(p.Moment) || s.answer.Files == nil {
+		for _, e := range s.sinceLastFile(p.Tree, committed) {
+			hold(unfinished.UnderWay, e.Path)
+		}
+	}
+	if !s.isConfirmedBy(p.Moment) {
 		for _, e := range s.folder.Crashed() {
 			if same := p.Entry(e.Path); same != nil && isSameVersion(same, e) {
 				hold(unfinished.Failed, e.Path)
@@ -153,9 +166,9 @@ func (s *save) causeByAsk(e *index.Entry, committed func() []index.Entry) unfini
 		return 0
 	case s.isFailure():
 		return unfinished.Failed
-	case s.answer != nil: // the job has ended well, or was never reached
+	case s.answer != nil && !s.answer.IsWhole: // the job has ended well, or was never reached
 		return 0
-	case !isDelivered, rules.IsEvidence(e), s.first.Entry(e.Path) != nil, slices.ContainsFunc(committed(), func(old index.Entry) bool { return old.Path == e.Path }):
+	case !isDelivered, rules.IsEvidence(e), s.first.Entry(e.Path) != nil, unfinished.Find(committed(), e.Path) != nil:
 		return unfinished.Unconfirmed
 	}
 	return 0

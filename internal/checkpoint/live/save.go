@@ -21,6 +21,8 @@ type save struct {
 	folder *moment.Folder
 	marks  Marks
 
+	isOpen bool
+
 	// first is the first look, which ended at firstSeen.
 	first     *tree.Tree
 	firstSeen time.Time
@@ -40,7 +42,7 @@ type save struct {
 // Save commits path to the store, once or more. If the ask falls short, it commits what lay whole on the disk.
 func Save(ctx context.Context, path string, exclude tree.Excluder, marks Marks, store Store, options Options) error {
 	s := &save{Options: options, store: store, marks: marks, timetable: timetable{Options: &options, began: time.Now()}}
-	s.folder = &moment.Folder{Path: path, Exclude: exclude, ScratchDir: s.ScratchDir, Job: job{s}}
+	s.folder = &moment.Folder{Path: path, Exclude: exclude, ScratchDir: s.ScratchDir, Job: job{s, ctx}}
 	if s.Room == nil {
 		s.Room = &Room{}
 	}
@@ -183,7 +185,7 @@ func (s *save) markFailure(ctx context.Context) {
 		return
 	}
 	if _, err := s.folder.Look(ctx); err == nil && s.folder.Tree != nil {
-		p := &plan{Moment: &moment.Moment{Tree: s.folder.Tree}}
+		p := &plan{Moment: &moment.Moment{Tree: s.folder.Tree, At: time.Now()}}
 		p.causes = s.causes(p, func() []index.Entry { return nil })
 		s.mark(p)
 	}

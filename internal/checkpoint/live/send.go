@@ -95,7 +95,9 @@ func (s *save) lacking(m *moment.Moment, t *tree.Tree) (files []*tree.Version) {
 func (s *save) sendInTime(ctx context.Context, m *moment.Moment) (*plan, error) {
 	for {
 		times := s.timetable
-		isShort := func() bool { return times.hasSentMoment && isPast(times.shortAt()) }
+		isShort := func() bool {
+			return times.hasSentMoment && time.Until(times.cut()) < times.cut().Sub(times.shortAt())/2
+		}
 		sending, cancel := until(ctx, func() bool { return isShort() || times.interims == 0 && isPast(times.nextInterim()) })
 		p, err := s.planAndSend(ctx, sending, m)
 		isBrokenOff := err != nil && sending.Err() != nil && ctx.Err() == nil && errors.Is(err, context.Canceled)
@@ -119,13 +121,9 @@ func (s *save) commitIfSent(ctx context.Context) error {
 		return nil // what is wrong with the store will show again
 	}
 	if p, err = s.send(ctx, s.fallback); err == nil {
-		p.IsConfirmed = false
 		err = s.commit(ctx, p, false)
 	}
-	if errors.Is(err, errAgain) {
-		return nil
-	}
-	return err
+	return unlessAgain(err)
 }
 
 // send returns once all of a moment has arrived, or with errAgain if a file of it has changed first.
@@ -144,7 +142,7 @@ func (s *save) planAndSend(ctx, sending context.Context, m *moment.Moment) (*pla
 		if len(files) == 0 && try > 0 {
 			return p, nil
 		} else if i := slices.IndexFunc(files, func(v *tree.Version) bool { return v.Stamp == 0 }); i >= 0 {
-			return nil, fmt.Errorf("%q is unfinished, and the store has lost its last committed version", p.whole.NameOf(files[i].Entry))
+			return nil, fmt.Errorf("a save is unfinished, and the last committed version of %q cannot be put in its place", p.whole.NameOf(files[i].Entry))
 		} else if try == sendTries || try > 0 && slices.ContainsFunc(files, (*tree.Version).IsGone) {
 			return nil, s.spoil(files)
 		}

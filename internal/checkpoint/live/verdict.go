@@ -25,15 +25,8 @@ const (
 
 // verdict reads all the evidence again. It returns errAgain if the moment is spoiled and there is time for another.
 func (s *save) verdict(ctx context.Context, p *plan) error {
-	if s.isConfirmed() {
-		answer := s.answer.Again(ctx, s.shortAt())
-		if answer.Again = s.answer.Again; ctx.Err() != nil {
-			return ctx.Err()
-		}
-		if s.answer = &answer; !answer.IsWhole {
-			s.dropFallbackAfterAsk()
-			return errAgain
-		}
+	if err := s.hearAgain(ctx); err != nil {
+		return err
 	}
 	if p.hasSent || time.Since(p.At) > quietTime/10 {
 		if _, err := s.folder.Look(ctx); err != nil {
@@ -62,12 +55,20 @@ func (s *save) verdict(ctx context.Context, p *plan) error {
 	return nil
 }
 
-// dropFallbackAfterAsk follows a save that turns out to have failed, since a moment after the answer holds it.
-func (s *save) dropFallbackAfterAsk() {
-	if s.hasSentMoment {
+// hearAgain returns errAgain if a save that was confirmed turns out to have failed.
+func (s *save) hearAgain(ctx context.Context) error {
+	if !s.isConfirmed() {
+		return nil
+	}
+	answer := s.answer.Again(ctx, s.shortAt())
+	if s.answer = &answer; ctx.Err() != nil || answer.IsWhole {
+		return ctx.Err()
+	}
+	if s.hasSentMoment { // which holds that save
 		s.fallback.Close()
 		s.fallback, s.hasSentMoment = nil, false
 	}
+	return errAgain
 }
 
 func (s *save) hasMovedOn(p *plan) bool {

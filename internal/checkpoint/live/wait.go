@@ -1,6 +1,7 @@
 package live
 
 import (
+	"context"
 	"fmt"
 	"path"
 	"slices"
@@ -25,13 +26,21 @@ const (
 )
 
 // job answers the folder's questions.
-type job struct{ *save }
+type job struct {
+	*save
+	ctx context.Context
+}
 
 func (j job) IsCommitted(t *tree.Tree, e *index.Entry) bool { return j.store.IsCommitted(t, e) }
 
 func (j job) Role(e *index.Entry, open *openfiles.File) openfiles.Role {
-	if e.Size > 0 && j.spellsOut(e.Path) {
+	if j.spellsOut(e.Path) && !open.IsState() {
 		return openfiles.Saving
+	}
+	if j.isOpen && !open.IsTruncated && !open.IsLines() && !open.IsState() && !open.Appends {
+		committed, _ := j.store.Committed(j.ctx) // a plan that needs it reports the failure
+		old := unfinished.Find(committed, e.Path)
+		open.IsTruncated = old != nil && e.Size < old.Size
 	}
 	return open.Role(j.began, time.Now(), j.hasEvidence())
 }
@@ -47,7 +56,7 @@ func (s *save) isConfirmed() bool { return s.answer != nil && s.answer.IsWhole }
 func (s *save) hasEvidence() bool { return s.IsWatched || s.isConfirmed() }
 
 // awaited says what is worth waiting for, or "".
-func (s *save) awaited() string {
+func (s *save) awaited(committed func() []index.Entry) string {
 	if s.isAsking() {
 		return "the job's answer"
 	}
@@ -69,6 +78,9 @@ func (s *save) awaited() string {
 		if !s.isLaterSave(folder, folders) && s.isActive(s.folder.Tree, folder, time.Now()) {
 			awaited = append(awaited, folder)
 		}
+	}
+	if overwritten := s.sinceLastFile(s.folder.Tree, committed); len(overwritten) > 0 && time.Since(s.folder.LastChange(overwritten[0])) < staleTime {
+		awaited = append(awaited, overwritten[0].Path)
 	}
 	for i := 0; isFirst && i < len(awaited); i++ {
 		s.awaitedFirst[awaited[i]] = true
@@ -200,4 +212,36 @@ func (s *save) isLaterSave(name string, unfinishedFolders []string) bool {
 	return slices.ContainsFunc(files[:min(len(files), 64)], func(file string) bool {
 		return file != full && path.Dir(file) == path.Dir(full) && strings.Contains(path.Base(full), path.Base(file))
 	})
+}
+
+// sinceLastFile returns, newest first, the files beside the one of `watch` that the next save has overwritten
+// already. A status or a log may also be newer than that file, so it goes by what the last save had.
+func (s *save) sinceLastFile(t *tree.Tree, committed func() []index.Entry) (files []*index.Entry) {
+	const leastSize = 64 << 10
+	if s.Watch == "" {
+		return nil
+	}
+	changed := index.Select(t.Entries, func(e *index.Entry) bool { return e.Kind == index.File && !s.store.IsCommitted(t, e) })
+	var last *index.Entry
+	watched := unfinished.Job{Top: s.folder.Path, Evidence: s.Watch}
+	for i := 0; i < len(t.Entries) && len(changed) > 0; i++ {
+		if e := &t.Entries[i]; (last == nil || e.Modified.After(last.Modified)) && watched.IsEvidence(e) {
+			last = e
+		}
+	}
+	for _, e := range changed {
+		if last == nil || path.Dir(e.Path) != path.Dir(last.Path) || !e.Modified.After(last.Modified) || s.folder.IsStanding(e.Path) || s.folder.HasOnlyGrown(e.Path) {
+			continue
+		}
+		old, oldLast := s.first.Entry(e.Path), s.first.Entry(last.Path)
+		if old == nil || oldLast == nil || old.Modified.After(oldLast.Modified) {
+			old, oldLast = unfinished.Find(committed(), e.Path), unfinished.Find(committed(), last.Path)
+		}
+		if old != nil && oldLast != nil && !old.Modified.After(oldLast.Modified) &&
+			(unfinished.Family(path.Base(e.Path)) != path.Base(e.Path) || old.Size >= leastSize && e.Size <= old.Size) {
+			files = append(files, e)
+		}
+	}
+	slices.SortFunc(files, func(a, b *index.Entry) int { return b.Modified.Compare(a.Modified) })
+	return files
 }

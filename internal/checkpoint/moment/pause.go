@@ -30,7 +30,7 @@ type unpausable struct{ error }
 func (f *Folder) noteWriters(processes []proc.Process) {
 	f.writers = slices.DeleteFunc(f.writers, proc.Process.Exited)
 	for _, p := range processes {
-		if p.PID != 0 && !slices.Contains(f.writers, p) && !pause.Exempt(p) {
+		if p.PID != 0 && !slices.Contains(f.writers, p) {
 			f.writers = append(f.writers, p)
 		}
 	}
@@ -95,7 +95,7 @@ func (t *taking) findWriters(ctx context.Context) {
 		_ = async.Sleep(ctx, searchTime)
 		for _, write := range watch.Writes() {
 			if t.isInTree(write.Name) {
-				if found = append(found, write.Process); write.Process.PID == 0 || write.Process.Exited() {
+				if found = append(found, write.Process); (write.Process.PID == 0 || write.Process.Exited()) && !pause.Exempt(write.Parent) {
 					found = append(found, write.Parent)
 				}
 			}

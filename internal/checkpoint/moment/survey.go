@@ -47,7 +47,7 @@ type file struct {
 func idOf(e *index.Entry) openfiles.ID { return openfiles.ID{Device: e.Device, Inode: e.Inode} }
 
 func (known *file) noteTruncation() {
-	if known.open != nil && known.role == openfiles.Standing {
+	if known.open != nil && known.role == openfiles.Standing && known.open.IsLikeState() {
 		return // a log that is emptied, or a database that shrinks
 	}
 	known.isTruncated, known.draft = true, nil
@@ -156,7 +156,7 @@ func (s *surveyor) judge(known *file) (isOpen bool) {
 		name = filepath.Join(filepath.Dir(s.Path), s.Tree.NameOf(known.entry))
 	}
 	switch {
-	case known.open != nil && known.role == openfiles.Standing:
+	case known.open != nil && known.role == openfiles.Standing && known.open.IsLikeState():
 		return true
 	case known.open != nil:
 		known.open.Inspect(known.handle, name)
@@ -173,10 +173,11 @@ func (s *surveyor) judge(known *file) (isOpen bool) {
 	}
 	switch known.role {
 	case openfiles.Saving:
+		s.habitOf(known.entry.Path).wasStanding = false
 		s.crashes.note(known)
 	case openfiles.Standing:
 		s.habitOf(known.entry.Path).wasStanding = true
-		return time.Since(time.Unix(0, known.entry.Changed)) < longIdle || s.mapped(known.entry.Inode) || len(known.open.Holders) == 0
+		return !known.open.IsLikeState() || time.Since(time.Unix(0, known.entry.Changed)) < longIdle || s.mapped(known.entry.Inode) || len(known.open.Holders) == 0
 	}
 	return true
 }

@@ -87,8 +87,8 @@ type taking struct {
 	pauser                             *pause.Pauser
 	isPausing                          bool
 	paused                             time.Duration
-	// doubt is set once it has given up, and takes what it can.
-	doubt error
+	// obstacle says why there can be no pause. doubt is set once it has given up, and takes what it can.
+	obstacle, doubt error
 }
 
 // moved is why a try found no moment.
@@ -147,6 +147,9 @@ func (t *taking) adapt(ctx context.Context, failure error) error {
 		return failure
 	case isTooMuch && !t.IsLastResort:
 		return fmt.Errorf("%w: %w", ErrTooMuch, failure)
+	case isUnpausable:
+		t.obstacle, t.isPausing = failure, false
+		return nil
 	case !hasMoved:
 		t.doubt, t.isPausing = failure, false
 		return nil
@@ -158,6 +161,10 @@ func (t *taking) adapt(ctx context.Context, failure error) error {
 	switch {
 	case t.PauseLimit == 0 && (t.tries >= 2*leastTries || move.how == rewrittenLarge):
 		return ErrBusy
+	case t.obstacle != nil && time.Since(t.began) > growthTime:
+		t.doubt = fmt.Errorf("%w, and %w", move, t.obstacle)
+	case t.obstacle != nil:
+		return async.Sleep(ctx, rand.N(5*time.Millisecond))
 	case t.isPausing && (t.pauses == maxPauses || t.paused > 2*t.PauseLimit):
 		t.doubt, t.isPausing = fmt.Errorf("%w, and the agent cannot pause what writes it", move), false
 	case t.isPausing:

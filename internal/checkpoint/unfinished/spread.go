@@ -16,20 +16,20 @@ import (
 func (s *subtraction) spread() {
 	overwritten, numbered := map[string]bool{}, map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(s.held)) {
-		f, e, folder := s.held[name], find(s.entries, name), path.Dir(name)
+		f, e, folder := s.held[name], Find(s.entries, name), path.Dir(name)
 		if e == nil || e.Kind != index.File || f.Cause == Request {
 			continue
 		}
 		switch {
 		case s.entries[0].Kind == index.File:
 			s.hold(index.RootPath, f)
-		case f.Cause == Unsteady || s.IsHabitual(name):
-		case s.IsEvidence(e) && evidence.IsSaveFolder(s.Evidence, path.Join(s.Top, folder)) && find(s.committed, folder) == nil && !s.hasHabitual(folder):
+		case f.Cause == Unsteady || s.IsStanding(name):
+		case s.IsEvidence(e) && evidence.IsSaveFolder(s.Evidence, path.Join(s.Top, folder)) && Find(s.committed, folder) == nil && !s.hasHabitual(folder):
 			s.hold(folder, f)
-		case find(s.committed, name) != nil && !overwritten[folder]:
-			overwritten[folder] = true
+		case Find(s.committed, name) != nil && !overwritten[folder]:
+			overwritten[folder] = !s.IsHabitual(name)
 			s.holdOverwritten(folder, f)
-		case find(s.committed, name) == nil && !numbered[folder]:
+		case Find(s.committed, name) == nil && !numbered[folder]:
 			numbered[folder] = s.holdNumberedFolder(f)
 		}
 	}
@@ -54,10 +54,12 @@ func (s *subtraction) hasHabitual(folder string) bool {
 }
 
 // holdOverwritten is for a save that is made in place. The files beside it that were also overwritten go back with it.
+// What the job rewrites all the time is another kind of save than what it rewrites now and then.
 func (s *subtraction) holdOverwritten(folder string, with File) {
 	for _, e := range s.below(folder) {
-		old := find(s.committed, e.Path)
-		if old != nil && e.Kind == index.File && path.Dir(e.Path) == folder && !s.IsHabitual(e.Path) && (e.Size != old.Size || !e.Modified.Equal(old.Modified)) {
+		old := Find(s.committed, e.Path)
+		if old != nil && e.Kind == index.File && path.Dir(e.Path) == folder && !s.IsStanding(e.Path) && s.IsHabitual(e.Path) == s.IsHabitual(with.Path) &&
+			(e.Size != old.Size || !e.Modified.Equal(old.Modified)) {
 			s.hold(e.Path, with)
 		}
 	}
@@ -84,7 +86,7 @@ func (s *subtraction) holdNumberedFolder(with File) (found bool) {
 	for _, entries := range [][]index.Entry{s.entries, s.committed} {
 		for i := range entries {
 			if e := &entries[i]; e.Kind == index.Folder && e.Path != folder && path.Dir(e.Path) == path.Dir(folder) && Family(e.Path) == family {
-				if same := find(entries, e.Path+inside); same != nil && same.Modified.After(earlier) && !s.covers(same.Path) {
+				if same := Find(entries, e.Path+inside); same != nil && same.Modified.After(earlier) && !s.covers(same.Path) {
 					earlier = same.Modified
 				}
 			}
@@ -112,7 +114,7 @@ func (s *subtraction) holdCompanions(f File) {
 		main = strings.TrimSuffix(main, ending)
 	}
 	for _, ending := range append([]string{"", "-shm"}, index.Companions...) {
-		if name := main + ending; f.Cause != Request && find(s.entries, main) != nil && (find(s.entries, name) != nil || find(s.committed, name) != nil) {
+		if name := main + ending; f.Cause != Request && Find(s.entries, main) != nil && (Find(s.entries, name) != nil || Find(s.committed, name) != nil) {
 			s.hold(name, f)
 		}
 	}
@@ -127,7 +129,7 @@ func (s *subtraction) holdLinks() {
 				target = strings.TrimPrefix(path.Clean(e.Target), s.Top+"/")
 			}
 		}
-		if e.Target == "" || find(s.entries, target) == nil || !s.covers(target) || e.Kind == index.Symlink && find(s.committed, target) != nil {
+		if e.Target == "" || Find(s.entries, target) == nil || !s.covers(target) || e.Kind == index.Symlink && Find(s.committed, target) != nil {
 			continue
 		}
 		if e.Kind == index.Symlink || s.held[target].Cause != 0 {

@@ -26,6 +26,8 @@ const (
 	DiskFull
 	// Unsteady could not be taken at one moment.
 	Unsteady
+	// Displaced is a save that the job deleted before the next one was whole.
+	Displaced
 	// Request was written by the ask, to tell the job something.
 	Request
 )
@@ -45,7 +47,8 @@ type Job struct {
 	// Top is the tree's own path, and Evidence the pattern of the file that shows a save, or "".
 	Top, Evidence string
 	// IsHabitual reports whether the job writes a file as it works, and so not as a part of a save.
-	IsHabitual func(path string) bool
+	// Of those, IsStanding is true of logs and databases, and false of what it rewrites whole.
+	IsHabitual, IsStanding func(path string) bool
 }
 
 // IsEvidence reports whether e shows that a save was made.
@@ -80,19 +83,26 @@ func Without(entries, committed []index.Entry, causes map[string]Cause, job Job)
 	result := slices.DeleteFunc(slices.Clone(entries), func(e index.Entry) bool { return s.covers(e.Path) })
 	back := index.Select(committed, func(e *index.Entry) bool { return s.covers(e.Path) })
 	result = merge(result, back, committed)
-	result = merge(result, s.displaced(result), committed)
+	displaced := s.displaced(result)
+	result = merge(result, displaced, committed)
 
 	files := slices.SortedFunc(maps.Values(s.held), func(a, b File) int { return index.ComparePaths(a.Path, b.Path) })
 	files = slices.DeleteFunc(files, func(f File) bool {
-		return f.Path != index.RootPath && s.covers(path.Dir(f.Path)) || find(entries, f.Path) == nil
+		return f.Path != index.RootPath && s.covers(path.Dir(f.Path)) || Find(entries, f.Path) == nil
 	})
+	for _, e := range displaced {
+		if last := len(files) - 1; last < 0 || files[last].Cause != Displaced || !index.IsWithin(e.Path, files[last].Path) {
+			files = append(files, File{Path: e.Path, Cause: Displaced})
+		}
+	}
 	for i := range files {
-		files[i].IsKept = find(result, files[i].Path) != nil
+		files[i].IsKept = Find(result, files[i].Path) != nil
 	}
 	return result, files
 }
 
-func find(entries []index.Entry, name string) *index.Entry {
+// Find returns the entry at a path, or nil.
+func Find(entries []index.Entry, name string) *index.Entry {
 	if i := placeOf(entries, name); i >= 0 {
 		return &entries[i]
 	}
@@ -118,13 +128,13 @@ func (s *subtraction) covers(name string) bool {
 
 // displaced returns the committed saves that the job has deleted, if no whole one has taken their place.
 func (s *subtraction) displaced(result []index.Entry) (back []*index.Entry) {
-	gone := index.Select(s.committed, func(e *index.Entry) bool { return find(result, e.Path) == nil })
+	gone := index.Select(s.committed, func(e *index.Entry) bool { return Find(result, e.Path) == nil })
 	if len(gone) == 0 {
 		return nil
 	}
 	awaited, drafts := map[string]bool{}, []string{}
 	for name, f := range s.held {
-		if f.Cause != Request && find(result, name) == nil {
+		if f.Cause != Request && Find(result, name) == nil {
 			awaited[Family(name)], drafts = true, append(drafts, Family(name))
 		}
 	}
@@ -142,7 +152,7 @@ func (s *subtraction) displaced(result []index.Entry) (back []*index.Entry) {
 	present, renamed, hasEvidence := map[string]bool{}, map[string]bool{}, false
 	for i := range result {
 		e := &result[i]
-		if numbers.MatchString(path.Base(e.Path)) && find(s.committed, e.Path) == nil {
+		if numbers.MatchString(path.Base(e.Path)) && Find(s.committed, e.Path) == nil {
 			renamed[numbered(e.Path)] = true
 		}
 		if hasEvidence = hasEvidence || s.IsEvidence(e); e.Kind != index.Folder || len(Below(result, i)) > 0 {
@@ -173,7 +183,7 @@ func merge(result []index.Entry, back []*index.Entry, committed []index.Entry) [
 	var add func(e *index.Entry) bool
 	add = func(e *index.Entry) bool {
 		if e.Path != index.RootPath && committed[0].Kind == index.Folder && added[path.Dir(e.Path)] == nil {
-			if parent := find(result, path.Dir(e.Path)); parent != nil && parent.Kind != index.Folder || parent == nil && !add(find(committed, path.Dir(e.Path))) {
+			if parent := Find(result, path.Dir(e.Path)); parent != nil && parent.Kind != index.Folder || parent == nil && !add(Find(committed, path.Dir(e.Path))) {
 				return false
 			}
 		}

@@ -51,7 +51,8 @@ func wordsOf(entries []index.Entry) string {
 }
 
 func jobWith(evidence string) Job {
-	return Job{Top: "/data", Evidence: evidence, IsHabitual: func(name string) bool { return strings.HasSuffix(name, "log") }}
+	isLog := func(name string) bool { return strings.HasSuffix(name, "log") }
+	return Job{Top: "/data", Evidence: evidence, IsStanding: isLog, IsHabitual: func(name string) bool { return isLog(name) || name == "status" }}
 }
 
 func TestWhatATreeIsWithoutASave(t *testing.T) {
@@ -59,6 +60,7 @@ func TestWhatATreeIsWithoutASave(t *testing.T) {
 		"a new file is left out":              {"a=1", "a=1 b=2", "b", "", "a=1"},
 		"an old one keeps its version":        {"a=1 log=1", "a=2 log=2 new=2", "a", "", "a=1 log=2 new=2"},
 		"shards in place go back together":    {"s0=1 s1=1 s2=1 sub/x=1", "s0=2 s1=2 s2=1 sub/x=2", "s1", "", "s0=1 s1=1 s2=1 sub/x=2"},
+		"a status takes no save with it":      {"a=1 status=1", "a=2 status=2", "status", "", "a=2 status=1"},
 		"a step's folder goes whole":          {"", "step-1/a=1 step-1/b=2 step-2/a=3 step-2/b=4", "step-2/b", "", "step-1/a=1 step-1/b=2"},
 		"a run's older inputs stay":           {"", "run-1/in=1 run-1/out=2 run-2/in=1 run-2/out=3", "run-2/out", "", "run-1/in=1 run-1/out=2 run-2/in=1"},
 		"other tasks' outputs stay":           {"", "batch-1/1=1 batch-2/2=2 batch-2/3=3 log=2", "batch-2/3", "", "batch-1/1=1 batch-2/2=2 log=2"},
@@ -117,15 +119,15 @@ func TestTheResultIsATreeOfKnownVersionsAndEveryLossIsNamed(t *testing.T) {
 			if e.Stamp == 0 {
 				source = committed
 			}
-			parent := find(got, path.Dir(e.Path))
-			if same := find(source, e.Path); same == nil || same.Size != e.Size || parent == nil || parent.Kind != index.Folder ||
+			parent := Find(got, path.Dir(e.Path))
+			if same := Find(source, e.Path); same == nil || same.Size != e.Size || parent == nil || parent.Kind != index.Folder ||
 				i > 0 && index.ComparePaths(got[i-1].Path, e.Path) >= 0 || e.Kind == index.File && e.Stamp != 0 && causes[e.Path] != 0 {
 				t.Fatalf("seed %d: %q is wrong in %s", seed, e.Path, wordsOf(got))
 			}
 		}
 		for _, e := range now {
 			isNamed := slices.ContainsFunc(named, func(f File) bool { return index.IsWithin(e.Path, f.Path) })
-			if same := find(got, e.Path); (same == nil || same.Stamp == 0) && !isNamed {
+			if same := Find(got, e.Path); (same == nil || same.Stamp == 0) && !isNamed {
 				t.Fatalf("seed %d: %q is lost without a word", seed, e.Path)
 			}
 		}

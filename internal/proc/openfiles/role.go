@@ -68,8 +68,8 @@ type File struct {
 
 type content struct {
 	modified time.Time
-	// isState says that it is a database or a lock, and isLines that it is text which ends with a whole line.
-	isState, isLines bool
+	// isState says that it is a database or a lock, and isLines that it is empty or ends in lines of text.
+	isState, isLines, isEmpty bool
 }
 
 // Describe is for a file that is known to have a writer. path is where f was opened, and closed is
@@ -122,9 +122,18 @@ func (file *File) Inspect(f *os.File, path string) {
 	isText := !slices.ContainsFunc(tail, func(b byte) bool { return b < ' ' && !strings.ContainsRune("\t\n\r\b\x1b", rune(b)) })
 	file.latest = content{
 		modified: info.ModTime(),
+		isEmpty:  n == 0,
 		isLines:  n == 0 || isText && bytes.ContainsAny(tail, "\n\r"),
 		isState:  file.latest.isState || info.Size() < 64 && lockName.MatchString(filepath.Base(path)) || IsDatabase(f, path),
 	}
+}
+
+// IsState reports whether it is a database or a lock.
+func (file *File) IsState() bool { return file.latest.isState }
+
+// IsLikeState is false for a file that is written as saves are: anew, from front to back, and not as text.
+func (file *File) IsLikeState() bool {
+	return file.Appends || file.IsUpdated || file.latest.isLines || file.latest.isState
 }
 
 // IsLines reports whether the file ends in lines of text.
@@ -149,7 +158,7 @@ func IsDatabase(f *os.File, path string) bool {
 // the job's save is whole, so a likely log is not waited for.
 func (file *File) Role(began, now time.Time, hasEvidence bool) Role {
 	age, held := began.Sub(file.notBefore), now.Sub(file.seenSince)
-	isLikeState, isStalled := file.Appends || file.IsUpdated || file.latest.isLines, now.Sub(file.latest.modified) > stalled
+	isLikeState, isStalled := file.IsLikeState(), now.Sub(file.latest.modified) > stalled
 	isYoung := age < longHeld
 	isLate := age <= 0 || file.notBefore.Sub(file.jobBegan) > max(age, startUp) && (isYoung || age < lately && !isLikeState)
 	if isLate || isYoung {
@@ -161,6 +170,8 @@ func (file *File) Role(began, now time.Time, hasEvidence bool) Role {
 	case isLate && !file.mayBeNewState(began, isStalled):
 		return Saving
 	case isLate:
+	case file.latest.isEmpty && !file.Appends && now.Sub(file.latest.modified) < briefLook: // it may just have been truncated
+		return Unsure
 	case !isLikeState && (held < longHeld || file.IsTruncated && held < longestSave || isYoung && isStalled):
 		return Saving
 	case !isLikeState, hasEvidence, !isYoung && held >= briefLook:

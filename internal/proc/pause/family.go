@@ -57,7 +57,7 @@ func Descendants(of []proc.Process) (below []proc.Process) {
 	return below
 }
 
-// Exempt reports whether p is never paused: the agent, its ancestors, its tracers,
+// Exempt reports whether p is no part of any job: the agent, its ancestors, its tracers,
 // PID 1 and the kernel's threads.
 func Exempt(p proc.Process) bool { return lineage().covers(p) }
 
@@ -72,8 +72,13 @@ func lineage() ancestry {
 	return line
 }
 
+func (a ancestry) has(p proc.Process) bool {
+	start, found := a[p.PID]
+	return found && start == p.Start
+}
+
 func (a ancestry) covers(p proc.Process) bool {
-	if start, ok := a[p.PID]; ok && start == p.Start || p.PID == 1 {
+	if a.has(p) || p.PID == 1 {
 		return true
 	}
 	stat, err := readStat(p.PID)

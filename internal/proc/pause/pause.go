@@ -85,7 +85,8 @@ func (p *Pauser) startTracer(ctx context.Context) error {
 // below them, can write any more. They go on at Resume, or limit after the call.
 // After an error nothing is paused.
 //
-// It passes over a process that has ended, and one that is Exempt, which may go on writing.
+// It passes over a process that has ended, and one that is Exempt, which may go on writing. Only an
+// ancestor of the agent is held if it is named, and then without its children.
 func (p *Pauser) Pause(ctx context.Context, processes []proc.Process, withChildren bool, limit time.Duration) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()

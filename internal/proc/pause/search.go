@@ -27,7 +27,10 @@ type search struct {
 func newSearch(r request, exempt ancestry) *search {
 	s := &search{known: map[int]bool{}, withChildren: r.WithChildren, exempt: exempt}
 	for _, p := range r.Processes {
-		if !p.Exited() {
+		// The job that has called `spot-agent save` is the agent's ancestor, and may be the writer. This runs in the tracer.
+		if exempt.has(p) && p.PID != 1 && p.PID != os.Getpid() && p.PID != os.Getppid() && !s.known[p.PID] {
+			s.processes, s.known[p.PID] = append(s.processes, p), true
+		} else if !p.Exited() {
 			s.add(p)
 		}
 	}
@@ -56,7 +59,7 @@ func (s *search) seizeNew(all *threads) (grew bool, err error) {
 			}
 			grew = grew || isNew
 		}
-		if !s.withChildren {
+		if !s.withChildren || s.exempt.has(p) {
 			continue
 		}
 		for _, pid := range childrenOf(p.PID, ids) {
