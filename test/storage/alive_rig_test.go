@@ -120,8 +120,10 @@ func (v vm) check(script string) {
 
 // runShort gives the handler so little time that it has to give up on something. A loaded
 // machine may need more to get as far as saying so.
-func (s stage) runShort(keys, says string) (outcome event.Outcome) {
-	for timeout := 3; timeout < 60 && !strings.Contains(outcome.Error+outcome.Detail, says); timeout *= 2 {
+func (s stage) runShort(keys, says string) event.Outcome { return s.runFor(3, keys, says) }
+
+func (s stage) runFor(timeout int, keys, says string) (outcome event.Outcome) {
+	for ; timeout < 60 && !strings.Contains(outcome.Error+outcome.Detail, says); timeout *= 2 {
 		s.configure("", fmt.Sprint(keys, ", timeout: ", timeout))
 		outcome = s.Preempt().Handlers[0].Outcome
 		s.Reboot()

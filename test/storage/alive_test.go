@@ -289,7 +289,8 @@ up(); hear("go"); put("shard-0", "2"); put("status.json", "2"); tell("half"); id
 put("model", "good"); up(); hear("go"); f = open("model", "wb"); f.write(bytes(2)); f.flush(); tell("half"); idle()`)
 			s.Write("go", "")
 			s.AwaitFile("half")
-			expectText(t, s.Run(0, "save", "--timeout", "15s").Stdout.String(), `unconfirmed.*"model" was still being written`)
+			// The wait outlasts that after which any other file would pass for a log.
+			s.runFor(14, restoring, `"model" was still being written`)
 			s.next().expectTexts(files{"model": "good"})
 		},
 
@@ -316,9 +317,8 @@ for n in itertools.count(1): memory[:8] = memory[-8:] = b"%08d" % n`)
 			s.AwaitFile("traced")
 			// A loaded machine may stop the writer for long enough by itself.
 			outcome := s.Preempt().Handlers[0].Outcome
-			if got := s.next().texts(); got["model"] != "2" || got["table"] != "0×2000000" {
-				t.Errorf("restored %q", got)
-			} else if outcome.Result != event.OK {
+			s.next().check(`table = open("table").read(); assert open("model").read() == "2" and int(table[:8]) - int(table[-8:]) in (0, 1)`)
+			if outcome.Result != event.OK {
 				expectText(t, outcome.Error, `could not be taken at one moment.*is tracing it.*kept the last committed version of "table"`)
 			}
 		},

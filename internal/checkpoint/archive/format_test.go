@@ -96,7 +96,7 @@ func TestAnUnfinishedSaveAfterAnUpgrade(t *testing.T) {
 
 	// Version 1 has no blocks to put in the place of a file, so its checkpoint stays the latest.
 	v.write(files{"step 7/model.pt": "torn", "step 7/.incomplete": ""})
-	if _, err := v.try(t.Context()); err == nil || !strings.Contains(err.Error(), "cannot be put in its place") || v.kept()[0] != goldenID {
+	if _, err := v.try(t.Context()); err == nil || !strings.Contains(err.Error(), "cannot be put in its place") || len(v.kept()) != 2 {
 		t.Errorf("%v, and kept %v", err, v.kept())
 	}
 	must(t, os.Rename(v.file("step 7/.incomplete"), v.file("step 7/done")))

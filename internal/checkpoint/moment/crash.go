@@ -9,8 +9,10 @@ import (
 )
 
 const (
-	// crashTime is how soon after a file's closing the death of its writer casts doubt on it.
-	crashTime = 2 * time.Second
+	// crashTime is how long a writer has to outlive the closing of its file for that to count as finished.
+	crashTime = time.Second
+	// statusTime is how long the status of a writer that is on its way out is waited for.
+	statusTime = time.Second
 	// maxCrashWatches bounds their cost beside a job that starts a process for each output.
 	maxCrashWatches = 8
 )
@@ -24,9 +26,14 @@ type crashWatch struct {
 type writerWatch struct {
 	holders []proc.Process
 	exits   *proc.Family
-	// files has the path under which each was being written.
-	files    map[*file]string
-	lastOpen time.Time
+	files   map[*file]*watchedFile
+}
+
+type watchedFile struct {
+	// path is the one under which it was being written.
+	path string
+	// closedAt is when it was first seen closed while its writers lived.
+	closedAt time.Time
 }
 
 func (c *crashWatch) note(known *file) {
@@ -36,36 +43,60 @@ func (c *crashWatch) note(known *file) {
 		if len(holders) == 0 || len(c.watches) == maxCrashWatches {
 			return
 		}
-		i, c.watches = len(c.watches), append(c.watches, &writerWatch{holders: holders, exits: proc.WatchFamily(holders), files: map[*file]string{}})
+		i, c.watches = len(c.watches), append(c.watches, &writerWatch{holders: holders, exits: proc.WatchFamily(holders), files: map[*file]*watchedFile{}})
 	}
-	c.watches[i].files[known], c.watches[i].lastOpen = known.entry.Path, time.Now()
+	c.watches[i].files[known] = &watchedFile{path: known.entry.Path}
 }
 
-func (w *writerWatch) hasFailed() bool {
-	return slices.ContainsFunc(w.holders, func(p proc.Process) bool {
-		status, known := w.exits.Status(p)
-		return known && status != 0
+// fate says whether any of the writers has failed, and whether all have ended.
+func (w *writerWatch) fate() (hasFailed, hasEnded bool) {
+	hasEnded = true
+	for _, p := range w.holders {
+		if !p.Dying() && !p.Exited() {
+			hasEnded = false
+			continue
+		}
+		status, isKnown := w.exits.Status(p)
+		for giveUp := time.Now().Add(statusTime); !isKnown && time.Now().Before(giveUp); status, isKnown = w.exits.Status(p) {
+			if time.Sleep(time.Millisecond); p.Exited() && time.Until(giveUp) > statusTime/20 {
+				giveUp = time.Now().Add(statusTime / 20) // the kernel tells at once, or never
+			}
+		}
+		hasFailed = hasFailed || isKnown && status != 0
+	}
+	return hasFailed, hasEnded
+}
+
+// judgeWriters follows a look.
+func (f *Folder) judgeWriters() {
+	c := &f.crashes
+	c.watches = slices.DeleteFunc(c.watches, func(w *writerWatch) bool {
+		hasFailed, hasEnded := w.fate()
+		for known, watched := range w.files {
+			switch e := f.Tree.Entry(watched.path); {
+			case e == nil || idOf(e) != idOf(known.entry): // it was renamed into place
+				delete(w.files, known)
+			case known.open != nil:
+			case hasFailed:
+				c.crashed = append(c.crashed, e)
+				delete(w.files, known)
+			case watched.closedAt.IsZero() && !hasEnded:
+				watched.closedAt, f.habitOf(e.Path).last = time.Now(), time.Now()
+			case hasEnded || time.Since(watched.closedAt) > crashTime:
+				delete(w.files, known)
+			}
+		}
+		if len(w.files) == 0 {
+			w.exits.Close()
+		}
+		return len(w.files) == 0
 	})
 }
 
 // Crashed lists the files that were last written by a save whose writer then failed.
 func (f *Folder) Crashed() []*index.Entry {
-	c := &f.crashes
-	c.watches = slices.DeleteFunc(c.watches, func(w *writerWatch) bool {
-		hasFailed := w.hasFailed()
-		for known, name := range w.files {
-			// One that was renamed, or closed long before, was finished.
-			if e := f.Tree.Entry(name); hasFailed && e != nil && idOf(e) == idOf(known.entry) && (known.open != nil || w.lastOpen.Sub(f.LastChange(e)) < crashTime) {
-				c.crashed = append(c.crashed, e)
-			}
-		}
-		isOver := hasFailed || time.Since(w.lastOpen) > crashTime && !slices.ContainsFunc(f.present(), func(known *file) bool { return known.open != nil && w.files[known] != "" })
-		if isOver {
-			w.exits.Close()
-		}
-		return isOver
-	})
-	return c.crashed
+	f.judgeWriters()
+	return f.crashes.crashed
 }
 
 func (c *crashWatch) close() {

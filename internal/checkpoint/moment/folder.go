@@ -71,6 +71,7 @@ type habit struct {
 func (f *Folder) Look(ctx context.Context) (changed []string, err error) {
 	if changed, err = f.refresh(ctx, nil); err == nil && f.Tree != nil {
 		f.survey(index.Select(f.Tree.Entries, f.isFresh))
+		f.judgeWriters()
 	}
 	return changed, err
 }
