@@ -24,6 +24,10 @@ func timeToAsk(b *bench, program, source, evidence string, toTheEnd bool) time.D
 	j.configure(fmt.Sprintf("%s, until: {file: %q}", j.askOf(job), evidence))
 	daemon, noticed := j.preempt()
 	defer daemon.Stop(syscall.SIGKILL)
+	harness.Eventually(b, "the ask", func() bool { return daemon.Exited() || job.hasLine(1) })
+	if !job.hasLine(1) {
+		b.Fatal("the agent has ended with no ask")
+	}
 	if job.saved(); toTheEnd {
 		harness.WantResults(b, daemon.Report(), "job=ok")
 	}
@@ -31,7 +35,8 @@ func timeToAsk(b *bench, program, source, evidence string, toTheEnd bool) time.D
 }
 
 func TestSpeedFromNoticeToAsk(t *testing.T) {
-	b, program, source := newBench(t), releasedProgram(t), smallFiles(t, manyCount)
+	// The job's own file makes up the count. With one more, the released build would refuse the folder as evidence.
+	b, program, source := newBench(t), releasedProgram(t), smallFiles(t, manyCount-1)
 	for _, c := range []struct{ name, evidence string }{{"a file", filepath.Join(source, largeName)}, {"the folder", source}} {
 		var agent, released times
 		inTurn(askRounds,

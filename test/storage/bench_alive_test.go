@@ -83,9 +83,11 @@ func startCopier(t *testing.T, folder string, saveTime time.Duration, manner str
 	return c
 }
 
+func (c copier) hasLine(n int) bool { return strings.Count(c.Stdout.String(), "\n") > n }
+
 // line waits for one of the lines that it prints.
 func (c copier) line(n int) string {
-	harness.Eventually(c.t, "the job's output", func() bool { return strings.Count(c.Stdout.String(), "\n") > n })
+	harness.Eventually(c.t, "the job's output", func() bool { return c.hasLine(n) })
 	return strings.Split(c.Stdout.String(), "\n")[n]
 }
 
