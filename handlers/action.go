@@ -104,6 +104,9 @@ func (e Evidence) Verdict(ctx context.Context, by time.Time) (files []string, er
 	return e.answer.Verdict(ctx, by)
 }
 
+// HasFailed is Failed as things stand now. Until Close, it also learns of a job that fails after the cut.
+func (e Evidence) HasFailed() bool { return e.answer != nil && e.answer.HasFailed() }
+
 // Close stops watching the job.
 func (e Evidence) Close() {
 	if e.answer != nil {

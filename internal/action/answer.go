@@ -64,6 +64,13 @@ func (a *Answer) Close() {
 	})
 }
 
+// HasFailed is Failed as things stand now.
+func (a *Answer) HasFailed() bool {
+	a.judging.Lock()
+	defer a.judging.Unlock()
+	return a.Failed || a.wait != nil && (a.wait.exits.read().failure != nil || a.wait.wentWrong(nil, true) && a.err == nil)
+}
+
 // Verdict reads the evidence again, and waits out what doubt is left, but not beyond by.
 // An ask that fell short stays so, unless the job has since failed as well.
 func (a *Answer) Verdict(ctx context.Context, by time.Time) (files []string, err error) {

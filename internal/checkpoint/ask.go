@@ -15,6 +15,8 @@ import (
 type asking struct {
 	*live.Ask
 	ended chan struct{}
+	// wasCut says that the job had not answered when the turn ended.
+	wasCut bool
 
 	mu      sync.Mutex
 	saved   handlers.Evidence
@@ -39,6 +41,14 @@ func (s *Saver) startAsking(ctx context.Context, turn *handlers.Turn, disk *sync
 		})
 		a.Delivered(saved.Requests)
 		disk.begin(saved.Files)
+		a.wasCut = ctx.Err() != nil && !saved.Failed && !a.SentAt().IsZero()
+		if asked, hasFailed := s.unanswered.take(); hasFailed && verdict != nil && !saved.Whole {
+			a.Backdate(asked)
+			saved.Failed = true
+		}
+		if a.wasCut && !saved.Failed {
+			s.unanswered.keep(saved, a.SentAt())
+		}
 		a.Answer(a.note(saved, verdict))
 	}()
 	return a
@@ -58,7 +68,7 @@ func (a *asking) again(ctx context.Context, by time.Time) live.Answer {
 	saved := a.saved
 	a.mu.Unlock()
 	files, verdict := saved.Verdict(ctx, by)
-	saved.Files, saved.Whole = files, errors.Is(verdict, handlers.ErrUnconfirmed)
+	saved.Files, saved.Whole = files, errors.Is(verdict, handlers.ErrUnconfirmed) && !saved.HasFailed()
 	saved.Failed = verdict != nil && !saved.Whole
 	return a.note(saved, verdict)
 }
@@ -89,6 +99,40 @@ func (a *asking) shortfall() (text string, hasEnded bool) {
 }
 
 func (a *asking) close() {
-	saved, _ := a.await()
-	saved.Close()
+	if saved, _ := a.await(); !a.wasCut || saved.Failed {
+		saved.Close()
+	}
+}
+
+// unanswered goes on watching the job of an ask that was cut. If the save that it set off then
+// fails, the next run finds only that the job has gone.
+type unanswered struct {
+	mu    sync.Mutex
+	saved *handlers.Evidence
+	asked time.Time
+}
+
+func (u *unanswered) keep(saved handlers.Evidence, asked time.Time) {
+	// After that long, a failure is no longer likely to be that of the save.
+	const limit = time.Minute
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.saved, u.asked = &saved, asked
+	time.AfterFunc(limit, func() {
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		if saved.Close(); u.saved == &saved {
+			u.saved = nil
+		}
+	})
+}
+
+func (u *unanswered) take() (asked time.Time, hasFailed bool) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if saved := u.saved; saved != nil {
+		u.saved, hasFailed = nil, saved.HasFailed()
+		saved.Close()
+	}
+	return u.asked, hasFailed
 }

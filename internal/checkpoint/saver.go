@@ -38,6 +38,7 @@ type Saver struct {
 	history  history.Log
 	// place is Upload on a VM with a made-up name, to tell two uploads apart, and exportPlace the export's.
 	place, exportPlace store.Location
+	unanswered         unanswered
 	room               live.Room
 	// pruneNow holds a token after each periodic run.
 	pruneNow chan struct{}

@@ -3,6 +3,7 @@ package archive
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -155,7 +156,12 @@ func (a *Archive) cutShort() error {
 
 // Remember writes the marks at once and by themselves, since they hold whether or not a commit follows.
 func (u *upload) Remember(marks live.Marks) {
-	heldBack := slices.Concat(marks.Failed, marks.Requests)
+	heldBack, failed := slices.Clone(marks.Failed), marks.Failed.Set()
+	for request := range slices.Chunk(marks.Requests, 8) {
+		if !failed[binary.BigEndian.Uint64(request)] {
+			heldBack = append(heldBack, request...)
+		}
+	}
 	if !u.isRecalled || sameStamps(heldBack, u.state.HeldBack) && sameStamps(marks.Requests, u.state.Requests) {
 		return
 	}

@@ -9,11 +9,12 @@ import (
 	"spot-agent/internal/async"
 )
 
-// headStart is the longest that an ask waits for the folder to be taken as it is.
+// headStart is how long after the start of a save its ask may still wait for the folder to be taken as it is.
 const headStart = 20 * time.Millisecond
 
 // Ask joins a save to the ask that goes on beside it. It is safe for concurrent use.
 type Ask struct {
+	made      time.Time
 	ready     chan struct{}
 	makeReady func()
 	sent      atomic.Pointer[time.Time]
@@ -33,7 +34,7 @@ type Answer struct {
 
 // NewAsk is for one save.
 func NewAsk() *Ask {
-	a := &Ask{ready: make(chan struct{}), answered: make(chan struct{})}
+	a := &Ask{made: time.Now(), ready: make(chan struct{}), answered: make(chan struct{})}
 	a.makeReady = sync.OnceFunc(func() { close(a.ready) })
 	return a
 }
@@ -41,8 +42,8 @@ func NewAsk() *Ask {
 // Send is called just before the ask goes out. The save that it brings about may overwrite a whole one,
 // so it gives the first look at the folder a head start.
 func (a *Ask) Send(asked time.Time) {
-	if time.Since(asked) < headStart { // or an earlier agent has sent it
-		async.Await(context.Background(), a.ready, time.Now().Add(headStart))
+	if !asked.Before(a.made) { // or an earlier agent has sent it
+		async.Await(context.Background(), a.ready, a.made.Add(headStart))
 		asked = time.Now()
 	}
 	a.sent.Store(&asked)
@@ -67,8 +68,11 @@ func (a *Ask) Answer(answer Answer) {
 // Abandon is for a save that never begins, so that the ask does not wait for it.
 func (a *Ask) Abandon() { a.makeReady() }
 
-// sentAt is zero while no ask has gone out.
-func (a *Ask) sentAt() time.Time {
+// Backdate has the ask stand for an earlier one, whose save has failed.
+func (a *Ask) Backdate(asked time.Time) { a.sent.Store(&asked) }
+
+// SentAt is zero while no ask has gone out.
+func (a *Ask) SentAt() time.Time {
 	if a == nil || a.sent.Load() == nil {
 		return time.Time{}
 	}

@@ -39,6 +39,7 @@ func (s *save) follow(ctx context.Context) error {
 				}
 			}
 		}
+		s.markRequests()
 		awaited := s.awaited(func() []index.Entry {
 			committed, _ := s.store.Committed(ctx) // a plan that needs it reports the failure
 			return committed
@@ -116,7 +117,8 @@ func (s *save) sendAhead(ctx context.Context, nextLook time.Time) error {
 	s.release()
 	files, isSpare := s.unsentSteady(), false
 	if files = append(files, s.folder.Drafts(true)...); len(files) == 0 && s.fallback != nil && s.fallback.Tree != nil {
-		files, isSpare = s.lacking(s.fallback, s.fallback.Tree), true
+		isUseless := func(v *tree.Version) bool { return slices.Contains(s.fallback.Saving, v.Path) || v.IsGone() }
+		files, isSpare = slices.DeleteFunc(s.lacking(s.fallback, s.fallback.Tree), isUseless), true
 	}
 	// What only the fallback needs gives way to any answer, and the rest to one that makes it useless.
 	times, ask, isAsking := s.timetable, s.Ask, s.isAsking()
@@ -137,11 +139,6 @@ func (s *save) sendAhead(ctx context.Context, nextLook time.Time) error {
 		if err := s.sendVersions(sending, files[:count]); err != nil && (sending.Err() == nil || ctx.Err() != nil) {
 			return err
 		} else if err != nil {
-			break
-		}
-		if isSpare && slices.ContainsFunc(files[:count], func(v *tree.Version) bool { has, _ := s.store.Has(v.Entry); return !has }) {
-			s.fallback.Close() // the job has overwritten it
-			s.fallback, s.hasSentMoment = nil, false
 			break
 		}
 		files = files[count:]

@@ -3,6 +3,7 @@ package live
 import (
 	"context"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -14,6 +15,9 @@ import (
 	"spot-agent/internal/checkpoint/unfinished"
 	"spot-agent/internal/fsutil/confine"
 )
+
+// leastBlock divides the size of any file whose writing stopped for want of room.
+const leastBlock = 512
 
 // plan is a moment, and what is to be committed of it.
 type plan struct {
@@ -31,7 +35,7 @@ type plan struct {
 
 func (s *save) rules() unfinished.Job {
 	isStanding := func(name string) bool {
-		return s.folder.IsStanding(name) || s.folder.HasOnlyGrown(name) && !s.isFailure()
+		return s.folder.IsStanding(name) || s.folder.HasOnlyGrown(name) && s.first.Entry(name) != nil && !s.spellsOut(name)
 	}
 	return unfinished.Job{Top: s.folder.Path, Evidence: s.Evidence, IsStanding: isStanding, IsHabitual: func(name string) bool {
 		return s.folder.IsHabitual(name) && !s.spellsOut(name) || isStanding(name)
@@ -93,12 +97,20 @@ func (s *save) causes(p *plan, committed func() []index.Entry) map[string]unfini
 	hold(unfinished.UnderWay, p.Saving...)
 	hold(unfinished.UnderWay, s.unfinishedFolders(p.Tree)...)
 	hold(unfinished.Unsteady, p.Unsteady...)
+	if p.Moment == s.fallback {
+		hold(unfinished.Unconfirmed, s.overwritten...)
+	}
 	hold(unfinished.Request, s.requests(p.Tree)...)
-	isStanding := func(e *index.Entry) bool { return s.folder.IsStanding(e.Path) }
+	rules := s.rules()
 	changed := index.Select(p.Entries, func(e *index.Entry) bool {
-		return e.Kind == index.File && !isStanding(e) && !s.store.IsCommitted(p.Tree, e)
+		return e.Kind == index.File && !s.store.IsCommitted(p.Tree, e) && !rules.IsStanding(e.Path)
 	})
-	hold(unfinished.DiskFull, s.Room.suspects(p.Tree, changed, s.store.CommittedSize(), committed)...)
+	mayBeLogged := s.resultTest(p.Tree, committed)
+	for _, name := range s.Room.suspects(p.Tree, changed, s.store.CommittedSize(), committed) {
+		if e := p.Entry(name); e.Size%leastBlock == 0 || !mayBeLogged(e) {
+			hold(unfinished.DiskFull, name)
+		}
+	}
 	if !s.isConfirmedBy(p.Moment) || s.answer.Files == nil {
 		for _, e := range s.sinceLastFile(p.Tree, committed) {
 			hold(unfinished.UnderWay, e.Path)
@@ -106,22 +118,50 @@ func (s *save) causes(p *plan, committed func() []index.Entry) map[string]unfini
 	}
 	if !s.isConfirmedBy(p.Moment) {
 		for _, e := range s.folder.Crashed() {
-			if same := p.Entry(e.Path); same != nil && isSameVersion(same, e) {
+			if same := p.Entry(e.Path); same != nil && isSameVersion(same, e) && !mayBeLogged(same) {
 				hold(unfinished.Failed, e.Path)
 			}
 		}
-		for _, e := range changed {
+		for i := 0; i < len(changed) && p.At.After(s.Ask.SentAt()); i++ {
+			e := changed[i]
 			if cause := s.causeByAsk(e, committed); cause != 0 && causes[e.Path] != unfinished.Request {
-				p.lacksAnswer = p.lacksAnswer || causes[e.Path] != unfinished.UnderWay
-				hold(cause, e.Path)
+				isResult := causes[e.Path] == 0 && mayBeLogged(e)
+				if p.lacksAnswer = p.lacksAnswer || causes[e.Path] != unfinished.UnderWay && (!isResult || s.isFailure()); !isResult {
+					hold(cause, e.Path)
+				}
 			}
 		}
+	}
+	// After a whole save, what an earlier one has left does no harm.
+	if !s.isConfirmedBy(p.Moment) || slices.ContainsFunc(slices.Collect(maps.Values(causes)), func(c unfinished.Cause) bool { return c != unfinished.Request }) {
 		p.inherited = s.stillMarked(changed, causes)
 		for name := range p.inherited {
 			hold(unfinished.Failed, name)
 		}
 	}
 	return causes
+}
+
+// resultTest tells the closed files that may be results which a log or a database has noted as done. To hold one
+// back would lose it without a trace. Such a file is new, one of a numbered series, and no evidence of a save.
+func (s *save) resultTest(t *tree.Tree, committed func() []index.Entry) func(*index.Entry) bool {
+	rules := s.rules()
+	survey := sync.OnceValues(func() (series map[string]int, lastLogged int64) {
+		series = map[string]int{}
+		for i := range t.Entries {
+			if e := &t.Entries[i]; rules.IsStanding(e.Path) {
+				lastLogged = max(lastLogged, e.Changed)
+			} else if e.Kind == index.File {
+				series[unfinished.Family(e.Path)]++
+			}
+		}
+		return series, lastLogged
+	})
+	return func(e *index.Entry) bool {
+		series, lastLogged := survey()
+		return lastLogged >= max(e.Changed, s.folder.LastOpen(e).UnixNano()) && series[unfinished.Family(e.Path)] > 1 &&
+			!rules.IsEvidence(e) && !s.isInSaveFolder(s.Evidence, e.Path) && unfinished.Find(committed(), e.Path) == nil
+	}
 }
 
 func isSameVersion(a, b *index.Entry) bool {
@@ -147,7 +187,7 @@ func (s *save) requests(t *tree.Tree) (names []string) {
 
 // isSinceAsk reports whether a file was written after the ask went out.
 func (s *save) isSinceAsk(e *index.Entry) bool {
-	asked := s.Ask.sentAt()
+	asked := s.Ask.SentAt()
 	if asked.IsZero() {
 		return false
 	} else if before := s.first.Entry(e.Path); before == nil || !isSameVersion(before, e) {
@@ -167,6 +207,8 @@ func (s *save) causeByAsk(e *index.Entry, committed func() []index.Entry) unfini
 	case s.isFailure():
 		return unfinished.Failed
 	case s.answer != nil && !s.answer.IsWhole: // the job has ended well, or was never reached
+		return 0
+	case s.isInSaveFolder(s.Watch, e.Path): // whose last file says whether it is whole
 		return 0
 	case !isDelivered, rules.IsEvidence(e), s.first.Entry(e.Path) != nil, unfinished.Find(committed(), e.Path) != nil:
 		return unfinished.Unconfirmed
@@ -195,6 +237,19 @@ func (s *save) stillMarked(changed []*index.Entry, causes map[string]unfinished.
 		}
 	}
 	return still
+}
+
+// markRequests does not wait for a plan, since a job that finds its STOP file after a power cut stops at once.
+func (s *save) markRequests() {
+	files, _ := s.Ask.requestFiles()
+	if len(files) == 0 || s.folder.Tree == nil || !s.isOpen {
+		return
+	}
+	marks := Marks{Failed: s.marks.Failed}
+	for _, name := range s.requests(s.folder.Tree) {
+		marks.Requests = marks.Requests.With(tree.Trusted(s.folder.Tree.Entry(name)))
+	}
+	s.store.Remember(marks)
 }
 
 // mark remembers what a plan holds back for good.

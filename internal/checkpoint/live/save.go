@@ -30,6 +30,8 @@ type save struct {
 	answer *Answer
 	// fallback is a moment to commit if no better one is had: the one before the ask, and then the last that was sent.
 	fallback *moment.Moment
+	// overwritten lists its files that the job changed before they could be read.
+	overwritten []string
 	// awaitedFirst has the saves that were under way when the wait for them began.
 	awaitedFirst map[string]bool
 	// isLogging says that a log, a database or a status has changed during that wait.
@@ -113,7 +115,7 @@ func (s *save) finish(ctx context.Context) error {
 
 func (s *save) replaceFallback(m *moment.Moment) {
 	s.fallback.Close()
-	s.fallback, s.hasSentMoment = m, true
+	s.fallback, s.hasSentMoment, s.overwritten = m, true, nil
 }
 
 // commitFallback ends a save whose later moment has not arrived in time.
@@ -142,7 +144,7 @@ func (s *save) commitWhole(ctx context.Context, isLast bool) error {
 	s.mark(p)
 	// Files that the job has closed may be in its logs, so the logs go back with them if they can.
 	if p.lacksAnswer && s.fallback != nil && !s.hasSentMoment {
-		if earlier, err := s.send(ctx, s.fallback); err == nil {
+		if earlier, err := s.sendFallback(ctx); err == nil {
 			earlier.HeldBack = append(earlier.HeldBack, p.unlike(earlier)...)
 			return s.commit(ctx, earlier, isLast)
 		} else if !errors.Is(err, errAgain) && !errors.Is(err, ErrEmpty) {
@@ -153,6 +155,16 @@ func (s *save) commitWhole(ctx context.Context, isLast bool) error {
 		return err
 	}
 	return s.commit(ctx, p, isLast)
+}
+
+// sendFallback sends the moment before the ask, less the files that the job has overwritten since.
+func (s *save) sendFallback(ctx context.Context) (*plan, error) {
+	for {
+		known := len(s.overwritten)
+		if p, err := s.send(ctx, s.fallback); !errors.Is(err, errAgain) || known == len(s.overwritten) {
+			return p, err
+		}
+	}
 }
 
 // commit sends again whatever the store turns out to have lost.

@@ -144,7 +144,7 @@ func (s *save) planAndSend(ctx, sending context.Context, m *moment.Moment) (*pla
 		} else if i := slices.IndexFunc(files, func(v *tree.Version) bool { return v.Stamp == 0 }); i >= 0 {
 			return nil, fmt.Errorf("a save is unfinished, and the last committed version of %q cannot be put in its place", p.whole.NameOf(files[i].Entry))
 		} else if try == sendTries || try > 0 && slices.ContainsFunc(files, (*tree.Version).IsGone) {
-			return nil, s.spoil(files)
+			return nil, s.spoil(m, files)
 		}
 		p.hasSent = p.hasSent || len(files) > 0
 		if err := s.sendVersions(sending, files); err != nil {
@@ -155,12 +155,14 @@ func (s *save) planAndSend(ctx, sending context.Context, m *moment.Moment) (*pla
 	}
 }
 
-func (s *save) spoil(files []*tree.Version) error {
+func (s *save) spoil(m *moment.Moment, files []*tree.Version) error {
 	if s.spoiled++; s.spoiled > maxSpoiled {
 		return files[0].Tree.Changed(files[0].Entry)
 	}
 	for _, v := range files {
-		if v.IsGone() || v.IsCopy {
+		if isGone := v.IsGone(); isGone && m == s.fallback && !s.hasSentMoment {
+			s.overwritten = append(s.overwritten, v.Path)
+		} else if isGone || v.IsCopy {
 			s.folder.Spoiled(v.Entry)
 		}
 	}

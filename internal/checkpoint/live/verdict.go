@@ -145,7 +145,8 @@ func (s *save) judgeHeldBack(p *plan) {
 		switch cause := p.causes[name]; {
 		case cause == unfinished.DiskFull:
 			note(true, "the disk was full when %q was written", p.NameOf(e))
-		case cause == unfinished.Failed && p.inherited[name]:
+		case p.inherited[name] && p.IsConfirmed:
+		case p.inherited[name]:
 			note(false, "%q is still as a failed save left it", p.NameOf(e))
 		case cause == unfinished.Failed && !s.isFailure():
 			note(true, "what wrote %q has failed", p.NameOf(e))

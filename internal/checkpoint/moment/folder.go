@@ -20,8 +20,12 @@ import (
 	"spot-agent/internal/proc/openfiles"
 )
 
-// hotLooks is for how many looks that find a change a path counts as likely to change again.
-const hotLooks = 4
+const (
+	// hotLooks is for how many looks that find a change a path counts as likely to change again.
+	hotLooks = 4
+	// newFileTime is how long a new file may take to be written in several goes.
+	newFileTime = time.Second
+)
 
 // Job is what the caller knows of the folder's job and its checkpoints.
 type Job interface {
@@ -64,7 +68,8 @@ type habit struct {
 	// isRewritten says that it did more than grow. isRestless says that it changed in place too often to be read where it is.
 	isRewritten, isRestless bool
 	wasStanding             bool
-	last                    time.Time
+	// The looks saw it come at first, if it is new, change at last, and being saved at lastOpen.
+	first, last, lastOpen time.Time
 }
 
 // Look brings Tree up to date, and returns the paths that came, went or changed.
@@ -148,7 +153,9 @@ func (f *Folder) noteChanges(before *tree.Tree, changed []string) {
 			continue
 		}
 		h := f.habitOf(name)
-		h.last = time.Now()
+		if h.last = time.Now(); h.first.IsZero() && was == nil {
+			h.first = h.last
+		}
 		if was == nil || was.Stamp == is.Stamp {
 			continue
 		}
@@ -184,7 +191,7 @@ func addWithFolders(set tree.Paths, names ...string) {
 // IsHabitual reports whether the job keeps writing this file as it works, as it does a log, a database or a status.
 func (f *Folder) IsHabitual(name string) bool {
 	h := f.habits[name]
-	return h != nil && (h.wasStanding || h.versions > 2)
+	return h != nil && (h.wasStanding || h.versions > 2 && h.last.Sub(h.first) > newFileTime)
 }
 
 // IsStanding reports whether the file has been seen as the job's standing state.
@@ -206,6 +213,14 @@ func (f *Folder) LastChange(e *index.Entry) time.Time {
 		return changed
 	}
 	return time.Time{} // by another clock than this one
+}
+
+// LastOpen is when a file was last seen being saved, or else the start of Unix time.
+func (f *Folder) LastOpen(e *index.Entry) time.Time {
+	if h := f.habits[e.Path]; h != nil && !h.lastOpen.IsZero() {
+		return h.lastOpen
+	}
+	return time.Unix(0, 0)
 }
 
 // Spoiled notes that a file of a moment changed before it could be read. The next moment copies it.

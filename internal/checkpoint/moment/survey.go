@@ -140,7 +140,11 @@ func (s *surveyor) inspect(e *index.Entry) {
 		return
 	}
 	known.open, known.role, known.closedAt, known.isTruncated = nil, 0, time.Now(), false
-	s.noteClosed(e)
+	if now := *e; tree.Restat(known.handle, &now) != nil || now.Stamp != e.Stamp {
+		s.closed[tree.VersionKey(e)] = true // the look met it half way, so this is no version of its own
+	} else {
+		s.noteClosed(e)
+	}
 	s.backUp(known)
 	// On a file server, a file that is deleted while it is open keeps its folder from being removed.
 	if !s.isRestless(known) && known.draft == nil && (!s.mayHold || len(s.files) > 2*maxHeld || !openfiles.IsLocal(known.handle)) {
@@ -174,7 +178,11 @@ func (s *surveyor) judge(known *file) (isOpen bool) {
 	switch known.role {
 	case openfiles.Saving:
 		s.habitOf(known.entry.Path).wasStanding = false
+		s.habitOf(known.entry.Path).lastOpen = time.Now()
 		s.crashes.note(known)
+	case openfiles.Unsure:
+		h := s.habitOf(known.entry.Path)
+		h.wasStanding = h.wasStanding || known.entry.Size > 0 && known.open.IsLines() && !known.open.IsTruncated
 	case openfiles.Standing:
 		s.habitOf(known.entry.Path).wasStanding = true
 		return !known.open.IsLikeState() || time.Since(time.Unix(0, known.entry.Changed)) < longIdle || s.mapped(known.entry.Inode) || len(known.open.Holders) == 0

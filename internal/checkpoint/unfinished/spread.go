@@ -24,7 +24,7 @@ func (s *subtraction) spread() {
 		case s.entries[0].Kind == index.File:
 			s.hold(index.RootPath, f)
 		case f.Cause == Unsteady || s.IsStanding(name):
-		case s.IsEvidence(e) && evidence.IsSaveFolder(s.Evidence, path.Join(s.Top, folder)) && Find(s.committed, folder) == nil && !s.hasHabitual(folder):
+		case s.IsEvidence(e) && evidence.IsSaveFolder(s.Evidence, path.Join(s.Top, folder)) && Find(s.committed, folder) == nil && !s.hasStanding(folder):
 			s.hold(folder, f)
 		case Find(s.committed, name) != nil && !overwritten[folder]:
 			overwritten[folder] = !s.IsHabitual(name)
@@ -49,8 +49,8 @@ func (s *subtraction) below(folder string) []index.Entry {
 	return Below(s.entries, placeOf(s.entries, folder))
 }
 
-func (s *subtraction) hasHabitual(folder string) bool {
-	return slices.ContainsFunc(s.below(folder), func(e index.Entry) bool { return s.IsHabitual(e.Path) })
+func (s *subtraction) hasStanding(folder string) bool {
+	return slices.ContainsFunc(s.below(folder), func(e index.Entry) bool { return s.IsStanding(e.Path) })
 }
 
 // holdOverwritten is for a save that is made in place. The files beside it that were also overwritten go back with it.
@@ -78,7 +78,7 @@ func NumberedFolder(name string) string {
 // that folder has been given since the earlier save ended belongs to it.
 func (s *subtraction) holdNumberedFolder(with File) (found bool) {
 	folder := NumberedFolder(with.Path)
-	if folder == index.RootPath || s.hasHabitual(folder) {
+	if folder == index.RootPath || s.hasStanding(folder) {
 		return false
 	}
 	var earlier time.Time

@@ -162,7 +162,12 @@ func (s *subtraction) displaced(result []index.Entry) (back []*index.Entry) {
 	roots := map[string]bool{}
 	for _, e := range gone {
 		if family := Family(e.Path); isAwaited(family) && !present[family] && !renamed[numbered(e.Path)] {
-			roots[e.Path] = true
+			// Its folder may be the save, and comes back whole or not at all.
+			if folder := NumberedFolder(e.Path); Find(result, folder) == nil {
+				roots[folder] = true
+			} else {
+				roots[e.Path] = true
+			}
 		} else if !hasEvidence && s.IsEvidence(e) {
 			roots[path.Dir(e.Path)] = true
 		}

@@ -69,6 +69,7 @@ func TestWhatATreeIsWithoutASave(t *testing.T) {
 		"a link follows its target":           {"latest>s-1 s-1/w=1", "latest>s-2 s-1/w=1 s-2/w=2", "s-2", "", "latest>s-1 s-1/w=1"},
 		"a database and its WAL have one age": {"db=1 db-wal=1", "db=2", "db", "", "db=1 db-wal=1"},
 		"a deleted save comes back":           {"log=1 step-1=1", "log=2 step-2=2", "step-2", "", "log=2 step-1=1"},
+		"with all of its folder":              {"s-1/done=1 s-1/w=1", "s-2/done=2 s-2/log=2", "s-2/done", "", "s-1/done=1 s-1/w=1 s-2/log=2"},
 		"also for a draft":                    {"model=1", "model.tmp=2", "model.tmp", "", "model=1"},
 		"not if a whole one is there":         {"step-1=1", "step-2=2 step-3=3", "step-3", "", "step-2=2"},
 		"nor a draft that was renamed":        {"1.tmp=1", "1.out=1 2.tmp=2", "2.tmp", "", "1.out=1"},
