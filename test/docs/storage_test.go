@@ -27,7 +27,9 @@ func TestEveryStoredFieldIsInTheManual(t *testing.T) {
 func TestTheSampleManifestDescribesTheSampleIndex(t *testing.T) {
 	samples := map[string][]byte{}
 	for _, block := range fence.FindAllStringSubmatch(page(t, "format.md"), -1) {
-		samples[block[1]] = []byte(block[2])
+		if samples[block[1]] == nil {
+			samples[block[1]] = []byte(block[2])
+		}
 	}
 	m, err := manifest.Decode(samples["json"])
 	harness.Must(t, err)

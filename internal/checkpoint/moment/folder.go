@@ -67,7 +67,8 @@ type habit struct {
 	versions int
 	// isRewritten says that it did more than grow. isRestless says that it changed in place too often to be read where it is.
 	isRewritten, isRestless bool
-	wasStanding             bool
+	// hasGrown says that it was made longer after it had been closed.
+	hasGrown, wasStanding bool
 	// The looks saw it come at first, if it is new, change at last, and being saved at lastOpen.
 	first, last, lastOpen time.Time
 }
@@ -159,6 +160,7 @@ func (f *Folder) noteChanges(before *tree.Tree, changed []string) {
 		if was == nil || was.Stamp == is.Stamp {
 			continue
 		}
+		h.hasGrown = h.hasGrown || is.Size > was.Size && f.closed[tree.VersionKey(was)]
 		h.isRewritten = h.isRewritten || was.Inode != is.Inode || is.Size <= was.Size && !is.Modified.Equal(was.Modified)
 		if known := f.files[idOf(is)]; known != nil && was.Inode == is.Inode && is.Size < was.Size {
 			known.noteTruncation()
@@ -202,7 +204,7 @@ func (f *Folder) IsStanding(name string) bool {
 // HasOnlyGrown reports whether the file has been seen to change, and only by getting longer.
 func (f *Folder) HasOnlyGrown(name string) bool {
 	h := f.habits[name]
-	return h != nil && h.versions > 1 && !h.isRewritten
+	return h != nil && h.hasGrown && !h.isRewritten
 }
 
 // LastChange is when a file last changed, as far as both its own times and the looks tell.
@@ -234,6 +236,9 @@ func (f *Folder) Spoiled(e *index.Entry) {
 // Forget is for a version that may have been written through a mapping since it was looked at.
 func (f *Folder) Forget(e *index.Entry) {
 	key := tree.VersionKey(e)
+	if h := f.habits[e.Path]; h != nil && f.closed[key] {
+		h.versions-- // the next look counts it again
+	}
 	delete(f.closed, key)
 	if backup := f.backups[key]; backup != nil {
 		backup.Held.Close()
