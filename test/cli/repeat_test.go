@@ -48,7 +48,7 @@ handlers:
 	restarts.Wait()
 	startSaver(t, m, "restarts", "exit 0")
 	report := preemptAgain(t, m, daemon)
-	harness.WantResults(t, report, "works=ok quits=ok restarts=ok hangs=timeout disks=ok")
+	harness.WantResults(t, report, "works=ok quits=ok restarts=ok hangs=timeout disks=unconfirmed") // they are in memory
 	for file, want := range map[string]int{"works.saved": 2, "quits.saved": 1, "restarts.saved": 2, "flushes": 2} {
 		if got := len(strings.Fields(m.Read(file))); got != want {
 			t.Errorf("%s has %d lines, want %d", file, got, want)
