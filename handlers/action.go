@@ -46,13 +46,16 @@ type ActionKeys struct {
 	// Signal and Until say that it has those keys. UntilFile is `until.file`.
 	Signal, Until bool
 	UntilFile     string
+	// Count and ExitCodes are those of `until`.
+	Count     int
+	ExitCodes []int
 }
 
 // Keys is for a type's own checks.
 func (a *Action) Keys() ActionKeys {
 	keys := ActionKeys{Signal: a.action.Signal != 0, Until: a.action.Until != nil}
 	if keys.Until {
-		keys.UntilFile = string(a.action.Until.File)
+		keys.UntilFile, keys.Count, keys.ExitCodes = string(a.action.Until.File), a.action.Until.Count, a.action.Until.ExitCodes
 	}
 	return keys
 }

@@ -120,7 +120,7 @@ func (s *Saver) describeInterim(r archive.UploadResult, to store.Location, wasAs
 var causes = map[unfinished.Cause]string{
 	unfinished.UnderWay: "unfinished", unfinished.Unconfirmed: "not confirmed", unfinished.Failed: "written by a failed save",
 	unfinished.DiskFull: "written to a full disk", unfinished.Unsteady: "never at rest", unfinished.Request: "written by the ask",
-	unfinished.Displaced: "deleted before another save was whole",
+	unfinished.CutShort: "cut short", unfinished.Displaced: "deleted before another save was whole",
 }
 
 // describeHeldBack names the first few files of each kind.

@@ -97,7 +97,11 @@ func (s *Saver) sync(turn *handlers.Turn, saved handlers.Evidence, confirmed boo
 // awaitOpenSaves waits while a save is being written in `path`. It returns a file of one that has not ended in time.
 func (s *Saver) awaitOpenSaves(ctx context.Context, turn *handlers.Turn, began time.Time, shortAt func() time.Time) (hasWaited bool, open string) {
 	for giveUp := time.Now().Add(s.patience(turn)); s.Path != ""; hasWaited = true {
-		if open = firstSaving(confine.RealPath(string(s.Path)), began); open == "" || time.Now().After(giveUp) || time.Now().After(shortAt()) {
+		var isLate bool
+		open, isLate = firstSaving(confine.RealPath(string(s.Path)), began)
+		if isOver := time.Now().After(giveUp) || time.Now().After(shortAt()); isOver && !isLate {
+			return hasWaited, ""
+		} else if isOver || open == "" {
 			break
 		}
 		if turn.Progress("%s is still being written", open); async.Sleep(ctx, openPoll) != nil {

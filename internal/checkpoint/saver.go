@@ -14,6 +14,7 @@ import (
 	"spot-agent/internal/checkpoint/history"
 	"spot-agent/internal/checkpoint/live"
 	"spot-agent/internal/fsutil/ignore"
+	"spot-agent/internal/proc/openfiles"
 	"spot-agent/internal/store"
 	"spot-agent/internal/ui/humanize"
 )
@@ -78,6 +79,9 @@ func (s *Saver) Describe() string {
 
 // Save asks the workload to save, and gets `path` onto the disk and into the store.
 func (s *Saver) Save(ctx context.Context, turn *handlers.Turn) error {
+	if s.Path != "" && !turn.Unasked && !s.ask.Idle() {
+		go openfiles.Look(time.Now()) // so that what the job opens for its answer is known to be new
+	}
 	if s.Upload != "" {
 		return s.saveAndUpload(ctx, turn)
 	}

@@ -13,8 +13,12 @@ import (
 	"spot-agent/internal/proc/openfiles"
 )
 
-// censusAge is how old a look at the machine's open files may be, for evidence that is polled.
-const censusAge = 100 * time.Millisecond
+const (
+	// censusAge is how old a look at the machine's open files may be, for evidence that is polled.
+	censusAge = 100 * time.Millisecond
+	// Nothing that a job younger than youngJob holds can be long held.
+	youngJob = 10 * time.Second
+)
 
 // observeFiles and observeRoom learn between events what a save cannot find out when it begins.
 func (s *Saver) observeFiles(ctx context.Context, _ handlers.Host) {
@@ -30,27 +34,27 @@ func (s *Saver) observeRoom(ctx context.Context, _ handlers.Host) {
 	}
 }
 
-// roleOf is zero for a file that has no writer.
-func roleOf(path string, census openfiles.Census, began time.Time) openfiles.Role {
+// describeOpen is nil for a file that has no writer.
+func describeOpen(path string, census openfiles.Census) *openfiles.File {
 	found, err := confine.Resolve(path, confine.Read)
 	if err != nil {
-		return 0
+		return nil
 	}
 	defer found.Close()
 	if !found.IsRegular() {
-		return 0
+		return nil
 	}
 	f, err := found.Open(os.O_RDONLY | unix.O_NONBLOCK)
 	if err != nil {
-		return 0
+		return nil
 	}
 	defer f.Close()
 	if hasWriter, canTell := openfiles.HasWriter(f); !hasWriter && (canTell || !census.Has(openfiles.ID{Device: found.Stat.Dev, Inode: found.Stat.Ino})) {
-		return 0
+		return nil
 	} else if hasWriter && !census.Has(openfiles.ID{Device: found.Stat.Dev, Inode: found.Stat.Ino}) {
 		census = openfiles.Look(time.Now())
 	}
-	return census.Describe(f, found.Real, time.Time{}).Role(began, time.Now(), true)
+	return census.Describe(f, found.Real, time.Time{})
 }
 
 // standingFiles tells a save that began at that time, or at each call if it is zero, which files are logs and databases.
@@ -74,19 +78,24 @@ func standingFiles(began time.Time) func(path string) bool {
 		if since.IsZero() {
 			since = time.Now()
 		}
-		isStanding := roleOf(path, openfiles.Look(time.Now().Add(-censusAge)), since) == openfiles.Standing
+		open := describeOpen(path, openfiles.Look(time.Now().Add(-censusAge)))
+		isStanding := open != nil && open.Role(since, time.Now(), true) == openfiles.Standing
 		known[path] = verdict{isStanding, time.Now()}
 		return isStanding
 	}
 }
 
-// firstSaving returns a file in a folder that belongs to a save under way, or "".
-func firstSaving(folder string, began time.Time) string {
+// firstSaving returns a file in a folder that may belong to a save under way, or "". Unless isLate, it is only not known for a log yet.
+func firstSaving(folder string, began time.Time) (file string, isLate bool) {
 	census := openfiles.Look(time.Now())
-	for _, file := range census.Below(folder) {
-		if roleOf(file, census, began) == openfiles.Saving {
-			return file
+	for _, path := range census.Below(folder) {
+		open := describeOpen(path, census)
+		if open == nil || open.IsPlaceholder(time.Now()) || open.Role(began, time.Now(), true) != openfiles.Saving {
+			continue
+		} else if open.IsLate(began) || began.Sub(open.OpenedAfter()) < youngJob {
+			return path, true
 		}
+		file = path
 	}
-	return ""
+	return file, false
 }

@@ -114,6 +114,7 @@ func (u *uploading) upload(ctx context.Context) (err error) {
 		Reason: string(turn.Reason), IsElsewhere: u.savedElsewhere, Unsynced: true,
 		Options: live.Options{
 			Evidence: u.underPath(u.evidence()), IsWatched: turn.Reason == event.Watch, Deadline: turn.Deadline, Patience: u.patience(turn),
+			Count: u.Saver.ask.Keys().Count, ExitCodes: u.Saver.ask.Keys().ExitCodes,
 			IsEvent: !turn.Reason.BetweenEvents(), Room: &u.room, ScratchDir: turn.StateDir, OnClosed: u.disk.hint,
 		},
 	}

@@ -93,6 +93,17 @@ assert len(logged) >= 2 and all(open(n + ".out").read() == n for n in logged)
 assert all(open(name).read() for name in os.listdir() if name.endswith(".out"))`)
 		},
 
+		"a new segment comes with the manifest that names it": func(t *testing.T) {
+			s := newStage(t, restoring, `
+time.sleep(1.5)
+for n in itertools.count():
+	segment = open(f"segment-{n}", "wb", buffering=0); segment.write(bytes(8)); rename_in("CURRENT", f"segment-{n}")
+	if n == 0: up()
+	for _ in range(200): segment.write(bytes(8)); time.sleep(0.01)`)
+			s.preempt(event.OK)
+			s.next().check(`assert os.path.exists(open("CURRENT").read())`)
+		},
+
 		"logs grow beside the checkpoint, and are not paused": func(t *testing.T) {
 			s := newStage(t, bySignal+", until: {file: data/model}", `
 a, b = open("a.log", "w"), open("b.log", "a")
@@ -321,6 +332,57 @@ for n in itertools.count(1): memory[:8] = memory[-8:] = b"%08d" % n`)
 			if outcome.Result != event.OK {
 				expectText(t, outcome.Error, `could not be taken at one moment.*is tracing it.*kept the last committed version of "table"`)
 			}
+		},
+
+		"an old zip is overwritten beside the evidence": func(t *testing.T) {
+			s := withGood(t, "", `
+import zipfile
+with zipfile.ZipFile("optimizer.npz", "w") as z: z.writestr("a", "1" * 1000)
+time.sleep(1); up()
+while True: asked(); z = zipfile.ZipFile("optimizer.npz", "w"); z.writestr("a", "2"); z.fp.flush(); rename_in("model", "new")`)
+			s.runShort(bySignal+", until: {file: data/model}", `"optimizer.npz" was still being written`)
+			s.next().check(`import zipfile; assert zipfile.ZipFile("optimizer.npz").read("a") == b"1" * 1000`)
+		},
+
+		"it crashed while nobody watched, and its format shows that": func(t *testing.T) {
+			s := withGood(t, restoring, `
+import pickle
+whole = pickle.dumps(list(range(1000))); open("model.pkl", "wb").write(whole); up(); hear("go"); open("model.pkl", "wb").write(whole[:500])`)
+			s.Write("go", "")
+			s.job.Wait()
+			expectText(t, s.preempt(event.Failed).Error, `"model.pkl" is cut short`)
+			s.next().check(`import pickle; assert len(pickle.load(open("model.pkl", "rb"))) == 1000`)
+		},
+
+		"its traceback goes to a log beside it": func(t *testing.T) {
+			s := withGood(t, restoring, `
+os.dup2(os.open("log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2); print("started", file=sys.stderr)
+put("step-1", "1" * 1000); up(); hear("go")
+with open("step-2", "wb") as f: f.write(bytes(400)); f.flush(); put("result", "whole"); tell("half"); hear("sending"); 1 / 0`)
+			s.Write("go", "")
+			s.AwaitFile("half")
+			s.onFirstPack(func() { s.Write("sending", "") })
+			expectText(t, s.preempt(event.Failed).Error, `what wrote "step-2" has failed`)
+			s.next().check(`assert sorted(os.listdir()) == ["log", "result", "step-1"]`)
+		},
+
+		"a wrapper hides the crash": func(t *testing.T) {
+			s := withGood(t, bySignal+", until: {exit: true}", `
+put("model", "good"); up(); asked()
+if os.fork(): os.wait(); sys.exit(0)
+f = open("model", "wb"); f.write(bytes(2)); f.flush(); put("result", "whole"); hear("sending"); os._exit(1)`)
+			s.onFirstPack(func() { s.Write("sending", "") })
+			expectText(t, s.preempt(event.Failed).Error, `what wrote "model" has failed`)
+			s.next().expectTexts(files{"model": "good", "result": "whole"})
+		},
+
+		"another rank finishes its shard of a save that failed": func(t *testing.T) {
+			s := withGood(t, bySignal+", until: {exit: true}", `put("shard-0", "good"); put("shard-1", "good"); up(); asked(); put("shard-0", "ha"); os._exit(1)`)
+			s.preempt(event.Failed)
+			s.write(files{"shard-1": "next"})
+			s.configure("", restoring)
+			s.preempt(event.Unconfirmed)
+			s.next().expectTexts(files{"shard-0": "good", "shard-1": "good"})
 		},
 
 		"a result is a child's stdout": func(t *testing.T) {

@@ -53,6 +53,7 @@ func (u *upload) export(ctx context.Context, ix *index.Index) error {
 		return fmt.Errorf("nothing was exported: %w", err)
 	}
 	files := u.selectExports(to)
+	u.copies = &scratch.Budget{Folder: u.opts.ScratchDir}
 	u.update(func(r *UploadResult) { r.NothingToExport = len(files) == 0 })
 	if len(files) == 0 {
 		return nil
@@ -172,13 +173,11 @@ func (u *upload) exportFile(ctx context.Context, to store.Location, e *index.Ent
 }
 
 func (u *upload) fetchCopy(ctx context.Context, e *index.Entry, table *index.Table) (*os.File, error) {
-	f, room, err := scratch.For(e.Size, u.opts.ScratchDir)
+	f, room, err := u.copies.NewFile(e.Size)
 	if err != nil {
 		return nil, err
 	}
-	if err = f.Truncate(e.Size); e.Size > room {
-		err = scratch.ErrNoRoom
-	}
+	err = cmp.Or(room.Take(e.Size), f.Truncate(e.Size))
 	places := map[index.Ref][]int64{}
 	var offset int64
 	for _, ref := range e.Blocks {

@@ -104,6 +104,15 @@ func (u *upload) Committed(ctx context.Context) ([]index.Entry, error) {
 	return u.baseEntries, nil
 }
 
+// IsAppended goes by the first and the last block of the committed version.
+func (u *upload) IsAppended(v *tree.Version, old *index.Entry) bool {
+	if len(old.Blocks) == 0 || v.Size < old.Size {
+		return false
+	}
+	table := u.stock.Snapshot()
+	return v.HasBlock(&table, old.Blocks[0], 0) && v.HasBlock(&table, old.Blocks[len(old.Blocks)-1], old.Size-table.SizeOf(old.Blocks[len(old.Blocks)-1]))
+}
+
 func (u *upload) CommittedSize() int64 { return u.base.Bytes }
 
 // adoptObjects lets the objects of version 1 serve as packs, for the files that are still the same.

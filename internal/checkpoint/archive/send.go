@@ -52,10 +52,7 @@ func (u *upload) Open(ctx context.Context, t *tree.Tree) (err error) {
 	if err := u.checkFit(t); err != nil || u.try != nil {
 		return err
 	}
-	if !u.isRecalled {
-		u.state, u.isRecalled = u.adopt(ctx, u.recall(t)), true
-		u.awaitWriter = u.ensureWriter(u.life)
-	}
+	u.recallState(t)
 	next := &try{mayReuse: u.tries < triesWithReuse}
 	if next.repo, next.head, err = u.openHead(ctx); err != nil {
 		return err

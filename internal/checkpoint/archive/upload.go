@@ -15,6 +15,7 @@ import (
 	"spot-agent/internal/checkpoint/live"
 	"spot-agent/internal/checkpoint/transfer"
 	"spot-agent/internal/checkpoint/tree"
+	"spot-agent/internal/fsutil/scratch"
 )
 
 // Errors that callers tell apart with errors.Is.
@@ -95,6 +96,8 @@ type upload struct {
 	id         string
 	stamps     tree.Stamps
 	attributes uint64
+	// copies is for the files that an export has to fetch from the store.
+	copies *scratch.Budget
 
 	gauge
 	*try
@@ -155,14 +158,18 @@ func (a *Archive) cutShort() error {
 }
 
 // Remember writes the marks at once and by themselves, since they hold whether or not a commit follows.
-func (u *upload) Remember(marks live.Marks) {
+func (u *upload) Remember(t *tree.Tree, marks live.Marks) {
+	if len(marks.Failed)+len(marks.Requests)+len(u.state.HeldBack) == 0 {
+		return
+	}
+	u.recallState(t)
 	heldBack, failed := slices.Clone(marks.Failed), marks.Failed.Set()
 	for request := range slices.Chunk(marks.Requests, 8) {
 		if !failed[binary.BigEndian.Uint64(request)] {
 			heldBack = append(heldBack, request...)
 		}
 	}
-	if !u.isRecalled || sameStamps(heldBack, u.state.HeldBack) && sameStamps(marks.Requests, u.state.Requests) {
+	if sameStamps(heldBack, u.state.HeldBack) && sameStamps(marks.Requests, u.state.Requests) {
 		return
 	}
 	u.savingState.Lock()
@@ -192,6 +199,14 @@ func sameStamps(a, b tree.Stamps) bool {
 		}
 	}
 	return len(a) == len(b)
+}
+
+// recallState finds out, once, how much of the stored state holds of these files.
+func (u *upload) recallState(t *tree.Tree) {
+	if !u.isRecalled {
+		u.state, u.isRecalled = u.adopt(u.life, u.recall(t)), true
+		u.awaitWriter = u.ensureWriter(u.life)
+	}
 }
 
 // ensureWriter puts a new Writer on the disk beside the upload. By that mark, the next boot

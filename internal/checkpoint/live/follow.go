@@ -29,8 +29,12 @@ func (s *save) follow(ctx context.Context) error {
 				return err
 			}
 		}
+		s.markRequests()
 		// An open file is judged by its last committed version too.
 		if !s.isOpen && s.folder.Tree.HasFiles() {
+			if err := s.awaitRequests(ctx); err != nil {
+				return err
+			}
 			if err := s.open(ctx); err != nil {
 				return err
 			} else if len(s.folder.Open()) > 0 {
@@ -39,7 +43,6 @@ func (s *save) follow(ctx context.Context) error {
 				}
 			}
 		}
-		s.markRequests()
 		awaited := s.awaited(func() []index.Entry {
 			committed, _ := s.store.Committed(ctx) // a plan that needs it reports the failure
 			return committed
@@ -71,6 +74,20 @@ func (s *save) follow(ctx context.Context) error {
 		}
 		lookTook = min(time.Since(began), 2*lookTook+time.Millisecond) // a look that met a new writer says little of the next
 	}
+}
+
+// awaitRequests gives a quick ask the time to end before a slow store is waited for.
+func (s *save) awaitRequests(ctx context.Context) (err error) {
+	for giveUp := s.began.Add(5 * leastPoll); s.Ask != nil && !isPast(giveUp); time.Sleep(time.Millisecond) {
+		if files, isDelivered := s.Ask.requestFiles(); isDelivered {
+			if len(files) > 0 {
+				_, err = s.folder.Look(ctx)
+				s.markRequests()
+			}
+			break
+		}
+	}
+	return err
 }
 
 func (s *save) isAsking() bool { return s.Ask != nil && s.answer == nil }

@@ -32,6 +32,8 @@ type Store interface {
 	// Committed returns the entries of the checkpoint that the folder last matched, or none.
 	Committed(ctx context.Context) ([]index.Entry, error)
 	CommittedSize() int64
+	// IsAppended reports whether a file begins with its committed version.
+	IsAppended(v *tree.Version, old *index.Entry) bool
 
 	// Send starts these files on their way, passing over those that change.
 	Send(ctx context.Context, files []*tree.Version) error
@@ -46,7 +48,7 @@ type Store interface {
 	// Commit makes a checkpoint of files that have all arrived.
 	Commit(ctx context.Context, c Commit) error
 	// Remember keeps Marks for later saves, and for a restore.
-	Remember(Marks)
+	Remember(t *tree.Tree, marks Marks)
 	// Show says what the save is at: its tree, which may be nil, and what it waits for, if anything.
 	Show(t *tree.Tree, awaited string)
 }
@@ -83,6 +85,9 @@ type Outcome struct {
 type Options struct {
 	// Evidence is the pattern of the file that shows a save, and Watch that of `watch`. Either may be "".
 	Evidence, Watch string
+	// Count is how many files of Evidence a save has, if that is known. ExitCodes are those that mean saved.
+	Count     int
+	ExitCodes []int
 	// Ask is nil if the job is not asked. IsWatched says that a new file of Watch has started the save.
 	Ask       *Ask
 	IsWatched bool

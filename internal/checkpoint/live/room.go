@@ -9,9 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"spot-agent/internal/async"
-	"spot-agent/internal/checkpoint/format/index"
-	"spot-agent/internal/checkpoint/tree"
-	"spot-agent/internal/checkpoint/unfinished"
 )
 
 const (
@@ -128,44 +125,4 @@ func (r *Room) of(device uint64, owner uint32) (_ fullness, blockSize int64) {
 	default:
 		return d.forUsers, d.blockSize
 	}
-}
-
-// suspects returns those of t's changed files that a full disk may have cut short. lastSize is that of the last commit.
-func (r *Room) suspects(t *tree.Tree, changed []*index.Entry, lastSize int64, committed func() []index.Entry) (names []string) {
-	var newest *index.Entry
-	looked := map[uint64]bool{}
-	for _, e := range changed {
-		if !looked[e.Device] {
-			looked[e.Device] = true
-			r.Look(filepath.Join(t.Top.Real, filepath.Dir(e.Path)))
-		}
-		if newest == nil || e.Changed > newest.Changed {
-			newest = e
-		}
-	}
-	sizes := sync.OnceValue(func() map[string]int64 { return smallestByFamily(committed()) })
-	for _, e := range changed {
-		f, blockSize := r.of(e.Device, e.UID)
-		// Where nobody saw the disk fill up, the file has to show it. Writing stops at the end of a block.
-		isCutOff, isUnseen := blockSize > 0 && e.Size%blockSize == 0, f.isFull && f.lastRoomy.IsZero()
-		if r.WasFull(e.Device, e.UID, time.Unix(0, e.Changed)) {
-			names = append(names, e.Path)
-		} else if isUnseen || isCutOff && f.free <= lastSize+leftOver {
-			// The room that there is may be what the job made by deleting the save before this one.
-			if size, isKnown := sizes()[unfinished.Family(e.Path)]; e.Size < size && f.free <= size+leftOver || isUnseen && isCutOff && !isKnown && e == newest {
-				names = append(names, e.Path)
-			}
-		}
-	}
-	return names
-}
-
-func smallestByFamily(entries []index.Entry) map[string]int64 {
-	sizes := map[string]int64{}
-	for _, e := range index.Select(entries, func(e *index.Entry) bool { return e.Kind == index.File }) {
-		if size, found := sizes[unfinished.Family(e.Path)]; !found || e.Size < size {
-			sizes[unfinished.Family(e.Path)] = e.Size
-		}
-	}
-	return sizes
 }

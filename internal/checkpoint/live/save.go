@@ -36,9 +36,10 @@ type save struct {
 	awaitedFirst map[string]bool
 	// isLogging says that a log, a database or a status has changed during that wait.
 	isLogging bool
+	// longestGap is the longest that it has seen with no new file.
+	longestGap time.Duration
 	// spoiled and retakes count the moments that were given up for each reason.
 	spoiled, retakes int
-	paused           time.Duration
 }
 
 // Save commits path to the store, once or more. If the ask falls short, it commits what lay whole on the disk.
@@ -172,7 +173,7 @@ func (s *save) commit(ctx context.Context, p *plan, isLast bool) error {
 	if isLast && p.Moment == s.fallback && s.hasSentMoment {
 		s.mark(p)
 	}
-	p.Outcome.Paused = s.paused
+	p.Paused = s.folder.Paused
 	for outcome := p.Outcome; ; {
 		err := s.store.Commit(ctx, Commit{Tree: p.whole, Taken: p.At, IsLast: isLast, Outcome: outcome})
 		if !errors.Is(err, ErrOvertaken) {

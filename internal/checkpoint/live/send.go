@@ -29,11 +29,8 @@ func (s *save) take(ctx context.Context) (*moment.Moment, error) {
 		if err := s.sendDrafts(ctx, drafts); err != nil {
 			return nil, err
 		}
-		means.PauseLimit = s.pauseLimit()
+		means.PauseLimit, means.By = s.pauseLimit(), s.takeBy()
 		m, err := s.folder.Take(ctx, means)
-		if err == nil {
-			s.paused += m.Paused
-		}
 		if means.IsLastResort || !errors.Is(err, moment.ErrTooMuch) {
 			return m, err
 		}

@@ -74,6 +74,12 @@ func (t timetable) pauseLimit() time.Duration {
 	return briefPause
 }
 
+// takeBy is when the search for a moment ends, so that a folder which has none is still committed.
+func (t timetable) takeBy() time.Time {
+	const longest = 20 * time.Second
+	return time.Now().Add(min(longest, time.Until(t.cut())/3))
+}
+
 func isPast(t time.Time) bool { return !time.Now().Before(t) }
 
 // until returns a context that also ends once isOver holds. The deadline can move, so that is polled.

@@ -43,9 +43,10 @@ func (s *save) verdict(ctx context.Context, p *plan) error {
 		*p = *now
 	}
 	hasTime := !isPast(s.shortAt()) && s.Patience > 0
+	isWorthIt := !isPast(s.patienceEnds()) && !s.IsWatched && (s.IsEvent || s.folder.Paused == 0)
 	missed, isOfAnswer := s.missed(p)
 	isStale := s.IsEvent && s.retakes == 0 && time.Since(p.At) > staleMoment && s.hasMovedOn(p)
-	if hasTime && (isOfAnswer && s.retakes < maxRetakes || (missed != "" || isStale) && s.retakes < freeRetakes && !s.IsWatched) {
+	if hasTime && (isOfAnswer && s.retakes < maxRetakes || (missed != "" || isStale) && s.retakes < freeRetakes && isWorthIt) {
 		s.retakes++
 		return errAgain
 	}
@@ -138,19 +139,24 @@ func (s *save) judgeHeldBack(p *plan) {
 	if p.Doubt != nil {
 		note(true, "the folder could not be taken at one moment: %v", p.Doubt)
 	}
-	folders := s.unfinishedFolders(p.Tree)
+	folders, placeholders := s.unfinishedFolders(p.Tree), map[string]bool{}
+	for _, open := range s.folder.Open() {
+		placeholders[open.Path] = open.IsPlaceholder(time.Now()) && !open.IsResaved
+	}
 	for _, name := range slices.Sorted(maps.Keys(p.causes)) {
 		e := p.Entry(name)
 		isKept := p.whole.Entry(name) != nil
 		switch cause := p.causes[name]; {
 		case cause == unfinished.DiskFull:
 			note(true, "the disk was full when %q was written", p.NameOf(e))
+		case cause == unfinished.CutShort:
+			note(true, "%q is cut short", p.NameOf(e))
 		case p.inherited[name] && p.IsConfirmed:
 		case p.inherited[name]:
 			note(false, "%q is still as a failed save left it", p.NameOf(e))
 		case cause == unfinished.Failed && !s.isFailure():
 			note(true, "what wrote %q has failed", p.NameOf(e))
-		case cause != unfinished.UnderWay, s.isLaterSave(name, folders), s.isOneOfManyResults(name), e.Kind == index.Folder && !s.isActive(p.Tree, name, s.began):
+		case cause != unfinished.UnderWay, placeholders[name], s.isLaterSave(name, folders), s.isOneOfManyResults(name), e.Kind == index.Folder && !s.isActive(p.Tree, name, s.began):
 		case p.IsConfirmed:
 			note(s.awaitedFirst[name], "%q was still being written", p.NameOf(e))
 		case isKept && !s.folder.IsHabitual(name), s.IsEvent && s.awaitedFirst[name]:

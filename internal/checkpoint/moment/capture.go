@@ -32,7 +32,7 @@ type capture struct {
 	// spool has the pieces that are copied, each at its own offset. If isClone, it has the whole file.
 	spool   *os.File
 	isClone bool
-	room    atomic.Int64
+	room    *scratch.Room
 	// pieces are in order. What they leave out below size is a hole.
 	pieces []piece
 	size   int64
@@ -44,13 +44,11 @@ type piece struct {
 	isCopied bool
 }
 
-func newCapture(of *file, scratchDir string) (c *capture, err error) {
+func newCapture(of *file, budget *scratch.Budget) (c *capture, err error) {
 	c = &capture{of: of}
-	var room int64
-	if c.spool, room, err = scratch.For(of.entry.Size-sizeOf(of.draft), scratchDir); err != nil {
+	if c.spool, c.room, err = budget.NewFile(of.entry.Size - sizeOf(of.draft)); err != nil {
 		return nil, err
 	}
-	c.room.Store(room)
 	for _, part := range of.draft {
 		c.pieces = append(c.pieces, piece{Part: part})
 	}
@@ -136,8 +134,8 @@ func (c *capture) fill(ctx context.Context, from, size int64) error {
 		}
 	}
 	for _, p := range added {
-		if c.room.Add(-p.Size) < 0 {
-			return scratch.ErrNoRoom
+		if err := c.room.Take(p.Size); err != nil {
+			return err
 		}
 	}
 	if err := c.each(ctx, len(added), func(i int) error { return c.copy(ctx, &added[i], false) }); err != nil {

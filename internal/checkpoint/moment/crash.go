@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/proc"
 )
@@ -20,7 +22,13 @@ const (
 // crashWatch notices a save that is closed only because its writer has failed.
 type crashWatch struct {
 	watches []*writerWatch
-	crashed []*index.Entry
+	crashed []Crash
+}
+
+// Crash is a file that was last written by a save whose writer then failed.
+type Crash struct {
+	*index.Entry
+	Status unix.WaitStatus
 }
 
 type writerWatch struct {
@@ -48,8 +56,8 @@ func (c *crashWatch) note(known *file) {
 	c.watches[i].files[known] = &watchedFile{path: known.entry.Path}
 }
 
-// fate says whether any of the writers has failed, and whether all have ended.
-func (w *writerWatch) fate() (hasFailed, hasEnded bool) {
+// fate gives the status of a writer that has failed, if any has, and says whether all have ended.
+func (w *writerWatch) fate() (failure unix.WaitStatus, hasEnded bool) {
 	hasEnded = true
 	for _, p := range w.holders {
 		if !p.Dying() && !p.Exited() {
@@ -62,23 +70,25 @@ func (w *writerWatch) fate() (hasFailed, hasEnded bool) {
 				giveUp = time.Now().Add(statusTime / 20) // the kernel tells at once, or never
 			}
 		}
-		hasFailed = hasFailed || isKnown && status != 0
+		if isKnown && failure == 0 {
+			failure = status
+		}
 	}
-	return hasFailed, hasEnded
+	return failure, hasEnded
 }
 
 // judgeWriters follows a look.
 func (f *Folder) judgeWriters() {
 	c := &f.crashes
 	c.watches = slices.DeleteFunc(c.watches, func(w *writerWatch) bool {
-		hasFailed, hasEnded := w.fate()
+		failure, hasEnded := w.fate()
 		for known, watched := range w.files {
 			switch e := f.Tree.Entry(watched.path); {
 			case e == nil || idOf(e) != idOf(known.entry): // it was renamed into place
 				delete(w.files, known)
 			case known.open != nil:
-			case hasFailed:
-				c.crashed = append(c.crashed, e)
+			case failure != 0:
+				c.crashed = append(c.crashed, Crash{e, failure})
 				delete(w.files, known)
 			case watched.closedAt.IsZero() && !hasEnded:
 				watched.closedAt, f.habitOf(e.Path).last = time.Now(), time.Now()
@@ -93,8 +103,8 @@ func (f *Folder) judgeWriters() {
 	})
 }
 
-// Crashed lists the files that were last written by a save whose writer then failed.
-func (f *Folder) Crashed() []*index.Entry {
+// Crashed lists those that it has seen.
+func (f *Folder) Crashed() []Crash {
 	f.judgeWriters()
 	return f.crashes.crashed
 }

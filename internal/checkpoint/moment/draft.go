@@ -2,6 +2,7 @@ package moment
 
 import (
 	"slices"
+	"sync"
 
 	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/scratch"
@@ -18,6 +19,8 @@ const (
 // Drafts returns the large files that are being written, and of which much is unsent. With saves, that
 // includes those of a save under way. Send each, and give it to Drafted.
 func (f *Folder) Drafts(withSaves bool) (drafts []*tree.Version) {
+	room := sync.OnceValue(scratch.MemoryRoom)
+	var copied int64
 	for _, known := range f.present() {
 		isSave := known.role == openfiles.Saving
 		if known.open == nil && !f.isRestless(known) || isSave && !withSaves {
@@ -26,13 +29,15 @@ func (f *Folder) Drafts(withSaves bool) (drafts []*tree.Version) {
 		// The last part was cut where the file then ended.
 		parts, limit := known.draft[:max(0, len(known.draft)-1)], int64(quickCopy)
 		if !isSave && f.mayRewrite(known) {
-			limit = min(largestCopy, scratch.MemoryRoom()/2)
+			limit = max(limit, min(largestCopy, room()/2)-copied)
 		}
 		var sentUpTo int64
 		if len(parts) > 0 {
 			sentUpTo = parts[len(parts)-1].End()
 		}
-		if known.entry.Size-sentUpTo > limit {
+		if unsent := known.entry.Size - sentUpTo; unsent <= limit && !isSave {
+			copied += unsent
+		} else if unsent > limit {
 			drafts = append(drafts, &tree.Version{Entry: known.entry, Tree: known.tree, Held: known.handle, IsDraft: true, Parts: parts})
 		}
 	}

@@ -31,6 +31,8 @@ const (
 type Job interface {
 	// IsCommitted reports whether the last commit has this very version of a file.
 	IsCommitted(t *tree.Tree, e *index.Entry) bool
+	// KnowsLastCommit says that Role can go by the last commit too.
+	KnowsLastCommit() bool
 	// Role judges a file that is open for writing.
 	Role(e *index.Entry, open *openfiles.File) openfiles.Role
 }
@@ -45,6 +47,8 @@ type Folder struct {
 
 	// Tree is the latest look. It is nil while Path does not exist.
 	Tree *tree.Tree
+	// Paused is for how long the job has been held, in all.
+	Paused time.Duration
 
 	parent *confine.Path
 	scans  []*tree.Tree
@@ -56,6 +60,8 @@ type Folder struct {
 	closed   map[uint64]bool
 	backups  map[uint64]*tree.Version
 	finished int
+	// drafts has what was sent of closed files that are not kept open.
+	drafts map[openfiles.ID][]tree.Part
 	// writers have been seen to write here.
 	writers []proc.Process
 	crashes crashWatch
@@ -71,6 +77,8 @@ type habit struct {
 	hasGrown, wasStanding bool
 	// The looks saw it come at first, if it is new, change at last, and being saved at lastOpen.
 	first, last, lastOpen time.Time
+	// truncatedAfter is set if it has shrunk since a look, and has not been looked into since.
+	truncatedAfter time.Time
 }
 
 // Look brings Tree up to date, and returns the paths that came, went or changed.
@@ -98,6 +106,7 @@ func (f *Folder) refresh(ctx context.Context, only tree.Paths) (changed []string
 		return nil, err
 	}
 	if f.habits == nil {
+		f.drafts = map[openfiles.ID][]tree.Part{}
 		f.habits, f.files, f.closed, f.backups = map[string]*habit{}, map[openfiles.ID]*file{}, map[uint64]bool{}, map[uint64]*tree.Version{}
 	}
 	f.noteChanges(before, changed)
@@ -164,6 +173,8 @@ func (f *Folder) noteChanges(before *tree.Tree, changed []string) {
 		h.isRewritten = h.isRewritten || was.Inode != is.Inode || is.Size <= was.Size && !is.Modified.Equal(was.Modified)
 		if known := f.files[idOf(is)]; known != nil && was.Inode == is.Inode && is.Size < was.Size {
 			known.noteTruncation()
+		} else if was.Inode == is.Inode && is.Size < was.Size {
+			h.truncatedAfter = before.Taken
 		}
 	}
 }
@@ -199,6 +210,13 @@ func (f *Folder) IsHabitual(name string) bool {
 // IsStanding reports whether the file has been seen as the job's standing state.
 func (f *Folder) IsStanding(name string) bool {
 	return f.habits[name] != nil && f.habits[name].wasStanding
+}
+
+// IsRapid reports whether a file is rewritten several times a second, as a status is and a save is not.
+func (f *Folder) IsRapid(name string) bool {
+	const perSecond = 3
+	h := f.habits[name]
+	return f.IsHabitual(name) && float64(h.versions-1) > perSecond*time.Since(f.scans[0].Taken).Seconds()
 }
 
 // HasOnlyGrown reports whether the file has been seen to change, and only by getting longer.

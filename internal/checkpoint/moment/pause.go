@@ -65,7 +65,7 @@ func (t *taking) whilePaused(ctx context.Context, live []*file, look func(contex
 func (t *taking) findHolders(live []*file) {
 	census, mappers := openfiles.Look(time.Now()), openfiles.Mappers()
 	for _, known := range live {
-		holders := slices.Concat(census.Holders(idOf(known.entry)), mappers[known.entry.Inode])
+		holders := slices.Concat(census.Holders(idOf(known.entry)), mappers[idOf(known.entry)])
 		if t.noteWriters(holders); known.open != nil {
 			known.open.Holders = holders
 		}

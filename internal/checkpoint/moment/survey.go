@@ -37,8 +37,9 @@ type file struct {
 	role     openfiles.Role
 	closedAt time.Time
 	// draft is what was sent of it while it was being written.
-	draft       []tree.Part
-	isTruncated bool
+	draft []tree.Part
+	// isJudged says that its role goes by all that is to be known.
+	isTruncated, isJudged bool
 	// entries counts how often it has grown after another file was finished. It last did at this size and count of those.
 	entries, finished int
 	size              int64
@@ -61,7 +62,7 @@ func (known *file) noteTruncation() {
 type surveyor struct {
 	*Folder
 	census  func() openfiles.Census
-	mapped  func(inode uint64) bool
+	mapped  func(*index.Entry) bool
 	cursor  *tree.Cursor
 	mayHold bool
 }
@@ -70,7 +71,7 @@ func (f *Folder) newSurveyor() *surveyor {
 	began, mappers := time.Now(), sync.OnceValue(openfiles.Mappers)
 	return &surveyor{
 		Folder: f, census: func() openfiles.Census { return openfiles.Look(began) },
-		mapped: func(inode uint64) bool { return mappers()[inode] != nil },
+		mapped: func(e *index.Entry) bool { return mappers()[idOf(e)] != nil },
 	}
 }
 
@@ -79,7 +80,7 @@ func (s *surveyor) hasWriter(known *file) bool {
 	return hasWriter || !canTell && s.isListed(known.entry)
 }
 
-func (s *surveyor) isListed(e *index.Entry) bool { return s.census().Has(idOf(e)) || s.mapped(e.Inode) }
+func (s *surveyor) isListed(e *index.Entry) bool { return s.census().Has(idOf(e)) || s.mapped(e) }
 
 // isFresh reports whether e is a version of a file that may be being written.
 func (f *Folder) isFresh(e *index.Entry) bool {
@@ -136,6 +137,9 @@ func (s *surveyor) inspect(e *index.Entry) {
 		s.files[idOf(e)] = known
 	}
 	known.entry, known.tree = e, s.Tree
+	if h := s.habits[e.Path]; h != nil && !h.truncatedAfter.IsZero() {
+		known.closedAt, known.isTruncated, h.truncatedAfter = h.truncatedAfter, true, time.Time{}
+	}
 	if s.hasWriter(known) && s.judge(known) {
 		return
 	}
@@ -147,7 +151,10 @@ func (s *surveyor) inspect(e *index.Entry) {
 	}
 	s.backUp(known)
 	// On a file server, a file that is deleted while it is open keeps its folder from being removed.
-	if !s.isRestless(known) && known.draft == nil && (!s.mayHold || len(s.files) > 2*maxHeld || !openfiles.IsLocal(known.handle)) {
+	if !s.isRestless(known) && (!s.mayHold || len(s.files) > 2*maxHeld || !openfiles.IsLocal(known.handle)) {
+		if known.draft != nil {
+			s.drafts[idOf(e)] = known.draft
+		}
 		known.handle.Close()
 		delete(s.files, idOf(e))
 	}
@@ -160,7 +167,7 @@ func (s *surveyor) judge(known *file) (isOpen bool) {
 		name = filepath.Join(filepath.Dir(s.Path), s.Tree.NameOf(known.entry))
 	}
 	switch {
-	case known.open != nil && known.role == openfiles.Standing && known.open.IsLikeState():
+	case known.open != nil && known.role == openfiles.Standing && known.open.IsLikeState() && known.isJudged:
 		return true
 	case known.open != nil:
 		known.open.Inspect(known.handle, name)
@@ -172,6 +179,7 @@ func (s *surveyor) judge(known *file) (isOpen bool) {
 		known.open = open
 		s.noteWriters(open.Holders)
 	}
+	known.isJudged = s.Job.KnowsLastCommit()
 	if known.role = s.Job.Role(known.entry, known.open); s.logsOtherFiles(known) {
 		known.role = openfiles.Standing
 	}
@@ -182,10 +190,10 @@ func (s *surveyor) judge(known *file) (isOpen bool) {
 		s.crashes.note(known)
 	case openfiles.Unsure:
 		h := s.habitOf(known.entry.Path)
-		h.wasStanding = h.wasStanding || known.entry.Size > 0 && known.open.IsLines() && !known.open.IsTruncated
+		h.wasStanding = h.wasStanding || known.entry.Size > 0 && !known.open.IsTruncated && (known.open.IsLines() || h.first.IsZero())
 	case openfiles.Standing:
 		s.habitOf(known.entry.Path).wasStanding = true
-		return !known.open.IsLikeState() || time.Since(time.Unix(0, known.entry.Changed)) < longIdle || s.mapped(known.entry.Inode) || len(known.open.Holders) == 0
+		return !known.isJudged || !known.open.IsLikeState() || time.Since(time.Unix(0, known.entry.Changed)) < longIdle || s.mapped(known.entry) || len(known.open.Holders) == 0
 	}
 	return true
 }
@@ -242,6 +250,7 @@ func (f *Folder) backUp(known *file) {
 // Open is a file that has a writer.
 type Open struct {
 	*index.Entry
+	*openfiles.File
 	Role openfiles.Role
 }
 
@@ -260,7 +269,7 @@ func (f *Folder) present() (files []*file) {
 func (f *Folder) Open() (open []Open) {
 	for _, known := range f.present() {
 		if known.open != nil {
-			open = append(open, Open{known.entry, known.role})
+			open = append(open, Open{known.entry, known.open, known.role})
 		}
 	}
 	return open
@@ -279,6 +288,8 @@ func (f *Folder) Version(t *tree.Tree, e *index.Entry) *tree.Version {
 		v.Held, v.IsCopy = backup.Held, true
 	} else if known := f.files[idOf(e)]; known != nil {
 		v.Held, v.Parts, v.MayDiffer = known.handle, known.draft, true
+	} else {
+		v.Parts, v.MayDiffer = f.drafts[idOf(e)], true
 	}
 	return v
 }

@@ -42,8 +42,6 @@ type Moment struct {
 	// Doubt, if set, says why this is no true moment. Unsteady then lists the files that could not be taken.
 	Doubt    error
 	Unsteady []string
-	// Paused is for how long the job was held, in all.
-	Paused time.Duration
 
 	folder *Folder
 	copies map[uint64]*tree.Version
@@ -72,6 +70,8 @@ func (m *Moment) Close() {
 type Means struct {
 	// PauseLimit is the longest that the job may be held at a time. With 0 it is not, and Take gives up soon.
 	PauseLimit time.Duration
+	// By, if set, is when it gives up on a true moment.
+	By time.Time
 	// IsLastResort has it return a moment with a Doubt in place of ErrTooMuch.
 	IsLastResort bool
 }
@@ -82,11 +82,12 @@ type taking struct {
 	Means
 	began    time.Time
 	captures map[*file]*capture
+	budget   *scratch.Budget
 	// These count the tries, and those that failed in each way.
-	tries, rewrites, surprises, pauses int
-	pauser                             *pause.Pauser
-	isPausing                          bool
-	paused                             time.Duration
+	tries, rewrites, surprises, pauses, pausingTries int
+	pauser                                           *pause.Pauser
+	isPausing                                        bool
+	paused                                           time.Duration
 	// obstacle says why there can be no pause. doubt is set once it has given up, and takes what it can.
 	obstacle, doubt error
 }
@@ -115,12 +116,11 @@ func (m *moved) Error() string { return fmt.Sprintf("%q keeps changing", m.path)
 
 // Take returns the folder as it stands at one moment, which is no earlier than the call.
 func (f *Folder) Take(ctx context.Context, means Means) (*Moment, error) {
-	t := &taking{Folder: f, Means: means, began: time.Now(), captures: map[*file]*capture{}}
+	t := &taking{Folder: f, Means: means, began: time.Now(), captures: map[*file]*capture{}, budget: &scratch.Budget{Folder: f.ScratchDir}}
 	defer t.close()
 	for ; ctx.Err() == nil; t.tries++ {
 		m, err := t.try(ctx)
 		if err == nil {
-			m.Paused, m.Doubt = t.paused, t.doubt
 			return m, nil
 		} else if err = t.adapt(ctx, err); err != nil {
 			return nil, err
@@ -130,6 +130,7 @@ func (f *Folder) Take(ctx context.Context, means Means) (*Moment, error) {
 }
 
 func (t *taking) close() {
+	t.Paused += t.paused
 	for _, c := range t.captures {
 		c.spool.Close()
 	}
@@ -161,6 +162,8 @@ func (t *taking) adapt(ctx context.Context, failure error) error {
 	switch {
 	case t.PauseLimit == 0 && (t.tries >= 2*leastTries || move.how == rewrittenLarge):
 		return ErrBusy
+	case !t.By.IsZero() && time.Now().After(t.By) && t.pauses > 1:
+		t.doubt, t.isPausing = fmt.Errorf("%w, and there was no more time", move), false
 	case t.obstacle != nil && time.Since(t.began) > growthTime:
 		t.doubt = fmt.Errorf("%w, and %w", move, t.obstacle)
 	case t.obstacle != nil:
@@ -168,11 +171,13 @@ func (t *taking) adapt(ctx context.Context, failure error) error {
 	case t.isPausing && (t.pauses == maxPauses || t.paused > 2*t.PauseLimit):
 		t.doubt, t.isPausing = fmt.Errorf("%w, and the agent cannot pause what writes it", move), false
 	case t.isPausing:
+		t.pausingTries++
 		if move.how != midWrite {
 			t.findWriters(ctx)
 		}
-		return async.Sleep(ctx, rand.N(10*time.Millisecond)+t.paused/time.Duration(t.pauses))
-	case t.PauseLimit > 0 && (move.how == rewrittenLarge || t.rewrites >= rewriteTries || t.tries >= leastTries && time.Since(t.began) > growthTime):
+		return async.Sleep(ctx, rand.N(10*time.Millisecond)+t.paused/time.Duration(max(t.pauses, 1)))
+	case t.PauseLimit > 0 && (move.how == rewrittenLarge || t.rewrites >= rewriteTries || t.tries >= leastTries && time.Since(t.began) > growthTime ||
+		!t.By.IsZero() && time.Until(t.By) < growthTime && t.tries > 0):
 		t.isPausing = true
 	case t.tries >= leastTries:
 		return async.Sleep(ctx, rand.N(time.Millisecond)) // or it may stay in step with the job

@@ -65,7 +65,7 @@ func (w *window) sort() error {
 	}
 	// What is rewritten all the time is worth another try, for a moment between two writes.
 	isMidWrite := func(known *file) bool { return w.isRestless(known) && known.entry.Size <= quickCopy }
-	if i := slices.IndexFunc(w.saving, isMidWrite); i >= 0 && w.doubt == nil && w.pauses < maxPauses/2 {
+	if i := slices.IndexFunc(w.saving, isMidWrite); i >= 0 && w.doubt == nil && w.pausingTries < maxPauses/2 {
 		return &moved{w.saving[i].entry.Path, midWrite}
 	}
 	return nil
@@ -114,7 +114,7 @@ func (f *Folder) lively() (paths []string) {
 func (w *window) update(ctx context.Context, known *file, isFinal bool) (err error) {
 	c, now := w.captures[known], *known.entry
 	if c == nil {
-		if c, err = newCapture(known, w.ScratchDir); err != nil {
+		if c, err = newCapture(known, w.budget); err != nil {
 			return err
 		}
 		w.captures[known] = c
@@ -148,7 +148,7 @@ func (w *window) tolerate(known *file, err error) error {
 	case !errors.Is(err, errDiffers) && !errors.Is(err, scratch.ErrNoRoom):
 		return fmt.Errorf("%q: %w", name, err)
 	case w.doubt != nil:
-		w.Unsteady = append(w.Unsteady, known.entry.Path)
+		w.Unsteady, w.Doubt = append(w.Unsteady, known.entry.Path), w.doubt
 		return nil
 	case errors.Is(err, scratch.ErrNoRoom):
 		return fmt.Errorf("%q: %w", name, err)
@@ -184,8 +184,10 @@ func (w *window) look(ctx context.Context) error {
 	// A save that has ended meanwhile may be in a log that was taken.
 	s := w.newSurveyor()
 	for _, known := range w.saving {
-		if w.Saving = append(w.Saving, known.entry.Path); !s.hasWriter(known) && w.doubt == nil {
-			return &moved{known.entry.Path, grew}
+		if w.Saving = append(w.Saving, known.entry.Path); s.hasWriter(known) {
+			continue
+		} else if err := w.unlessInDoubt(&moved{known.entry.Path, grew}); err != nil {
+			return err
 		}
 	}
 	if changed, err = w.refresh(ctx, w.looked); err != nil {
@@ -254,10 +256,13 @@ func (w *window) measure() error {
 				break
 			}
 		}
-		if mover < 0 || w.doubt != nil {
+		if mover < 0 {
 			break
 		} else if try == lengthTries {
-			return &moved{files[mover].entry.Path, grew}
+			if err := w.unlessInDoubt(&moved{files[mover].entry.Path, grew}); err != nil {
+				return err
+			}
+			break
 		}
 		busy := files[mover]
 		files = append(slices.Delete(files, mover, mover+1), busy)
@@ -293,6 +298,7 @@ func (w *window) checkStill(changed []string) error {
 
 func (w *window) unlessInDoubt(move *moved) error {
 	if w.doubt != nil {
+		w.Doubt = w.doubt
 		return nil
 	}
 	return move

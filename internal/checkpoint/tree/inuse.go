@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/proc/openfiles"
 )
 
 // ErrInUse means that a process is using something that a restore would have to move.
@@ -60,8 +61,8 @@ func (t *Tree) usedBy(p procfs.Proc, byInode map[uint64][]*index.Entry) *index.E
 	mappings, _ := p.ProcMaps()
 	for _, m := range mappings {
 		for _, e := range byInode[m.Inode] {
-			// On btrfs and overlayfs a mapping's device is not the one that stat gives.
-			if e.Device == m.Dev || path.Base(m.Pathname) == path.Base(t.NameOf(e)) {
+			id, isSure := openfiles.MappedFile(p.PID, uint64(m.StartAddr), uint64(m.EndAddr))
+			if e.Device == m.Dev || isSure && e.Device == id.Device || !isSure && path.Base(m.Pathname) == path.Base(t.NameOf(e)) {
 				return e
 			}
 		}

@@ -74,6 +74,32 @@ func (v *Version) IsGone() bool {
 	return err != nil
 }
 
+// ReadAt fills p with some of the version's bytes, and reports whether it could.
+func (v *Version) ReadAt(p []byte, offset int64) bool {
+	var cursor Cursor
+	defer cursor.Close()
+	f, done, err := v.Open(&cursor)
+	if err != nil {
+		return false
+	}
+	defer done()
+	_, err = f.ReadAt(p, offset)
+	return err == nil
+}
+
+// HasBlock reports whether the version has a stored block at this offset.
+func (v *Version) HasBlock(table *index.Table, ref index.Ref, offset int64) bool {
+	if ref < 0 {
+		return false
+	}
+	data, hasher := make([]byte, table.SizeOf(ref)), table.NewHasher()
+	if !v.ReadAt(data, offset) {
+		return false
+	}
+	hasher.Write(data)
+	return hasher.Finish() == table.Blocks[ref].Hash
+}
+
 // statOpen is safe against f being closed meanwhile.
 func statOpen(f *os.File, stat *unix.Statx_t) error {
 	raw, err := f.SyscallConn()

@@ -3,6 +3,7 @@ package unfinished
 import (
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -30,7 +31,8 @@ func (s *subtraction) spread() {
 			overwritten[folder] = !s.IsHabitual(name)
 			s.holdOverwritten(folder, f)
 		case Find(s.committed, name) == nil && !numbered[folder]:
-			numbered[folder] = s.holdNumberedFolder(f)
+			numbered[folder] = true
+			s.holdNumberedFolder(f)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.held)) {
@@ -59,10 +61,17 @@ func (s *subtraction) holdOverwritten(folder string, with File) {
 	for _, e := range s.below(folder) {
 		old := Find(s.committed, e.Path)
 		if old != nil && e.Kind == index.File && path.Dir(e.Path) == folder && !s.IsStanding(e.Path) && s.IsHabitual(e.Path) == s.IsHabitual(with.Path) &&
-			(e.Size != old.Size || !e.Modified.Equal(old.Modified)) {
+			(e.Size != old.Size || !e.Modified.Equal(old.Modified)) && (s.IsAppended == nil || !s.IsAppended(&e)) {
 			s.hold(e.Path, with)
 		}
 	}
+}
+
+var saveName = regexp.MustCompile(`(?i)step|ckpt|chk|checkpoint|epoch|iter|snap|save`)
+
+// IsNamedAsSave tells step-7 from batch-7 and run-7, where nothing else does.
+func IsNamedAsSave(folder string) bool {
+	return saveName.MatchString(path.Base(folder)) && numbers.MatchString(path.Base(folder))
 }
 
 // NumberedFolder returns the nearest folder above a path that has a number in its name, or else the top.
@@ -76,10 +85,10 @@ func NumberedFolder(name string) string {
 
 // holdNumberedFolder is for a save in a folder of its own, such as step-2/shard-3 after step-1/shard-3. What
 // that folder has been given since the earlier save ended belongs to it.
-func (s *subtraction) holdNumberedFolder(with File) (found bool) {
+func (s *subtraction) holdNumberedFolder(with File) {
 	folder := NumberedFolder(with.Path)
 	if folder == index.RootPath || s.hasStanding(folder) {
-		return false
+		return
 	}
 	var earlier time.Time
 	inside, family := strings.TrimPrefix(with.Path, folder), Family(folder)
@@ -92,8 +101,10 @@ func (s *subtraction) holdNumberedFolder(with File) (found bool) {
 			}
 		}
 	}
-	if earlier.IsZero() {
-		return false
+	if earlier.IsZero() && IsNamedAsSave(folder) && Find(s.committed, folder) == nil {
+		earlier = Find(s.entries, with.Path).Modified.Add(-saveTime)
+	} else if earlier.IsZero() {
+		return
 	}
 	isOlder := func(e index.Entry) bool { return e.Kind != index.Folder && e.Modified.Before(earlier) }
 	if !slices.ContainsFunc(s.below(folder), isOlder) {
@@ -104,7 +115,6 @@ func (s *subtraction) holdNumberedFolder(with File) (found bool) {
 			s.hold(e.Path, with)
 		}
 	}
-	return true
 }
 
 // holdCompanions keeps a database and its journal of one age.

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/checkpoint/format/index"
@@ -22,6 +23,8 @@ const (
 	Unconfirmed
 	// Failed was written by a save that went wrong.
 	Failed
+	// CutShort lacks the ending of its format.
+	CutShort
 	// DiskFull was written while the disk had no room.
 	DiskFull
 	// Unsteady could not be taken at one moment.
@@ -49,6 +52,8 @@ type Job struct {
 	// IsHabitual reports whether the job writes a file as it works, and so not as a part of a save.
 	// Of those, IsStanding is true of logs and databases, and false of what it rewrites whole.
 	IsHabitual, IsStanding func(path string) bool
+	// IsAppended, if set, reports whether a file begins with its committed version.
+	IsAppended func(*index.Entry) bool
 }
 
 // IsEvidence reports whether e shows that a save was made.
@@ -60,6 +65,9 @@ var numbers = regexp.MustCompile(`\d+(\.\d+)?`)
 
 // Family is the same for paths that differ only in their numbers, as those of successive saves do.
 func Family(name string) string { return numbers.ReplaceAllString(name, "#") }
+
+// saveTime is how far apart the files of one save are taken to be written, at most.
+const saveTime = time.Minute
 
 // subtraction is one call of Without.
 type subtraction struct {
@@ -159,7 +167,7 @@ func (s *subtraction) displaced(result []index.Entry) (back []*index.Entry) {
 			present[Family(e.Path)] = true
 		}
 	}
-	roots := map[string]bool{}
+	roots, lastEvidence := map[string]bool{}, map[string]time.Time{}
 	for _, e := range gone {
 		if family := Family(e.Path); isAwaited(family) && !present[family] && !renamed[numbered(e.Path)] {
 			// Its folder may be the save, and comes back whole or not at all.
@@ -168,8 +176,16 @@ func (s *subtraction) displaced(result []index.Entry) (back []*index.Entry) {
 			} else {
 				roots[e.Path] = true
 			}
+		} else if folder := path.Dir(e.Path); !hasEvidence && s.IsEvidence(e) && Find(result, folder) == nil {
+			roots[folder] = true
 		} else if !hasEvidence && s.IsEvidence(e) {
-			roots[path.Dir(e.Path)] = true
+			roots[e.Path], lastEvidence[folder] = true, e.Modified
+		}
+	}
+	// What was written just before such a file, beside it, is the rest of its save.
+	for _, e := range gone {
+		if last, found := lastEvidence[path.Dir(e.Path)]; found && e.Kind == index.File && !e.Modified.After(last) && last.Sub(e.Modified) < saveTime {
+			roots[e.Path] = true
 		}
 	}
 	return slices.DeleteFunc(gone, func(e *index.Entry) bool {

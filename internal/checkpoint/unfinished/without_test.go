@@ -70,6 +70,8 @@ func TestWhatATreeIsWithoutASave(t *testing.T) {
 		"a database and its WAL have one age": {"db=1 db-wal=1", "db=2", "db", "", "db=1 db-wal=1"},
 		"a deleted save comes back":           {"log=1 step-1=1", "log=2 step-2=2", "step-2", "", "log=2 step-1=1"},
 		"with all of its folder":              {"s-1/done=1 s-1/w=1", "s-2/done=2 s-2/log=2", "s-2/done", "", "s-1/done=1 s-1/w=1 s-2/log=2"},
+		"what was used up before it does not": {"done=99 in=1 todo/a=99 w=98", "log=100", "", "/data/done", "done=99 log=100 w=98"},
+		"a first step's folder goes whole":    {"", "step-1/a=1 step-1/b=2 x=1", "step-1/b", "", "x=1"},
 		"also for a draft":                    {"model=1", "model.tmp=2", "model.tmp", "", "model=1"},
 		"not if a whole one is there":         {"step-1=1", "step-2=2 step-3=3", "step-3", "", "step-2=2"},
 		"nor a draft that was renamed":        {"1.tmp=1", "1.out=1 2.tmp=2", "2.tmp", "", "1.out=1"},
@@ -87,8 +89,8 @@ func TestWhatATreeIsWithoutASave(t *testing.T) {
 }
 
 func TestWhichFoldersAreUnfinished(t *testing.T) {
-	now := treeOf("c-1/done=1 c-2/w=1 c-3/done=1 c-3/.incomplete=1 logs/x=1 .incomplete=1 blobs/f.incomplete=1")
-	for watch, want := range map[string]string{"": "[c-3]", "/data/c-*/done": "[c-2 c-3]", "/data/*/done": "[c-2 c-3]", "/data/*/*.pt": "[c-3]", "/data/c-*": "[c-3]"} {
+	now := treeOf("c-1/done=1 c-2/w=1 c-3/done=1 c-3/.incomplete=1 logs/x=1 .incomplete=1 blobs/f.incomplete=1 run/.inprogress=1 run/ckpt/a=2 run-1/.inprogress=1 run-1/a=9999")
+	for watch, want := range map[string]string{"": "[c-3]", "/data/c-*/done": "[c-2 c-3]", "/data/*/done": "[c-2 c-3 run-1]", "/data/*/*.pt": "[c-3]", "/data/c-*": "[c-3]"} {
 		if got := fmt.Sprint(Folders("/data", now, watch)); got != want {
 			t.Errorf("%q: got %s, want %s", watch, got, want)
 		}
@@ -131,6 +133,33 @@ func TestTheResultIsATreeOfKnownVersionsAndEveryLossIsNamed(t *testing.T) {
 			if same := Find(got, e.Path); (same == nil || same.Stamp == 0) && !isNamed {
 				t.Fatalf("seed %d: %q is lost without a word", seed, e.Path)
 			}
+		}
+	}
+}
+
+func TestTheNewestStepWithFewerFilesIsThinner(t *testing.T) {
+	for words, want := range map[string]string{
+		"step-9/a=1 step-9/b=1 step-10/a=2": "[step-10]", "step-9/a=1 step-10/a=2 step-10/b=2": "[]",
+		"step-1/a=1 step-1/b=1 step-2/c=2": "[]", "task-1/a=1 task-1/b=1 task-2/a=2": "[]",
+	} {
+		if got := fmt.Sprint(Thinner(treeOf(words))); got != want {
+			t.Errorf("%s: got %s", words, got)
+		}
+	}
+}
+
+func TestWhichFilesLackTheirEnding(t *testing.T) {
+	for _, c := range []struct {
+		name, content string
+		want          bool
+	}{
+		{"m.pt", "PK\x03\x04weights", true}, {"m.pt", "PK\x03\x04weightsPK\x05\x06" + strings.Repeat("\x00", 18), false}, {"m.pt", "\x80\x02old", false},
+		{"m.pkl", "\x80\x04half", true}, {"m.pkl", "\x80\x04whole.", false}, {"m.json", `{"a": [1, `, true}, {"m.json", "[1]\n", false},
+		{"m.json", "", true}, {"done", "", false}, {"m.bin", "{half", false},
+	} {
+		readAt := func(p []byte, offset int64) bool { return copy(p, c.content[offset:]) == len(p) }
+		if got := LacksEnding(c.name, int64(len(c.content)), readAt); got != c.want {
+			t.Errorf("%s with %q: got %v", c.name, c.content, got)
 		}
 	}
 }

@@ -4,6 +4,11 @@ package scratch
 import (
 	"errors"
 	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
@@ -24,7 +29,7 @@ func InMemory() (*os.File, error) {
 	return os.NewFile(uintptr(fd), "a copy in memory"), nil
 }
 
-// MemoryRoom is how many bytes may be kept in memory without taking it from the job.
+// MemoryRoom is how many bytes may be kept in memory without taking it from the job, or passing the agent's own limit.
 func MemoryRoom() int64 {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
@@ -34,18 +39,57 @@ func MemoryRoom() int64 {
 	if err != nil || memory.MemAvailableBytes == nil {
 		return 0
 	}
-	return int64(*memory.MemAvailableBytes) / share
+	room := int64(*memory.MemAvailableBytes)
+	self, _ := proc.Self()
+	groups, _ := self.Cgroups()
+	for _, group := range groups {
+		for folder := group.Path; group.HierarchyID == 0; folder = filepath.Dir(folder) {
+			text, _ := os.ReadFile(filepath.Join("/sys/fs/cgroup", folder, "memory.max"))
+			if limit, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err == nil {
+				room = min(room, limit)
+			}
+			if folder == filepath.Dir(folder) {
+				break
+			}
+		}
+	}
+	return room / share
 }
 
-// For returns a file for up to size bytes, and how many it may take in fact. That is in memory if they fit
-// there, and else wherever there is more room: in memory, or on the disk of folder.
-func For(size int64, folder string) (_ *os.File, room int64, err error) {
-	var disk unix.Statfs_t
-	if room = MemoryRoom(); size > room && unix.Statfs(folder, &disk) == nil && int64(disk.Bavail)*disk.Bsize/share > room {
-		if f, err := os.OpenFile(folder, os.O_RDWR|unix.O_TMPFILE, 0o600); err == nil {
-			return f, int64(disk.Bavail) * disk.Bsize / share, nil
+// Room counts down the bytes that some files may take. It is safe for concurrent use.
+type Room struct{ left atomic.Int64 }
+
+// Take returns ErrNoRoom if there are too few.
+func (r *Room) Take(size int64) error {
+	if r.left.Add(-size) < 0 {
+		r.left.Add(size)
+		return ErrNoRoom
+	}
+	return nil
+}
+
+// Budget is the room for some files together. It is safe for concurrent use.
+type Budget struct {
+	// Folder is on the disk for those that do not fit in memory.
+	Folder string
+
+	measuring    sync.Once
+	memory, disk Room
+}
+
+// NewFile returns a file for about size bytes, and the Room that they are to be taken from.
+func (b *Budget) NewFile(size int64) (*os.File, *Room, error) {
+	b.measuring.Do(func() {
+		var disk unix.Statfs_t
+		if b.memory.left.Store(MemoryRoom()); unix.Statfs(b.Folder, &disk) == nil {
+			b.disk.left.Store(int64(disk.Bavail) * disk.Bsize / share)
+		}
+	})
+	if inMemory := b.memory.left.Load(); size > inMemory/2 && b.disk.left.Load() > inMemory {
+		if f, err := os.OpenFile(b.Folder, os.O_RDWR|unix.O_TMPFILE, 0o600); err == nil {
+			return f, &b.disk, nil
 		}
 	}
 	f, err := InMemory()
-	return f, room, err
+	return f, &b.memory, err
 }

@@ -35,6 +35,13 @@ type sighting struct {
 type Census struct {
 	at   time.Time
 	open map[ID]*sighting
+	// idleFiles counts those that a process could update, and has not lately.
+	idleFiles map[holderOn]int
+}
+
+type holderOn struct {
+	pid    int
+	device uint64
 }
 
 var history struct {
@@ -54,9 +61,12 @@ func Look(since time.Time) Census {
 	if !last.at.Before(since) {
 		return last
 	}
-	now := Census{at: time.Now(), open: make(map[ID]*sighting, len(last.open))}
+	now := Census{at: time.Now(), open: make(map[ID]*sighting, len(last.open)), idleFiles: map[holderOn]int{}}
 	sweep(func(d descriptor, stat *unix.Statx_t) {
 		id := idOf(stat)
+		if d.canRead && now.at.Sub(time.Unix(stat.Mtime.Sec, 0)) > stalled {
+			now.idleFiles[holderOn{d.pid, id.Device}]++
+		}
 		if now.open[id] == nil {
 			now.open[id] = &sighting{size: int64(stat.Size), notBefore: last.at, seenSince: time.Now()}
 		}

@@ -81,25 +81,39 @@ func sweep(found func(descriptor, *unix.Statx_t)) {
 
 func idOf(stat *unix.Statx_t) ID { return ID{unix.Mkdev(stat.Dev_major, stat.Dev_minor), stat.Ino} }
 
-// Mappers returns, by inode, the processes that can write to a file through a mapping. The device is
-// left out, since on btrfs and overlayfs a mapping's is not the one that stat gives.
-func Mappers() map[uint64][]proc.Process {
-	mappers := map[uint64][]proc.Process{}
+// Mappers returns the processes that can write to a file through a mapping.
+func Mappers() map[ID][]proc.Process {
+	mappers := map[ID][]proc.Process{}
 	for _, pid := range allPIDs() {
 		maps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
 		for line := range bytes.Lines(maps) {
 			// The fields are the addresses, the access, the offset, the device, the inode and the path.
-			if _, rest, _ := bytes.Cut(line, []byte(" ")); len(rest) < 4 || rest[1] != 'w' || rest[3] != 's' {
+			if _, rest, _ := bytes.Cut(line, []byte(" ")); len(rest) < 4 || rest[1] != 'w' || rest[3] != 's' || bytes.HasSuffix(line, []byte(" (deleted)\n")) {
 				continue
-			} else if fields := bytes.Fields(rest); len(fields) > 4 && !bytes.HasSuffix(line, []byte(" (deleted)\n")) {
-				inode, _ := strconv.ParseUint(string(fields[3]), 10, 64)
-				if p, err := proc.Find(pid); err == nil && !slices.Contains(mappers[inode], p) {
-					mappers[inode] = append(mappers[inode], p)
-				}
+			}
+			var start, end, offset, inode uint64
+			var major, minor uint32
+			var access string
+			if _, err := fmt.Sscanf(string(line), "%x-%x %s %x %x:%x %d", &start, &end, &access, &offset, &major, &minor, &inode); err != nil {
+				continue
+			}
+			id, isSure := MappedFile(pid, start, end)
+			if !isSure {
+				id = ID{unix.Mkdev(major, minor), inode}
+			}
+			if p, err := proc.Find(pid); err == nil && !slices.Contains(mappers[id], p) {
+				mappers[id] = append(mappers[id], p)
 			}
 		}
 	}
 	return mappers
+}
+
+// MappedFile names the file of a mapping as stat does, which on btrfs and overlayfs the list of mappings does not. It needs root.
+func MappedFile(pid int, start, end uint64) (_ ID, isSure bool) {
+	var stat unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, fmt.Sprintf("/proc/%d/map_files/%x-%x", pid, start, end), unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &stat)
+	return idOf(&stat), err == nil
 }
 
 // HasWriter asks the kernel, in microseconds, whether anyone has f's file open or mapped for writing.

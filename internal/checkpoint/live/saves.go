@@ -1,0 +1,102 @@
+package live
+
+import (
+	"path"
+	"slices"
+	"time"
+
+	"spot-agent/internal/action/evidence"
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/tree"
+	"spot-agent/internal/checkpoint/unfinished"
+)
+
+// isInSaveFolder reports whether a path lies in one of the folders that the pattern gives each save.
+func (s *save) isInSaveFolder(pattern, name string) bool {
+	for ; name != index.RootPath && pattern != ""; name = path.Dir(name) {
+		if evidence.IsSaveFolder(pattern, path.Join(s.folder.Path, name)) {
+			return true
+		}
+	}
+	return false
+}
+
+// unfinishedFolders lists those that lack their last file, or hold a marker. Unlike `watch`, `until.file` does not
+// promise that every save writes its file, so that counts only for a folder that is new.
+func (s *save) unfinishedFolders(t *tree.Tree) []string {
+	// A marker beside a log or a database is about the whole run.
+	folders := slices.DeleteFunc(unfinished.Folders(s.folder.Path, t.Entries, s.Watch), func(folder string) bool {
+		at, _ := t.Find(folder)
+		return !s.isInSaveFolder(s.Watch, folder) && slices.ContainsFunc(unfinished.Below(t.Entries, at), func(e index.Entry) bool { return s.folder.IsStanding(e.Path) })
+	})
+	for _, folder := range unfinished.Thinner(t.Entries) {
+		if s.Evidence == "" && !s.isConfirmed() && s.isActive(t, folder, s.began) && !slices.Contains(folders, folder) {
+			folders = append(folders, folder)
+		}
+	}
+	if s.Evidence == "" || s.Evidence == s.Watch {
+		return folders
+	}
+	for _, folder := range unfinished.Folders(s.folder.Path, t.Entries, s.Evidence) {
+		at, _ := t.Find(folder)
+		isOld := func(e index.Entry) bool {
+			return s.folder.IsStanding(e.Path) || e.Kind == index.File && s.began.Sub(time.Unix(0, e.Changed)) > staleTime
+		}
+		if !slices.Contains(folders, folder) && !slices.ContainsFunc(unfinished.Below(t.Entries, at), isOld) && s.hasEarlierSave(t, folder) {
+			folders = append(folders, folder)
+		}
+	}
+	return folders
+}
+
+// hasEarlierSave reports whether a folder was made after the ask, or after the last save that is whole.
+func (s *save) hasEarlierSave(t *tree.Tree, folder string) bool {
+	if s.Ask != nil && s.first.Entry(folder) == nil {
+		return true
+	}
+	at, _ := t.Find(folder)
+	inside, rules := unfinished.Below(t.Entries, at), s.rules()
+	return slices.ContainsFunc(t.Entries, func(e index.Entry) bool {
+		return rules.IsEvidence(&e) && !slices.ContainsFunc(inside, func(in index.Entry) bool { return in.Changed < e.Changed })
+	})
+}
+
+// isActive reports whether anything in a folder changed shortly before a time, or after it.
+func (s *save) isActive(t *tree.Tree, folder string, at time.Time) bool {
+	place, _ := t.Find(folder)
+	return slices.ContainsFunc(t.Entries[place:place+1+len(unfinished.Below(t.Entries, place))], func(e index.Entry) bool {
+		return at.Sub(s.folder.LastChange(&e)) < staleTime || s.first.Entry(e.Path) == nil
+	})
+}
+
+// sinceLastFile returns, newest first, the files beside the one of `watch` that the next save has overwritten
+// already. A status or a log may also be newer than that file, so it goes by what the last save had.
+func (s *save) sinceLastFile(t *tree.Tree, committed func() []index.Entry) (files []*index.Entry) {
+	const leastSize = 64 << 10
+	if s.Watch == "" {
+		return nil
+	}
+	changed := index.Select(t.Entries, func(e *index.Entry) bool { return e.Kind == index.File && !s.store.IsCommitted(t, e) })
+	var last *index.Entry
+	watched := unfinished.Job{Top: s.folder.Path, Evidence: s.Watch}
+	for i := 0; i < len(t.Entries) && len(changed) > 0; i++ {
+		if e := &t.Entries[i]; (last == nil || e.Modified.After(last.Modified)) && watched.IsEvidence(e) {
+			last = e
+		}
+	}
+	for _, e := range changed {
+		if last == nil || path.Dir(e.Path) != path.Dir(last.Path) || !e.Modified.After(last.Modified) || s.folder.IsStanding(e.Path) || s.folder.HasOnlyGrown(e.Path) {
+			continue
+		}
+		old, oldLast := s.first.Entry(e.Path), s.first.Entry(last.Path)
+		if old == nil || oldLast == nil || old.Modified.After(oldLast.Modified) {
+			old, oldLast = unfinished.Find(committed(), e.Path), unfinished.Find(committed(), last.Path)
+		}
+		if old != nil && oldLast != nil && !old.Modified.After(oldLast.Modified) &&
+			(unfinished.Family(path.Base(e.Path)) != path.Base(e.Path) || old.Size >= leastSize && e.Size <= old.Size) {
+			files = append(files, e)
+		}
+	}
+	slices.SortFunc(files, func(a, b *index.Entry) int { return b.Modified.Compare(a.Modified) })
+	return files
+}
