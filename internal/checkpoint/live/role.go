@@ -37,8 +37,7 @@ func (j job) Role(e *index.Entry, open *openfiles.File) openfiles.Role {
 		}
 	}
 	role := open.Role(j.began, time.Now(), j.hasEvidence())
-	// Most saves are over before it is worth looking at their neighbours.
-	if role == openfiles.Saving && !open.IsTruncated && (time.Since(open.OpenedAfter()) > quietTime/4 || j.Patience == 0) {
+	if role == openfiles.Saving && !open.IsTruncated {
 		j.lookAround(e, open)
 		role = open.Role(j.began, time.Now(), j.hasEvidence())
 	}
@@ -62,7 +61,7 @@ func (s *save) lookAround(e *index.Entry, open *openfiles.File) {
 		}
 		open.HasTwin = open.HasTwin || open.IsUpdated && other.Size == e.Size && e.Size > 0 && len(other.Path) == len(e.Path)
 		// A log or a status may also say what is being saved.
-		if !open.IsReferredTo && other.Size <= maxManifest && other.Modified.After(open.OpenedAfter().Add(-quietTime)) && s.folder.IsSteady(other) &&
+		if !open.IsReferredTo && other.Size <= maxManifest && other.Modified.After(open.OpenedAfter().Add(-quietTime)) &&
 			manifestName.MatchString(path.Base(other.Path)) {
 			content := make([]byte, other.Size)
 			open.IsReferredTo = s.folder.Version(t, other).ReadAt(content, 0) && bytes.Contains(content, name)

@@ -173,6 +173,10 @@ func (w *window) look(ctx context.Context) error {
 	if w.looked != nil {
 		addWithFolders(w.looked, changed...)
 	}
+	// What has changed may also show one of those to be no save.
+	for i := 0; i < len(w.saving) && len(changed) > 0; i++ {
+		changed = append(slices.Clip(changed), w.saving[i].entry.Path)
+	}
 	w.survey(w.entriesAt(changed))
 	if err := w.sort(); err != nil {
 		return err
