@@ -14,6 +14,9 @@ import (
 	"spot-agent/internal/checkpoint/unfinished"
 )
 
+// clockTick is more than file times lag behind the clock.
+const clockTick = 20 * time.Millisecond
+
 // inquiry finds the files and folders that must not be committed as a moment has them.
 type inquiry struct {
 	*save
@@ -157,7 +160,7 @@ func (q *inquiry) lastWholeSave(files []*index.Entry) (changed int64) {
 // mayBeLogged is true of a closed file that may be a result which a log or a database has noted as done. To hold one back
 // would lose it without a trace. Such a file is new, one of a numbered series and no shorter than those, and no part of a save.
 func (q *inquiry) mayBeLogged(e *index.Entry) bool {
-	if q.lastLogged < max(e.Changed, q.folder.LastOpen(e).UnixNano()) || q.job.IsEvidence(e) || q.isInSaveFolder(q.Options.Evidence, e.Path) ||
+	if q.lastLogged < max(e.Changed, q.folder.LastOpen(e).Add(-clockTick).UnixNano()) || q.job.IsEvidence(e) || q.isInSaveFolder(q.Options.Evidence, e.Path) ||
 		unfinished.IsNamedAsSave(unfinished.NumberedFolder(e.Path)) || unfinished.Find(q.committed(), e.Path) != nil {
 		return false
 	}
@@ -243,6 +246,5 @@ func (s *save) isSinceAsk(e *index.Entry) bool {
 	} else if before := s.first.Entry(e.Path); before == nil || !isSameVersion(before, e) {
 		return true
 	}
-	const clockTick = 10 * time.Millisecond
 	return s.firstSeen.After(asked) && e.Changed > asked.Add(-clockTick).UnixNano()
 }

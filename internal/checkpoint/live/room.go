@@ -110,7 +110,6 @@ func (r *Room) Follow(ctx context.Context, path string) {
 // WasFull reports whether the disk may have had no room for a file's last write.
 func (r *Room) WasFull(device uint64, owner uint32, written time.Time) bool {
 	f, _ := r.of(device, owner)
-	const clockTick = 20 * time.Millisecond
 	return !f.until.IsZero() && written.After(f.from.Add(-clockTick)) && (f.isFull || written.Before(f.until))
 }
 
