@@ -31,9 +31,7 @@ type vm struct {
 }
 
 func newVM(t *testing.T) vm {
-	if _, err := exec.LookPath("jq"); err != nil && os.Getenv("CI") == "" {
-		t.Skip("needs jq")
-	}
+	harness.NeedsProgram(t, "jq")
 	t.Parallel()
 	v := vm{harness.NewMachine(t, ""), t}
 	v.configure("path: $DIR/data")

@@ -64,6 +64,7 @@ func together(t *testing.T, scenes map[string]func(*testing.T)) {
 
 // newStage returns once the job has called up().
 func newStage(t *testing.T, keys, script string) stage {
+	harness.NeedsToPause(t)
 	s := stage{server: gcstest.Start(t, gcstest.Options{})}
 	s.vm = newVM(t, s.server, keys)
 	s.job = s.python(script)
@@ -72,6 +73,7 @@ func newStage(t *testing.T, keys, script string) stage {
 }
 
 func (v vm) python(script string) *harness.Process {
+	harness.NeedsProgram(v.t, "python3")
 	cmd := v.Command("python3", "-c", prelude+strings.ReplaceAll(script, "\t", "    "))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	return harness.Start(v.t, cmd)

@@ -78,9 +78,7 @@ for step in itertools.count(2): asked(); `+save+`; tell(f"saved-{step}")`)
 }
 
 func TestADatabaseIsClonedWhereTheFilesystemCan(t *testing.T) {
-	if _, err := exec.LookPath("mkfs.xfs"); err != nil && os.Getenv("CI") == "" {
-		t.Skip("needs mkfs.xfs")
-	}
+	harness.NeedsProgram(t, "mkfs.xfs")
 	mountns.Run(t, func(string) {
 		s := onDisk(t, "truncate -s 400M disk; mkfs.xfs -q -m reflink=1 disk; mount -o loop disk data", restoring,
 			`mode, reconnects = "delete", False`+strings.ReplaceAll(bank, "randomblob(1000)", "randomblob(4000)"))

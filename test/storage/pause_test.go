@@ -19,9 +19,7 @@ import (
 
 // python prepares a program of testdata. Its session is its own, so the agent takes no other process for a part of its job.
 func python(t *testing.T, program string, args ...string) *exec.Cmd {
-	if _, err := exec.LookPath("python3"); err != nil && os.Getenv("CI") == "" {
-		t.Skip(err)
-	}
+	harness.NeedsProgram(t, "python3")
 	cmd := exec.Command("python3", append([]string{filepath.Join("testdata", program)}, args...)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	return cmd
@@ -46,6 +44,7 @@ type stretch struct {
 
 // startBusyJob returns once the job has made its first step.
 func startBusyJob(t *testing.T, folder, kind string, databaseSize int) *busyJob {
+	harness.NeedsToPause(t)
 	j := &busyJob{t: t, folder: folder, kind: kind, size: strconv.Itoa(databaseSize / mib)}
 	harness.Must(t, os.MkdirAll(folder, 0o755))
 	cmd := python(t, "busy.py", "run", folder, kind, j.size)

@@ -4,7 +4,6 @@ package storage
 
 import (
 	"os"
-	"os/exec"
 	"syscall"
 	"testing"
 
@@ -24,9 +23,7 @@ func mountRclone(t *testing.T, m *harness.Machine) {
 }
 
 func TestNothingIsOKThatRcloneStillHolds(t *testing.T) {
-	if _, err := exec.LookPath("rclone"); err != nil && os.Getenv("CI") == "" {
-		t.Skip("needs rclone")
-	}
+	harness.NeedsProgram(t, "rclone")
 	mountns.Run(t, func(string) {
 		m := harness.NewMachine(t, `
 budget: 10m
