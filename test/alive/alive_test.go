@@ -21,7 +21,7 @@ import (
 var (
 	firstSeed  = flag.Uint64("first", 1, "the first seed")
 	seeds      = flag.Uint64("seeds", 0, "how many seeds to run, in place of the quick set")
-	atOnce     = flag.Int("at-once", 16*runtime.NumCPU(), "how many seeds run at the same time")
+	atOnce     = flag.Int("at-once", 12*runtime.NumCPU(), "how many seeds run at the same time")
 	tellsStory = flag.Bool("story", false, "print the stories of the seeds that pass too")
 )
 

@@ -33,7 +33,7 @@ func (c coverage) addScenario(s scenario) {
 
 // addIncidents counts those that came to pass.
 func (c coverage) addIncidents(j journal) {
-	for _, e := range j.of(notice, saveBreaks, saveIsCut, saveIsWhole, saveStalls, jobGoesDeaf, jobIsKilled, jobFinishes, storeSlows, storeFails, agentIsKilled) {
+	for _, e := range j.of(notice, saveBreaks, saveIsCut, saveIsWhole, saveStalls, jobGoesDeaf, jobIsKilled, jobFinishes, storeSlows, storeFails, agentIsKilled, machineLags) {
 		c.add("happenings", strings.TrimSpace(string(e.What)+" "+e.Text))
 	}
 }

@@ -47,6 +47,7 @@
 //
 // # A loaded machine
 //
+// The oracle compares the order of events. It looks at how long something took only to allow more.
 // Load makes runs time out, so that a seed proves less. It fails none. The test prints how often each
 // check applied and each allowance was used: with -v, or in `make test-alive`.
 package alive

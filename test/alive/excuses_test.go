@@ -75,7 +75,7 @@ func (o *oracle) excuseForMissing(begin entry, end, at time.Time) string {
 		return "unasked"
 	}
 	// A job that is busy hears an ask late, so that may date from before its previous save.
-	asked := o.journal.before(begin.At).last(saveBegins).At
+	asked := begin.At
 	if earlier := o.journal.before(begin.At.Add(-1)).last(saveBegins); earlier.Save != 0 && !o.hasRunEnded(earlier.At, begin.At) {
 		asked = earlier.At
 	}

@@ -43,6 +43,8 @@ const (
 	diskHasRoom happening = "the disk has room again"
 
 	agentStarts happening = "the agent starts"
+	// machineLags says that the test, which shares its cores with the agent, has woken late by Lag.
+	machineLags happening = "the machine lags"
 )
 
 // entry is one line of the journal. The job, the test and the agent's log share one clock, which gives their order.
@@ -50,8 +52,9 @@ type entry struct {
 	At   time.Time
 	What happening
 	// Save is the ID of a save, and Step the step of the work.
-	Save int `json:",omitempty"`
-	Step int `json:",omitempty"`
+	Save int           `json:",omitempty"`
+	Step int           `json:",omitempty"`
+	Lag  time.Duration `json:",omitempty"`
 	// IsAnswer marks a save that was asked for.
 	IsAnswer bool   `json:",omitempty"`
 	Text     string `json:",omitempty"`

@@ -81,7 +81,7 @@ func (s *story) add(at time.Time, format string, args ...any) {
 
 func (s *story) addBoot(h habits, j journal, runs []run, commits []commit, disk folder) {
 	for _, e := range j {
-		if e.What != jobLives && e.What != jobWorked {
+		if e.What != jobLives && e.What != jobWorked && e.What != machineLags {
 			s.add(e.At, "%v", e)
 		}
 	}

@@ -4,6 +4,7 @@ package alive
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -77,6 +78,9 @@ func (v *vm) replaceDisk(disk string) {
 
 // live plays the incidents, and returns once the power is cut.
 func (v *vm) live(incidents []incident) {
+	ctx, stop := context.WithCancel(v.t.Context())
+	defer stop()
+	go v.noteLags(ctx)
 	v.startJob()
 	v.startAgent()
 	defer v.cutPower()
@@ -93,6 +97,16 @@ func (v *vm) live(incidents []incident) {
 		return v.hasLogged("handlers have ended") || len(v.agents) > 1 && time.Since(noticed) > 3*v.Config.Timeout
 	})
 	v.expectJobToGoOn()
+}
+
+func (v *vm) noteLags(ctx context.Context) {
+	const nap = 100 * time.Millisecond
+	for ctx.Err() == nil {
+		began := time.Now()
+		if time.Sleep(nap); time.Since(began) > nap+logDelay/4 {
+			v.journal.note(entry{What: machineLags, Lag: time.Since(began) - nap})
+		}
+	}
 }
 
 func (v *vm) startJob() {
@@ -254,6 +268,9 @@ func (v *vm) runs(j journal) (runs []run) {
 			took := must(time.ParseDuration(said.Took))
 			r := run{Began: said.Time.Add(-took - logDelay), Ended: said.Time.Add(time.Millisecond), IsEvent: said.Msg == "handler ended", Result: said.Result}
 			r.Text = fmt.Sprintf("%s after %s: %s: %s%s", said.Msg, said.Took, said.Result, said.Error, said.Detail)
+			for _, late := range j.between(r.Began, r.Ended.Add(time.Second)).of(machineLags) {
+				r.Began = r.Began.Add(-2 * late.Lag)
+			}
 			if r.IsEvent {
 				r.Began = j.first(notice).At
 			}
