@@ -18,7 +18,7 @@ const (
 
 // excuseForBroken says why nobody could have told by the time at that a save is broken, or returns "".
 func (o *oracle) excuseForBroken(s savedState, at time.Time) string {
-	if slices.ContainsFunc(o.excused, s.Files.equals) {
+	if o.wasExcused(s) {
 		return "a broken save that was allowed before"
 	}
 	for _, begin := range o.journal.before(at).of(saveBegins) {
@@ -37,7 +37,7 @@ func (o *oracle) excuseForBroken(s savedState, at time.Time) string {
 		case !story.has(saveIsWhole) && o.isOnDisk(s) && o.journal.first(saveBreaks, jobIsKilled, powerCut).At.Before(at):
 			if excuse := o.excuseForMissing(begin, o.journal.first(jobEnded).At, at); excuse != "" {
 				return "a save broke off " + excuse
-			} else if broke := story.first(saveBreaks).At; broke != never && o.journal.first(jobEnded).At.Sub(broke) > exitWatch {
+			} else if broke := story.first(saveBreaks).At; !broke.Equal(never) && o.journal.first(jobEnded).At.Sub(broke) > exitWatch {
 				return "a save broke off long before the exit"
 			}
 		case !s.IsTorn && o.Job.Style == flatShards && isBetweenShards(s.IDs, begin.Save):
@@ -81,7 +81,7 @@ func (o *oracle) excuseForMissing(begin entry, end, at time.Time) string {
 	}
 	asked = minTime(asked, o.journal.before(begin.At).last(jobIsAsked).At.Add(-o.Job.Tick-logDelay))
 	switch killed := o.journal.between(asked, at).first(agentIsKilled, powerCut).At; {
-	case killed != never && !o.hasRunEnded(end, killed):
+	case !killed.Equal(never) && !o.hasRunEnded(end, killed):
 		return "with the agent dead"
 	case slices.ContainsFunc(o.runs, func(r run) bool {
 		return r.Result.FellShort() && r.Ended.After(asked) && r.Ended.Before(minTime(end, at)) && !o.hasSeenBreak(r)

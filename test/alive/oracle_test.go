@@ -83,6 +83,10 @@ func (o *oracle) judgeState(name string, f folder, at time.Time) {
 	}
 }
 
+func (o *oracle) wasExcused(s savedState) bool {
+	return s.isBroken() && slices.ContainsFunc(o.excused, s.Files.equals)
+}
+
 func (o *oracle) allows(excuse string) bool {
 	if excuse != "" {
 		o.covered.add("allowed", excuse)
@@ -125,7 +129,7 @@ func (o *oracle) judgeRun(r run) {
 			o.fail("old work", "step %d was done before a run began, but the checkpoint has %v: %s", worked, o.Job.steps(o.latest.Files), r.Text)
 		}
 	}
-	if owed := o.owedSave(r); owed > 0 && !(held.isBroken() && slices.ContainsFunc(o.excused, held.Files.equals)) {
+	if owed := o.owedSave(r); owed > 0 && !o.wasExcused(held) {
 		if o.covered.add("checks", "a whole save has left"); held.id() < owed {
 			o.fail("old save", "save %d was whole before a run began, but the checkpoint holds save %d: %s", owed, held.id(), r.Text)
 		}
@@ -140,11 +144,11 @@ func (o *oracle) judgeRun(r run) {
 
 // judgeAnswer is for an ask that was ok.
 func (o *oracle) judgeAnswer(r run, held savedState) {
-	if held.isBroken() && slices.ContainsFunc(o.excused, held.Files.equals) {
+	if o.wasExcused(held) {
 		return
 	}
 	o.covered.add("checks", "ok holds the save that was asked for")
-	if shown := o.journal.ofSave(held.id()).first(saveShows).At; held.id() == 0 || shown == never || shown.Before(r.Began) {
+	if shown := o.journal.ofSave(held.id()).first(saveShows).At; held.id() == 0 || shown.Equal(never) || shown.Before(r.Began) {
 		o.fail("false ok", "the checkpoint holds save %d, which is no answer: %s", held.id(), r.Text)
 	} else {
 		o.floor = max(o.floor, held.id())
