@@ -29,6 +29,7 @@ func (s *Saver) saveOptions(turn *handlers.Turn) handlers.SaveOptions {
 
 func (s *Saver) startAsking(ctx context.Context, turn *handlers.Turn, disk *syncer) *asking {
 	a := &asking{Ask: live.NewAsk(), ended: make(chan struct{})}
+	earlier := s.lastAsk.Swap(&a.ended)
 	go func() {
 		defer close(a.ended)
 		var saved handlers.Evidence
@@ -41,12 +42,15 @@ func (s *Saver) startAsking(ctx context.Context, turn *handlers.Turn, disk *sync
 		})
 		a.Delivered(saved.Requests)
 		disk.begin(saved.Files)
-		a.wasCut = ctx.Err() != nil && !saved.Failed && !a.SentAt().IsZero()
+		a.wasCut = ctx.Err() != nil && !a.SentAt().IsZero()
+		if earlier != nil && verdict != nil && !saved.Whole { // a notice does not wait for the ask that it cuts
+			async.Await(ctx, *earlier, time.Now().Add(cutGrace))
+		}
 		if asked, hasFailed := s.unanswered.take(); hasFailed && verdict != nil && !saved.Whole {
 			a.Backdate(asked)
 			saved.Failed = true
 		}
-		if a.wasCut && !saved.Failed {
+		if a.wasCut {
 			s.unanswered.keep(saved, a.SentAt())
 		}
 		a.Answer(a.note(saved, verdict))
@@ -99,7 +103,7 @@ func (a *asking) shortfall() (text string, hasEnded bool) {
 }
 
 func (a *asking) close() {
-	if saved, _ := a.await(); !a.wasCut || saved.Failed {
+	if saved, _ := a.await(); !a.wasCut {
 		saved.Close()
 	}
 }

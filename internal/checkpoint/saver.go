@@ -40,7 +40,9 @@ type Saver struct {
 	// place is Upload on a VM with a made-up name, to tell two uploads apart, and exportPlace the export's.
 	place, exportPlace store.Location
 	unanswered         unanswered
-	room               live.Room
+	// lastAsk is closed once the latest ask beside an upload has ended.
+	lastAsk atomic.Pointer[chan struct{}]
+	room    live.Room
 	// pruneNow holds a token after each periodic run.
 	pruneNow chan struct{}
 	// follower is nil unless the daemon is following `watch`.

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"sync"
 	"syscall"
@@ -121,7 +122,7 @@ func (q *inquiry) holdByAsk() {
 		return !q.isSinceAsk(e) || q.job.IsHabitual(e.Path) || q.found[e.Path] == unfinished.Request || q.isAppended(e)
 	})
 	wholeUpTo := q.lastWholeSave(sinceAsk)
-	for _, e := range sinceAsk {
+	for _, e := range slices.DeleteFunc(sinceAsk, q.followedSaves()) {
 		cause, isNew := unfinished.Unconfirmed, q.first.Entry(e.Path) == nil && unfinished.Find(q.committed(), e.Path) == nil
 		if q.isFailure() {
 			cause = unfinished.Failed
@@ -132,6 +133,33 @@ func (q *inquiry) holdByAsk() {
 		if q.lacksAnswer = q.lacksAnswer || q.found[e.Path] != unfinished.UnderWay && (!isResult || q.isFailure()); !isResult {
 			q.hold(cause, e.Path)
 		}
+	}
+}
+
+var draftEnding = regexp.MustCompile(`(?i)[._-](te?mp|part|partial|incomplete|new)$`)
+
+// followedSaves returns a test for the files of a save that has ended, since the next has begun. After a
+// failure that takes a draft of the next, which shows that the job renames only whole saves into place.
+func (q *inquiry) followedSaves() func(*index.Entry) bool {
+	saveOf := func(e *index.Entry) (name, series string, isDraft bool) {
+		if folder := unfinished.NumberedFolder(e.Path); unfinished.IsNamedAsSave(folder) {
+			return folder, unfinished.Family(draftEnding.ReplaceAllString(folder, "")), draftEnding.MatchString(folder)
+		}
+		return e.Path, draftEnding.ReplaceAllString(e.Path, ""), draftEnding.MatchString(e.Path)
+	}
+	latest := map[string]*index.Entry{}
+	for _, e := range q.changed {
+		if _, series, isDraft := saveOf(e); (isDraft || !q.isFailure()) && (latest[series] == nil || e.Changed > latest[series].Changed) {
+			latest[series] = e
+		}
+	}
+	return func(e *index.Entry) bool {
+		name, series, isDraft := saveOf(e)
+		if next := latest[series]; next != nil && !isDraft {
+			nextName, _, _ := saveOf(next)
+			return nextName != name && next.Changed > e.Changed
+		}
+		return false
 	}
 }
 
@@ -150,7 +178,9 @@ func (q *inquiry) lastWholeSave(files []*index.Entry) (changed int64) {
 		}
 	}
 	for folder, e := range newest {
-		if counts[folder]%max(q.Count, 1) == 0 && q.At.Sub(q.folder.LastChange(e)) > quietTime/2 {
+		before := q.first.Entry(e.Path)
+		isReplaced := q.Count <= 1 && before != nil && before.Inode != e.Inode
+		if counts[folder]%max(q.Count, 1) == 0 && (isReplaced || q.At.Sub(q.folder.LastChange(e)) > quietTime/2) {
 			changed = max(changed, e.Changed)
 		}
 	}

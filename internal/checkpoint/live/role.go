@@ -41,6 +41,10 @@ func (j job) Role(e *index.Entry, open *openfiles.File) openfiles.Role {
 		j.lookAround(e, open)
 		role = open.Role(j.began, time.Now(), j.hasEvidence())
 	}
+	// Where time says nothing yet, a binary file in step-7 is a part of that save.
+	if role == openfiles.Unsure && !open.IsLines() && !open.Appends && unfinished.IsNamedAsSave(path.Dir(e.Path)) {
+		return openfiles.Saving
+	}
 	return role
 }
 

@@ -74,7 +74,8 @@ type habit struct {
 	// isRewritten says that it did more than grow. isRestless says that it changed in place too often to be read where it is.
 	isRewritten, isRestless bool
 	// hasGrown says that it was made longer after it had been closed.
-	hasGrown, wasStanding bool
+	// wasEmpty says that it was seen open with nothing in it, as a save is at its start.
+	hasGrown, wasStanding, wasEmpty bool
 	// The looks saw it come at first, if it is new, change at last, and being saved at lastOpen.
 	first, last, lastOpen time.Time
 	// truncatedAfter is set if it has shrunk since a look, and has not been looked into since.

@@ -104,9 +104,16 @@ func (f *Folder) survey(fresh []*index.Entry) {
 	s := f.newSurveyor()
 	s.cursor, s.mayHold = f.Tree.NewCursor(), f.hasRoomToHold(fresh)
 	defer s.cursor.Close()
+	// The kernel is asked about all of the newest first, since the job may end while its processes are searched.
+	probes := make([]probe, min(len(fresh), maxHeld))
+	for i := range probes {
+		probes[i] = s.probe(fresh[i])
+	}
 	for i, e := range fresh {
-		if i < maxHeld || f.files[idOf(e)] != nil || s.isListed(e) {
-			s.inspect(e)
+		if i < len(probes) {
+			s.inspect(probes[i])
+		} else if f.files[idOf(e)] != nil || s.isListed(e) {
+			s.inspect(s.probe(e))
 		} else {
 			f.noteClosed(e)
 		}
@@ -126,12 +133,19 @@ func (f *Folder) hasRoomToHold(fresh []*index.Entry) bool {
 	return unix.Statfs(f.Path, &disk) == nil && int64(disk.Bavail)*disk.Bsize > 2*size
 }
 
-func (s *surveyor) inspect(e *index.Entry) {
+// probe is the kernel's word on a file at a time. known is nil if the file could not be opened.
+type probe struct {
+	known     *file
+	at        time.Time
+	hadWriter bool
+}
+
+func (s *surveyor) probe(e *index.Entry) probe {
 	known := s.files[idOf(e)]
 	if known == nil {
 		handle, err := s.Tree.OpenAsItIs(s.cursor, e)
 		if err != nil {
-			return // the next look, or the reading of it, says why
+			return probe{} // the next look, or the reading of it, says why
 		}
 		known = &file{handle: handle}
 		s.files[idOf(e)] = known
@@ -140,10 +154,16 @@ func (s *surveyor) inspect(e *index.Entry) {
 	if h := s.habits[e.Path]; h != nil && !h.truncatedAfter.IsZero() {
 		known.closedAt, known.isTruncated, h.truncatedAfter = h.truncatedAfter, true, time.Time{}
 	}
-	if s.hasWriter(known) && s.judge(known) {
+	return probe{known, time.Now(), s.hasWriter(known)}
+}
+
+func (s *surveyor) inspect(p probe) {
+	known := p.known
+	if known == nil || s.files[idOf(known.entry)] != known || p.hadWriter && s.judge(known, p.at) {
 		return
 	}
-	known.open, known.role, known.closedAt, known.isTruncated = nil, 0, time.Now(), false
+	e := known.entry
+	known.open, known.role, known.closedAt, known.isTruncated = nil, 0, p.at, false
 	if now := *e; tree.Restat(known.handle, &now) != nil || now.Stamp != e.Stamp {
 		s.closed[tree.VersionKey(e)] = true // the look met it half way, so this is no version of its own
 	} else {
@@ -161,7 +181,7 @@ func (s *surveyor) inspect(e *index.Entry) {
 }
 
 // judge gives a file that has a writer its role. It returns false if that makes no difference.
-func (s *surveyor) judge(known *file) (isOpen bool) {
+func (s *surveyor) judge(known *file, seenOpen time.Time) (isOpen bool) {
 	name := filepath.Join(s.Path, known.entry.Path)
 	if !s.Tree.Top.IsDir() {
 		name = filepath.Join(filepath.Dir(s.Path), s.Tree.NameOf(known.entry))
@@ -174,6 +194,7 @@ func (s *surveyor) judge(known *file) (isOpen bool) {
 	default:
 		open := s.census().Describe(known.handle, name, known.closedAt)
 		if open.IsTruncated = open.IsTruncated || known.isTruncated; !s.hasWriter(known) {
+			s.judgeClosed(known, open)
 			return false
 		}
 		known.open = open
@@ -186,16 +207,28 @@ func (s *surveyor) judge(known *file) (isOpen bool) {
 	switch known.role {
 	case openfiles.Saving:
 		s.habitOf(known.entry.Path).wasStanding = false
-		s.habitOf(known.entry.Path).lastOpen = time.Now()
+		s.habitOf(known.entry.Path).lastOpen = seenOpen
 		s.crashes.note(known)
 	case openfiles.Unsure:
 		h := s.habitOf(known.entry.Path)
-		h.wasStanding = h.wasStanding || known.entry.Size > 0 && !known.open.IsTruncated && (known.open.IsLines() || h.first.IsZero())
+		h.wasEmpty = h.wasEmpty || known.entry.Size == 0
+		h.wasStanding = h.wasStanding || known.entry.Size > 0 && !known.open.IsTruncated && (known.open.IsLines() || h.first.IsZero() && !h.wasEmpty)
 	case openfiles.Standing:
 		s.habitOf(known.entry.Path).wasStanding = true
 		return !known.isJudged || !known.open.IsLikeState() || time.Since(time.Unix(0, known.entry.Changed)) < longIdle || s.mapped(known.entry) || len(known.open.Holders) == 0
 	}
 	return true
+}
+
+// judgeClosed is for a file whose writer went before it could be found. Only its content can show that it was standing state.
+func (s *surveyor) judgeClosed(known *file, open *openfiles.File) {
+	e, now := known.entry, *known.entry
+	if h := s.habits[e.Path]; h != nil && (h.versions > 0 || !h.first.IsZero() || h.wasEmpty) || e.Size == 0 || tree.Restat(known.handle, &now) != nil {
+		return
+	}
+	if (now.Size == e.Size || now.Size > e.Size && open.IsLines()) && s.Job.Role(e, open) != openfiles.Saving && !open.IsTruncated {
+		s.habitOf(e.Path).wasStanding = true
+	}
 }
 
 // logsOtherFiles reports whether an open file gains a line whenever another is finished. That shows

@@ -91,18 +91,18 @@ func (s *subtraction) holdNumberedFolder(with File) {
 		return
 	}
 	var earlier time.Time
-	inside, family := strings.TrimPrefix(with.Path, folder), Family(folder)
+	inside, family, written := strings.TrimPrefix(with.Path, folder), Family(folder), Find(s.entries, with.Path).Modified
 	for _, entries := range [][]index.Entry{s.entries, s.committed} {
 		for i := range entries {
 			if e := &entries[i]; e.Kind == index.Folder && e.Path != folder && path.Dir(e.Path) == path.Dir(folder) && Family(e.Path) == family {
-				if same := Find(entries, e.Path+inside); same != nil && same.Modified.After(earlier) && !s.covers(same.Path) {
+				if same := Find(entries, e.Path+inside); same != nil && same.Modified.After(earlier) && !same.Modified.After(written) && !s.covers(same.Path) {
 					earlier = same.Modified
 				}
 			}
 		}
 	}
 	if earlier.IsZero() && IsNamedAsSave(folder) && Find(s.committed, folder) == nil {
-		earlier = Find(s.entries, with.Path).Modified.Add(-saveTime)
+		earlier = written.Add(-saveTime)
 	} else if earlier.IsZero() {
 		return
 	}
