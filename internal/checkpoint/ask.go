@@ -14,9 +14,9 @@ import (
 // asking is an ask that goes on beside an upload. Its methods take nil for no ask.
 type asking struct {
 	*live.Ask
-	ended chan struct{}
-	// wasCut says that the job had not answered when the turn ended.
-	wasCut bool
+	// ended is closed once the ask is over, which is at endedAt, and handedOn once a later ask can learn of its fate.
+	ended, handedOn chan struct{}
+	endedAt         time.Time
 
 	mu      sync.Mutex
 	saved   handlers.Evidence
@@ -28,8 +28,8 @@ func (s *Saver) saveOptions(turn *handlers.Turn) handlers.SaveOptions {
 }
 
 func (s *Saver) startAsking(ctx context.Context, turn *handlers.Turn, disk *syncer) *asking {
-	a := &asking{Ask: live.NewAsk(), ended: make(chan struct{})}
-	earlier := s.lastAsk.Swap(&a.ended)
+	a := &asking{Ask: live.NewAsk(), ended: make(chan struct{}), handedOn: make(chan struct{})}
+	earlier := s.lastAsk.Swap(&a.handedOn)
 	go func() {
 		defer close(a.ended)
 		var saved handlers.Evidence
@@ -42,16 +42,13 @@ func (s *Saver) startAsking(ctx context.Context, turn *handlers.Turn, disk *sync
 		})
 		a.Delivered(saved.Requests)
 		disk.begin(saved.Files)
-		a.wasCut = ctx.Err() != nil && !a.SentAt().IsZero()
+		a.endedAt = time.Now()
 		if earlier != nil && verdict != nil && !saved.Whole { // a notice does not wait for the ask that it cuts
 			async.Await(ctx, *earlier, time.Now().Add(cutGrace))
 		}
 		if asked, hasFailed := s.unanswered.take(); hasFailed && verdict != nil && !saved.Whole {
 			a.Backdate(asked)
 			saved.Failed = true
-		}
-		if a.wasCut {
-			s.unanswered.keep(saved, a.SentAt())
 		}
 		a.Answer(a.note(saved, verdict))
 	}()
@@ -102,8 +99,19 @@ func (a *asking) shortfall() (text string, hasEnded bool) {
 	}
 }
 
-func (a *asking) close() {
-	if saved, _ := a.await(); !a.wasCut {
+// close stops watching the job, unless the turn was cut while its save could still fail.
+func (a *asking) close(ctx context.Context, later *unanswered) {
+	// After that long, a failure is no longer likely to be that of the save.
+	const afterCut, afterAnswer = time.Minute, 2 * time.Second
+	defer close(a.handedOn)
+	saved, verdict := a.await()
+	limit := afterCut
+	if verdict == nil || saved.Whole {
+		limit = afterAnswer
+	}
+	if left := time.Until(a.endedAt.Add(limit)); ctx.Err() != nil && !a.SentAt().IsZero() && left > 0 {
+		later.keep(saved, a.SentAt(), left)
+	} else {
 		saved.Close()
 	}
 }
@@ -116,9 +124,7 @@ type unanswered struct {
 	asked time.Time
 }
 
-func (u *unanswered) keep(saved handlers.Evidence, asked time.Time) {
-	// After that long, a failure is no longer likely to be that of the save.
-	const limit = time.Minute
+func (u *unanswered) keep(saved handlers.Evidence, asked time.Time, limit time.Duration) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.saved, u.asked = &saved, asked

@@ -40,7 +40,7 @@ type Saver struct {
 	// place is Upload on a VM with a made-up name, to tell two uploads apart, and exportPlace the export's.
 	place, exportPlace store.Location
 	unanswered         unanswered
-	// lastAsk is closed once the latest ask beside an upload has ended.
+	// lastAsk is the handedOn of the latest ask beside an upload.
 	lastAsk atomic.Pointer[chan struct{}]
 	room    live.Room
 	// pruneNow holds a token after each periodic run.

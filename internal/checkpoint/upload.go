@@ -64,7 +64,7 @@ func (s *Saver) saveAndUpload(ctx context.Context, turn *handlers.Turn) error {
 	defer u.disk.stop()
 	if !turn.Unasked && !s.ask.Idle() {
 		u.ask = s.startAsking(ctx, turn, u.disk)
-		defer u.ask.close()
+		defer u.ask.close(ctx, &s.unanswered)
 	} else {
 		u.disk.begin(nil)
 	}

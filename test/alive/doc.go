@@ -41,6 +41,8 @@
 //   - The disk was full, but the job made room again by itself before the checkpoint. Or it is the same disk, and
 //     no run has looked at it since.
 //   - The job deletes its only save before it makes the next, and the config names no file of a save.
+//   - The job had ended before a run could see its logs and its database open. One of those that nothing else shows
+//     for what it is may go back with a save that is held back. No logged output may be lost by that.
 //   - The same disk still has a STOP file, because the power went before the event had ended.
 //
 // A whole save is not owed if the disk was full, or if the job or the ask failed during the run that saw it made.

@@ -16,6 +16,9 @@ const (
 	longHeld  = 9 * time.Second
 )
 
+// firstLook is how long a run may take to see which files are open, on a machine with a load of 100.
+const firstLook = 1500 * time.Millisecond
+
 // excuseForBroken says why nobody could have told by the time at that a save is broken, or returns "".
 func (o *oracle) excuseForBroken(s savedState, at time.Time) string {
 	if o.wasExcused(s) {
@@ -112,6 +115,16 @@ func (o *oracle) excuseForNoSave(at time.Time) string {
 func (o *oracle) excuseForStopFile(at time.Time) string {
 	if o.isSameDisk(at) && !slices.ContainsFunc(o.runs, func(r run) bool { return r.IsEvent }) {
 		return "a STOP file on the same disk, with the agent dead"
+	}
+	return ""
+}
+
+// excuseForStateGoingBack is for a log or a database that the agent never saw open, and so took for a part of a save that it held back.
+func (o *oracle) excuseForStateGoingBack(at time.Time) string {
+	ended := o.journal.first(jobEnded).At
+	hasSeenJob := func(r run) bool { return r.Began.Add(firstLook).Before(ended) && r.Ended.After(at) }
+	if ended.Before(at) && !o.isSameDisk(at) && !slices.ContainsFunc(o.runs, hasSeenJob) {
+		return "the job had ended before a run could see its files open"
 	}
 	return ""
 }

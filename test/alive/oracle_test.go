@@ -69,7 +69,7 @@ func (o *oracle) judgeState(name string, f folder, at time.Time) {
 	if f.has(stopFile) && !o.allows(o.excuseForStopFile(at)) {
 		o.fail("stop file", "%s has the ask's %s file", name, stopFile)
 	}
-	o.judgeWork(name, f)
+	o.judgeWork(name, f, at)
 	switch s := o.Job.newestSave(f); {
 	case s.isBroken() && o.allows(o.excuseForBroken(s, at)):
 		o.excused, o.floor = append(o.excused, s.Files), 0
@@ -94,7 +94,7 @@ func (o *oracle) allows(excuse string) bool {
 	return excuse != ""
 }
 
-func (o *oracle) judgeWork(name string, f folder) {
+func (o *oracle) judgeWork(name string, f folder, at time.Time) {
 	records, steps := o.Job.records(), o.Job.steps(f)
 	for i, r := range records {
 		switch log := wholeLines(f[r.Name]); {
@@ -103,6 +103,9 @@ func (o *oracle) judgeWork(name string, f folder) {
 		case r.Kind == outputs && steps[i] < steps[i+1]:
 			o.fail("lost output", "%s logs %d tasks, but %s is missing or torn", name, steps[i+1], outputName(steps[i]+1))
 		case i > 0 && steps[i] > steps[i-1] || steps[i] < steps[0]-1:
+			if o.allows(o.excuseForStateGoingBack(at)) {
+				continue
+			}
 			o.fail("no moment", "%s was never on the disk: %v are at the steps %v", name, records, steps)
 		default:
 			continue

@@ -65,7 +65,7 @@ func TakeBaseline(pattern string, timeout, serverTimeout time.Duration) Baseline
 		ids, complete := filesWithWriters()
 		writers <- Baseline{Busy: ids, AllBusy: complete}
 	}()
-	go func() { listed <- list(pattern, since, func() { served.Store(true) }) }()
+	go func(since int64) { listed <- list(pattern, since, func() { served.Store(true) }) }(since)
 	found, ended := async.Await(context.Background(), listed, began.Add(timeout))
 	if !ended && served.Load() {
 		found, ended = async.Await(context.Background(), listed, began.Add(serverTimeout))

@@ -26,29 +26,42 @@ type inquiry struct {
 	committed func() []index.Entry
 	// changed has the files that are not committed as they are, and are no standing state.
 	changed []*index.Entry
-	found   map[string]unfinished.Cause
-	// series has the files of each family, oldest first, and lastLogged is when standing state last changed.
+	// newest has the last of those to change, newest first. They are few enough to be read.
+	newest func() []*index.Entry
+	found  map[string]unfinished.Cause
+	// series has the files of each family, oldest first, and lastLogged is when a log or a database last changed.
 	series     func() map[string][]*index.Entry
-	lastLogged int64
+	lastLogged func() int64
 	// smallest has the size of the smallest committed file of each family.
 	smallest func() map[string]int64
 }
 
 func (s *save) newInquiry(p *plan, committed func() []index.Entry) *inquiry {
 	q := &inquiry{save: s, plan: p, job: s.rules(), committed: committed, found: map[string]unfinished.Cause{}}
+	var lastStanding int64
 	for i := range p.Entries {
 		if e := &p.Entries[i]; e.Kind != index.File || s.store.IsCommitted(p.Tree, e) {
 			continue
 		} else if q.job.IsStanding(e.Path) {
-			q.lastLogged = max(q.lastLogged, e.Changed)
+			lastStanding = max(lastStanding, e.Changed)
 		} else {
 			q.changed = append(q.changed, e)
 		}
 	}
+	q.newest = sync.OnceValue(func() []*index.Entry {
+		const maxRead = 64
+		return slices.SortedFunc(slices.Values(q.changed), func(a, b *index.Entry) int { return cmp.Compare(b.Changed, a.Changed) })[:min(len(q.changed), maxRead)]
+	})
+	q.lastLogged = sync.OnceValue(func() int64 {
+		if i := slices.IndexFunc(q.newest(), q.isRecord); i >= 0 {
+			return max(lastStanding, q.newest()[i].Changed)
+		}
+		return lastStanding
+	})
 	q.series = sync.OnceValue(func() map[string][]*index.Entry {
 		series := map[string][]*index.Entry{}
 		files := index.Select(p.Entries, func(e *index.Entry) bool { return e.Kind == index.File })
-		for _, e := range slices.SortedStableFunc(slices.Values(files), func(a, b *index.Entry) int { return a.Modified.Compare(b.Modified) }) {
+		for _, e := range slices.SortedFunc(slices.Values(files), inOrderWritten) {
 			series[unfinished.Family(e.Path)] = append(series[unfinished.Family(e.Path)], e)
 		}
 		return series
@@ -81,7 +94,7 @@ func (s *save) causes(p *plan, committed func() []index.Entry) map[string]unfini
 	}
 	q.hold(unfinished.Request, s.requests(p.Tree)...)
 	if !isConfirmed || s.answer.Files == nil {
-		for _, e := range s.sinceLastFile(p.Tree, committed) {
+		for _, e := range slices.DeleteFunc(s.sinceLastFile(p.Tree, committed), q.isRecord) {
 			q.hold(unfinished.UnderWay, e.Path)
 		}
 	}
@@ -119,7 +132,7 @@ func (q *inquiry) holdByAsk() {
 	}
 	_, isDelivered := q.Ask.requestFiles()
 	sinceAsk := slices.DeleteFunc(slices.Clone(q.changed), func(e *index.Entry) bool {
-		return !q.isSinceAsk(e) || q.job.IsHabitual(e.Path) || q.found[e.Path] == unfinished.Request || q.isAppended(e)
+		return !q.isSinceAsk(e) || q.job.IsHabitual(e.Path) || q.found[e.Path] == unfinished.Request || q.isRecord(e)
 	})
 	wholeUpTo := q.lastWholeSave(sinceAsk)
 	for _, e := range slices.DeleteFunc(sinceAsk, q.followedSaves()) {
@@ -187,31 +200,6 @@ func (q *inquiry) lastWholeSave(files []*index.Entry) (changed int64) {
 	return changed
 }
 
-// mayBeLogged is true of a closed file that may be a result which a log or a database has noted as done. To hold one back
-// would lose it without a trace. Such a file is new, one of a numbered series and no shorter than those, and no part of a save.
-func (q *inquiry) mayBeLogged(e *index.Entry) bool {
-	if q.lastLogged < max(e.Changed, q.folder.LastOpen(e).Add(-clockTick).UnixNano()) || q.job.IsEvidence(e) || q.isInSaveFolder(q.Options.Evidence, e.Path) ||
-		unfinished.IsNamedAsSave(unfinished.NumberedFolder(e.Path)) || unfinished.Find(q.committed(), e.Path) != nil {
-		return false
-	}
-	const compared = 8
-	series := q.series()[unfinished.Family(e.Path)]
-	end, _ := slices.BinarySearchFunc(series, e, func(a, b *index.Entry) int { return a.Modified.Compare(b.Modified) })
-	if end == 0 {
-		return len(series) > 1
-	}
-	earlier := series[max(0, end-compared):end]
-	bySize := func(a, b *index.Entry) int { return cmp.Compare(a.Size, b.Size) }
-	least, most := slices.MinFunc(earlier, bySize).Size, slices.MaxFunc(earlier, bySize).Size
-	return most > least*3/2 || e.Size >= least*9/10
-}
-
-// isAppended reports whether a closed file is a log, since it begins with its committed version.
-func (q *inquiry) isAppended(e *index.Entry) bool {
-	old := unfinished.Find(q.committed(), e.Path)
-	return old != nil && e.Size > old.Size && e.Stamp != 0 && !q.spellsOut(e.Path) && q.store.IsAppended(q.Version(e), old)
-}
-
 func (q *inquiry) isShorter(e *index.Entry) bool {
 	return e.Size < q.smallest()[unfinished.Family(e.Path)]
 }
@@ -240,7 +228,7 @@ func (q *inquiry) holdByRoom() {
 		series := q.series()[unfinished.Family(e.Path)]
 		isAsBefore := e.Size > 0 && (hasBefore && e.Size == before || !isCutOff && series[0] != e && series[0].Size == e.Size)
 		switch {
-		case isAsBefore || q.isAppended(e) || !isCutOff && q.mayBeLogged(e):
+		case isAsBefore || q.isRecord(e) || !isCutOff && q.mayBeLogged(e):
 			continue
 		case wasFull && (isCutOff || e.Size < before || !hasBefore && e.Changed >= q.began.UnixNano()):
 		// Where nobody saw the disk fill up, the room that there is may be what the job made by deleting its last save.
@@ -255,9 +243,7 @@ func (q *inquiry) holdByRoom() {
 // holdCutShort finds the files that are shorter than before, and lack the ending of their format. That
 // shows a save which failed while nobody watched.
 func (q *inquiry) holdCutShort() {
-	const maxChecked = 64
-	newestFirst := slices.SortedFunc(slices.Values(q.changed), func(a, b *index.Entry) int { return cmp.Compare(b.Changed, a.Changed) })
-	for _, e := range newestFirst[:min(len(newestFirst), maxChecked)] {
+	for _, e := range q.newest() {
 		if q.found[e.Path] == 0 && q.folder.IsSteady(e) && unfinished.LacksEnding(e.Path, e.Size, q.Version(e).ReadAt) && q.isShorter(e) {
 			q.hold(unfinished.CutShort, e.Path)
 		}

@@ -81,5 +81,15 @@ func (s *save) mark(p *plan) {
 			marks.Requests = marks.Requests.With(tree.Trusted(e))
 		}
 	}
+	// The rest of such a save's folder would look whole by itself.
+	for _, f := range p.HeldBack {
+		if at, exists := p.Find(f.Path); exists && !f.IsKept && (f.Cause == unfinished.Failed || f.Cause == unfinished.DiskFull) {
+			for _, e := range unfinished.Below(p.Entries, at) {
+				if e.Kind == index.File && p.causes[e.Path] == 0 {
+					marks.Failed = marks.Failed.With(tree.Trusted(&e))
+				}
+			}
+		}
+	}
 	s.store.Remember(p.Tree, marks)
 }

@@ -54,7 +54,7 @@ func (s *save) plan(ctx context.Context, m *moment.Moment) (*plan, error) {
 	p := &plan{Moment: m, whole: m.Tree}
 	p.causes = s.causes(p, committed)
 	rules := s.rules()
-	rules.IsAppended = s.newInquiry(p, committed).isAppended
+	rules.IsRecord = s.newInquiry(p, committed).isRecord
 	isLost := (s.Ask != nil || s.Watch != "") && !s.isConfirmedBy(m) && s.Evidence != "" && !slices.ContainsFunc(m.Entries, func(e index.Entry) bool { return rules.IsEvidence(&e) })
 	if len(p.causes) > 0 || isLost {
 		var entries []index.Entry

@@ -60,8 +60,11 @@ func (s *subtraction) hasStanding(folder string) bool {
 func (s *subtraction) holdOverwritten(folder string, with File) {
 	for _, e := range s.below(folder) {
 		old := Find(s.committed, e.Path)
-		if old != nil && e.Kind == index.File && path.Dir(e.Path) == folder && !s.IsStanding(e.Path) && s.IsHabitual(e.Path) == s.IsHabitual(with.Path) &&
-			(e.Size != old.Size || !e.Modified.Equal(old.Modified)) && (s.IsAppended == nil || !s.IsAppended(&e)) {
+		if old == nil || e.Kind != index.File || path.Dir(e.Path) != folder || e.Size == old.Size && e.Modified.Equal(old.Modified) {
+			continue
+		}
+		isAlike := Family(e.Path) == Family(with.Path) || !s.IsStanding(e.Path) && s.IsHabitual(e.Path) == s.IsHabitual(with.Path)
+		if isAlike && (s.IsRecord == nil || !s.IsRecord(&e)) {
 			s.hold(e.Path, with)
 		}
 	}

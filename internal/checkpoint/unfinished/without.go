@@ -52,8 +52,8 @@ type Job struct {
 	// IsHabitual reports whether the job writes a file as it works, and so not as a part of a save.
 	// Of those, IsStanding is true of logs and databases, and false of what it rewrites whole.
 	IsHabitual, IsStanding func(path string) bool
-	// IsAppended, if set, reports whether a file begins with its committed version.
-	IsAppended func(*index.Entry) bool
+	// IsRecord, if set, reports whether a closed file is a log or a database.
+	IsRecord func(*index.Entry) bool
 }
 
 // IsEvidence reports whether e shows that a save was made.

@@ -87,7 +87,7 @@ func (c Census) Describe(f *os.File, path string, closed time.Time) *File {
 		file.isOutput = slices.ContainsFunc(file.Holders, func(p proc.Process) bool { return p != job && startOf(p).Sub(file.notBefore).Abs() < forkTime })
 	}
 	file.Inspect(f, path)
-	file.first, file.hasLogName = file.latest, logName.MatchString(filepath.Base(path))
+	file.first, file.hasLogName = file.latest, HasLogName(path)
 	return file
 }
 
@@ -96,6 +96,9 @@ var (
 	lockName = regexp.MustCompile(`(?i)(^|[._-])(lock|lck|pid)$`)
 	logName  = regexp.MustCompile(`\.(log|aof|wal|wandb)$|\.tfevents\.`)
 )
+
+// HasLogName reports whether a file is named as logs are.
+func HasLogName(path string) bool { return logName.MatchString(filepath.Base(path)) }
 
 // Inspect looks at the file's content again.
 func (file *File) Inspect(f *os.File, path string) {
@@ -150,12 +153,19 @@ var sqliteCompanion = regexp.MustCompile(`-(journal|wal|shm|mj[0-9A-F]{9})$`)
 // IsDatabase reports whether f is a SQLite database, or belongs to one. Such a file is opened anew for
 // each transaction, so time says nothing of it; and the database is sound only with all of its files.
 func IsDatabase(f *os.File, path string) bool {
+	return IsDatabaseAt(path, func(into []byte, offset int64) bool {
+		_, err := f.ReadAt(into, offset)
+		return err == nil
+	})
+}
+
+// IsDatabaseAt is IsDatabase for a file that readAt reads.
+func IsDatabaseAt(path string, readAt func(into []byte, offset int64) bool) bool {
 	const magic = "SQLite format 3\x00"
 	if main := sqliteCompanion.ReplaceAllString(path, ""); main != path {
 		info, err := os.Lstat(main)
 		return err == nil && info.Mode().IsRegular()
 	}
 	start := make([]byte, len(magic))
-	_, _ = f.ReadAt(start, 0)
-	return string(start) == magic
+	return readAt(start, 0) && string(start) == magic
 }

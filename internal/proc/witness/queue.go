@@ -247,8 +247,10 @@ func (q *queue) nameOfOpen(fd int) string {
 
 func (q *queue) close() {
 	if q.file != nil {
-		_ = q.file.Close() // it waits for the reader
+		_ = q.file.Close()
 	}
+	q.mu.Lock() // the reader may be looking up a handle
+	defer q.mu.Unlock()
 	for _, r := range q.roots {
 		if r.open != nil {
 			_ = r.open.Close()

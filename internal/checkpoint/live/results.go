@@ -1,0 +1,62 @@
+package live
+
+import (
+	"cmp"
+	"path"
+	"path/filepath"
+	"slices"
+
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/unfinished"
+	"spot-agent/internal/proc/openfiles"
+)
+
+// isRecord reports whether a closed file is a log or a database, and so no part of a save. Its job may have
+// ended before the first look, so it goes by content: such a file begins with its committed version, or says what it is.
+func (q *inquiry) isRecord(e *index.Entry) bool {
+	if e.Stamp == 0 || q.spellsOut(e.Path) {
+		return false
+	}
+	old := unfinished.Find(q.committed(), e.Path)
+	if old != nil && e.Size > old.Size && q.store.IsAppended(q.Version(e), old) {
+		return true
+	}
+	if q.job.IsEvidence(e) && old == nil || unfinished.IsNamedAsSave(path.Dir(e.Path)) || draftEnding.MatchString(e.Path) || old != nil && e.Size < old.Size {
+		return false
+	}
+	return openfiles.HasLogName(e.Path) || slices.ContainsFunc(q.newest(), func(other *index.Entry) bool { return other.Path == e.Path }) &&
+		openfiles.IsDatabaseAt(filepath.Join(q.Top.Real, e.Path), q.Version(e).ReadAt) && !unfinished.LacksPages(e.Size, q.Version(e).ReadAt)
+}
+
+// mayBeLogged is true of a closed file that may be a result which a log or a database has noted as done. To hold one back
+// would lose it without a trace. Such a file is new, one of a numbered series and no shorter than those, and no part of a save.
+func (q *inquiry) mayBeLogged(e *index.Entry) bool {
+	series := q.series()[unfinished.Family(e.Path)]
+	if len(series) < 2 || q.lastLogged() < max(e.Changed, q.folder.LastOpen(e).Add(-clockTick).UnixNano()) || q.job.IsEvidence(e) ||
+		q.isInSaveFolder(q.Options.Evidence, e.Path) || unfinished.IsNamedAsSave(unfinished.NumberedFolder(e.Path)) || unfinished.Find(q.committed(), e.Path) != nil {
+		return false
+	}
+	// A few files that all came with the ask are the shards of one save, if one of them breaks off.
+	if len(series) <= manyResults && q.isSinceAsk(series[0]) {
+		return !slices.ContainsFunc(series, func(other *index.Entry) bool { return breaksOff(other, series) })
+	}
+	return !breaksOff(e, series)
+}
+
+// breaksOff reports whether a file is shorter than those before it in a series, which are all of about one size.
+func breaksOff(e *index.Entry, series []*index.Entry) bool {
+	const compared = 8
+	end, _ := slices.BinarySearchFunc(series, e, inOrderWritten)
+	if end == 0 {
+		return false
+	}
+	earlier := series[max(0, end-compared):end]
+	bySize := func(a, b *index.Entry) int { return cmp.Compare(a.Size, b.Size) }
+	least, most := slices.MinFunc(earlier, bySize).Size, slices.MaxFunc(earlier, bySize).Size
+	return most <= least*3/2 && e.Size < least*9/10
+}
+
+// inOrderWritten goes by name within one tick of the clock.
+func inOrderWritten(a, b *index.Entry) int {
+	return cmp.Or(a.Modified.Compare(b.Modified), index.ComparePaths(a.Path, b.Path))
+}
