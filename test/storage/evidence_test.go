@@ -41,7 +41,7 @@ func TestASaveBehindASymlinkIsNotOK(t *testing.T) {
 
 	harness.Must(t, os.Remove(link))
 	harness.Must(t, os.Symlink("inner", link))
-	expectText(t, v.save(0), `uploaded 4 files [^;]*$`)
+	expectText(t, v.save(0), `uploaded 4 files [^;]*; checkpoint [^;]*; confirmed by the job [^;]*$`)
 }
 
 func TestAMarkerOutsidePathIsSaidToStayBehind(t *testing.T) {

@@ -53,7 +53,7 @@ func TestAFolderStoreCarriesTheWorkFromVMToVM(t *testing.T) {
 	second.expectFinding("upload", finding.Pass, "the latest checkpoint is")
 	harness.Must(t, os.Rename(second.Path("data/weights"), second.Path("data/renamed")))
 	second.write(files{"state/step": "20"})
-	expectText(t, second.preempt(event.OK).Detail, "sent 2 B at .*, reused 2.0 MiB$")
+	expectText(t, second.preempt(event.OK).Detail, "sent 2 B at .*, reused 2.0 MiB; checkpoint [^;]*$")
 
 	third := newVM(t, server, keys)
 	third.restore(0)

@@ -63,7 +63,7 @@ func TestANoticeTakesOverAPeriodicUpload(t *testing.T) {
 	v.Metadata.Preempt()
 	report := daemon.Report()
 	harness.WantResults(t, report, "job=ok")
-	expectText(t, report.Handlers[0].Detail, `sent 11 B at .*, reused 3.0 MiB$`)
+	expectText(t, report.Handlers[0].Detail, `sent 11 B at .*, reused 3.0 MiB; checkpoint [^;]*; confirmed by the job$`)
 	expectLatest(t, server, v.tree())
 }
 

@@ -33,11 +33,11 @@ func TestAnOddTreeReachesAnotherVM(t *testing.T) {
 		harness.Must(t, os.Chown(filepath.Join(v.data, "a+b"), 1234, 5678))
 	}
 
-	expectText(t, v.preempt(event.OK).Detail, `^uploaded 13 files \(9.0 MiB\) to gs://checkpoints/run: sent 9.0 MiB at [\d.]+ .iB/s$`)
+	expectText(t, v.preempt(event.OK).Detail, `^uploaded 13 files \(9.0 MiB\) to gs://checkpoints/run: sent 9.0 MiB at [\d.]+ .iB/s; checkpoint [^;]*$`)
 	expectLatest(t, server, v.tree())
 
 	v.write(files{"#hash": "changed"})
-	expectText(t, v.preempt(event.OK).Detail, `sent 7 B at .*, reused 9.0 MiB$`)
+	expectText(t, v.preempt(event.OK).Detail, `sent 7 B at .*, reused 9.0 MiB; checkpoint [^;]*$`)
 	expectLatest(t, server, v.tree())
 }
 

@@ -139,7 +139,7 @@ func (s *save) sendAhead(ctx context.Context, nextLook time.Time) error {
 	}
 	// What only the fallback needs gives way to any answer, and the rest to one that makes it useless.
 	times, ask, isAsking := s.timetable, s.Ask, s.isAsking()
-	sending, cancel := until(ctx, func() bool {
+	sending, cancel := s.until(ctx, func() bool {
 		if isAsking {
 			return isPast(times.nextInterim()) || ask.isAnswered() && (isSpare || !ask.answer.IsWhole)
 		}

@@ -98,10 +98,11 @@ func (r *Room) Observe(ctx context.Context, path string) {
 
 // Follow looks as often as it cheaply can, since the job may make room again as soon as its save has failed.
 func (r *Room) Follow(ctx context.Context, path string) {
-	for cost := time.Second; ; {
+	const eagerTime = 30 * time.Second // an upload that takes longer is mostly waiting for its store
+	for cost, eagerUntil := time.Second, time.Now().Add(eagerTime); ; {
 		began := time.Now()
 		r.Look(path)
-		if cost = min(time.Since(began), 2*cost); async.Sleep(ctx, max(leastPoll/4, 50*cost)) != nil {
+		if cost = min(time.Since(began), 2*cost); async.Sleep(ctx, max(leastPoll/4, 50*cost, time.Since(eagerUntil)/50)) != nil {
 			return
 		}
 	}

@@ -95,7 +95,7 @@ func (s *save) sendInTime(ctx context.Context, m *moment.Moment) (*plan, error) 
 		isShort := func() bool {
 			return times.hasSentMoment && time.Until(times.cut()) < times.cut().Sub(times.shortAt())/2
 		}
-		sending, cancel := until(ctx, func() bool { return isShort() || times.interims == 0 && isPast(times.nextInterim()) })
+		sending, cancel := s.until(ctx, func() bool { return isShort() || times.interims == 0 && isPast(times.nextInterim()) })
 		p, err := s.planAndSend(ctx, sending, m)
 		isBrokenOff := err != nil && sending.Err() != nil && ctx.Err() == nil && errors.Is(err, context.Canceled)
 		if cancel(); !isBrokenOff {

@@ -82,12 +82,13 @@ func (t timetable) takeBy() time.Time {
 
 func isPast(t time.Time) bool { return !time.Now().Before(t) }
 
-// until returns a context that also ends once isOver holds. The deadline can move, so that is polled.
-func until(ctx context.Context, isOver func() bool) (context.Context, context.CancelFunc) {
+// until returns a context that also ends once isOver holds. The deadline can move, so that is polled,
+// though seldom in the middle of a long wait.
+func (t timetable) until(ctx context.Context, isOver func() bool) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		defer cancel()
-		for async.Sleep(ctx, leastPoll) == nil && !isOver() {
+		for async.Sleep(ctx, max(leastPoll, min(time.Since(t.began), time.Until(t.cut()))/100)) == nil && !isOver() {
 		}
 	}()
 	return ctx, cancel
