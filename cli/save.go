@@ -31,8 +31,8 @@ func newSaveCommand() *cobra.Command {
 evidence, syncs, uploads and resumes, with SPOT_REASON=save. No other handler runs.
 
 If the daemon is running it does the work, and a real notice takes over at once. A run of the same
-handler that is under way ends first. Where the ask would end the job, ` + "`path`" + ` is saved without
-asking, and a handler with no ` + "`path`" + ` is refused. --force makes the ask.
+handler that is under way ends first. Where the ask would end the job, its path is saved without
+asking, and a handler with no path is refused. --force makes the ask.
 
 Ctrl-C stops the save and still resumes. It lets a command that is saving end; a second one kills it.
 The exit status is 0 only if every result is ok, and no resume fell short.`,
