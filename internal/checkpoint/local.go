@@ -26,6 +26,7 @@ func (s *Saver) saveLocally(ctx context.Context, turn *handlers.Turn) error {
 	began := time.Now()
 	shortAt := func() time.Time { return turn.Deadline().Add(-min(syncTime, turn.Deadline().Sub(began)/4)) }
 	saved, verdict := handlers.Evidence{}, error(nil)
+	defer func() { saved.Close() }()
 	if !turn.Unasked {
 		watching, stop := context.WithCancel(ctx)
 		defer stop()
@@ -33,7 +34,6 @@ func (s *Saver) saveLocally(ctx context.Context, turn *handlers.Turn) error {
 			go s.room.Follow(watching, folder)
 		}
 		saved, verdict = s.ask.Save(ctx, turn, s.saveOptions(turn))
-		defer saved.Close()
 		s.coverWholeSaves(turn, saved.Files) // the answer needs no run of its own
 	}
 	if verdict != nil && !errors.Is(verdict, handlers.ErrUnconfirmed) {

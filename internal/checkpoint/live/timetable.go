@@ -35,10 +35,10 @@ type timetable struct {
 }
 
 func (t timetable) cut() time.Time {
-	if t.Options.Deadline == nil {
+	if t.Deadline == nil {
 		return t.began.Add(forever)
 	}
-	return t.Options.Deadline()
+	return t.Deadline()
 }
 
 // shortAt is when time runs short.
@@ -50,7 +50,7 @@ func (t timetable) shortAt() time.Time {
 // nextInterim is when the next commit on the way is due. There is one early on, and one as time runs short.
 func (t timetable) nextInterim() time.Time {
 	switch half := t.cut().Sub(t.began) / 2; {
-	case t.interims == 0 && t.Options.IsEvent:
+	case t.interims == 0 && t.IsEvent:
 		return t.began.Add(min(half, earlyCommitTime))
 	case t.interims == 0:
 		return t.began.Add(half)
@@ -61,14 +61,14 @@ func (t timetable) nextInterim() time.Time {
 }
 
 func (t timetable) patienceEnds() time.Time {
-	if ends := t.waitBegan.Add(t.Options.Patience); ends.Before(t.shortAt()) {
+	if ends := t.waitBegan.Add(t.Patience); ends.Before(t.shortAt()) {
 		return ends
 	}
 	return t.shortAt()
 }
 
 func (t timetable) pauseLimit() time.Duration {
-	if t.Options.IsEvent {
+	if t.IsEvent {
 		return max(briefPause, time.Until(t.cut())/2)
 	}
 	return briefPause

@@ -29,7 +29,7 @@ func (q *inquiry) holdByAsk() {
 			continue
 		}
 		isResult := q.found[e.Path] == 0 && q.mayBeLogged(e)
-		isMissed := q.found[e.Path] != unfinished.UnderWay && (!isResult || q.isFailure()) && !(hasWholeSave && isInDraft(e))
+		isMissed := q.found[e.Path] != unfinished.UnderWay && (!isResult || q.isFailure()) && (!hasWholeSave || !isInDraft(e))
 		if q.lacksAnswer = q.lacksAnswer || isMissed; !isResult {
 			q.hold(cause, e.Path)
 		}

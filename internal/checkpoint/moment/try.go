@@ -163,7 +163,7 @@ func (w *window) tolerate(known *file, err error) error {
 // look finds the moment between two looks. The job is paused meanwhile, if it has to be.
 func (w *window) look(ctx context.Context) error {
 	if w.looked != nil && len(w.looked) == 0 {
-		w.Moment.Tree, w.At = w.Folder.Tree, time.Now()
+		w.Tree, w.At = w.Folder.Tree, time.Now()
 		return nil
 	}
 	changed, err := w.refresh(ctx, w.looked)
@@ -181,7 +181,7 @@ func (w *window) look(ctx context.Context) error {
 	if err := w.sort(); err != nil {
 		return err
 	}
-	w.Moment.Tree = w.Folder.Tree
+	w.Tree = w.Folder.Tree
 	if err := w.capture(ctx); err != nil {
 		return err
 	}
@@ -289,7 +289,7 @@ func (w *window) verify(ctx context.Context, captures []*capture) error {
 // checkStill allows only the changes that the moment has taken account of.
 func (w *window) checkStill(changed []string) error {
 	for _, name := range changed {
-		was, is := w.Moment.Entry(name), w.Folder.Tree.Entry(name)
+		was, is := w.Entry(name), w.Folder.Tree.Entry(name)
 		if was == nil || is == nil || idOf(was) != idOf(is) || was.Kind != index.File {
 			return w.unlessInDoubt(&moved{name, grew})
 		} else if known := w.files[idOf(is)]; w.taken[idOf(is)] == nil && (known == nil || known.open == nil) {
@@ -315,7 +315,7 @@ func (w *window) lookAtTheRest(ctx context.Context) error {
 	}
 	changed, err := w.refresh(ctx, nil)
 	for _, name := range changed {
-		was, is := w.Moment.Entry(name), w.Folder.Tree.Entry(name)
+		was, is := w.Entry(name), w.Folder.Tree.Entry(name)
 		if w.looked[name] || was != nil && was.Kind == index.File && w.taken[idOf(was)] != nil {
 			continue
 		} else if was != nil && is != nil && idOf(was) == idOf(is) && w.closed[tree.VersionKey(was)] && w.IsHabitual(name) {
@@ -323,7 +323,7 @@ func (w *window) lookAtTheRest(ctx context.Context) error {
 		}
 		// The window knew the names in the folders that it looked at.
 		folder := path.Dir(name)
-		for folder != index.RootPath && (w.Moment.Entry(folder) == nil || w.Folder.Tree.Entry(folder) == nil) {
+		for folder != index.RootPath && (w.Entry(folder) == nil || w.Folder.Tree.Entry(folder) == nil) {
 			folder = path.Dir(folder)
 		}
 		if was != nil && is != nil || !w.looked[folder] {
@@ -346,7 +346,7 @@ func (w *window) handOver() error {
 		}
 		v, err := w.captures[known].version()
 		if err != nil {
-			w.Moment.Close()
+			w.Close()
 			return err
 		}
 		delete(w.captures, known)
@@ -359,6 +359,6 @@ func (w *window) handOver() error {
 			e.Size, e.Modified, e.Changed, e.Stamp = taken.Size, taken.Modified, taken.Changed, taken.Stamp
 		}
 	}
-	w.Moment.Tree = w.With(entries)
+	w.Tree = w.With(entries)
 	return nil
 }

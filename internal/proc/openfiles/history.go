@@ -79,7 +79,7 @@ func Look(since time.Time) Census {
 		}
 		isSameHolder := slices.ContainsFunc(s.descriptors, func(d descriptor) bool { return slices.Contains(before.descriptors, d) })
 		// A log that is emptied under its writer goes on being that log.
-		if s.size < before.size && !(isSameHolder && s.descriptors[0].appends()) {
+		if s.size < before.size && (!isSameHolder || !s.descriptors[0].appends()) {
 			s.isTruncated = true
 		} else if isSameHolder {
 			s.notBefore, s.seenSince, s.isTruncated = before.notBefore, before.seenSince, before.isTruncated

@@ -56,7 +56,7 @@ func (file *File) Role(began, now time.Time, hasEvidence bool) Role {
 		return Standing
 	case !isLikeState && !file.mayBeNewState(began, true) && (held < longHeld || file.IsTruncated && held < longestSave || isYoung && isStalled):
 		return Saving
-	case hasEvidence && isLikeState && !(file.IsUpdated && file.IsTruncated):
+	case hasEvidence && isLikeState && (!file.IsUpdated || !file.IsTruncated):
 		return Standing
 	}
 	if held >= longHeld || file.Appends && !isYoung && !file.IsLate(began) {
