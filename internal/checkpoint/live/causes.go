@@ -116,7 +116,7 @@ func (q *inquiry) holdCrashed(isConfirmed bool) {
 		status := crash.Status
 		isAsked := slices.Contains(q.ExitCodes, status.ExitStatus()) || status.ExitStatus() > 128 ||
 			status.Signaled() && slices.Contains([]syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2}, status.Signal())
-		if e := q.plan.Entry(crash.Path); e != nil && isSameVersion(e, crash.Entry) && (!isConfirmed || !isAsked) && !q.mayBeLogged(e) {
+		if e := q.Entry(crash.Path); e != nil && isSameVersion(e, crash.Entry) && (!isConfirmed || !isAsked) && !q.mayBeLogged(e) {
 			q.hold(unfinished.Failed, e.Path)
 		}
 	}
