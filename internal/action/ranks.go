@@ -37,7 +37,11 @@ func (w *wait) rankDoubt(exits exitSummary, saved savedFiles) string {
 	case writers >= ranks:
 		return ""
 	case exits.alive <= writers && w.survivorsWrote(saved):
-		return ""
+		// They may have written since the files were listed, so it takes one more look.
+		if w.survivorsHadWritten {
+			return ""
+		}
+		w.survivorsHadWritten = true
 	}
 	return fmt.Sprintf("%d processes were asked, and %s may not be all that they save: say how many there are with `count` in `until`",
 		ranks, humanize.Count(len(saved.files), "new file"))

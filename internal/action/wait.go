@@ -69,6 +69,8 @@ type wait struct {
 	// saved is what the wait ended with. whole says that a doubt is only about which save that is.
 	saved savedFiles
 	whole bool
+	// survivorsHadWritten says that an earlier look found bytes written by every target that lives.
+	survivorsHadWritten bool
 }
 
 // newWait takes the baseline, or recalls that of an earlier agent.
