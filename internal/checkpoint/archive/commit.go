@@ -30,8 +30,16 @@ type verdict struct {
 	isIdle bool
 }
 
+// instanceName is read late, since a notice at the agent's start can come before the VM's name.
+func (u *upload) instanceName() string {
+	if u.Instance != nil && u.Instance().Known() {
+		return u.Instance().Name
+	}
+	return u.opts.Instance
+}
+
 func (u *upload) isOwn(c *Checkpoint) bool {
-	return c.Writer == u.state.Writer || c.Writer == "" && c.ID == u.state.Base && c.Instance == u.opts.Instance
+	return c.Writer == u.state.Writer || c.Writer == "" && c.ID == u.state.Base && c.Instance == u.instanceName()
 }
 
 func (u *upload) judge(content format.Hash) (v verdict) {
@@ -203,7 +211,7 @@ func (u *upload) nextManifest(v verdict, ix *index.Index, content format.Hash, w
 		u.hold(next, now)
 	}
 	return next, next.Add(Checkpoint{
-		ID: u.id, Created: ix.Created, Instance: fmt.Sprintf("%.63s", u.opts.Instance), Writer: u.state.Writer, Reason: u.opts.Reason,
+		ID: u.id, Created: ix.Created, Instance: fmt.Sprintf("%.63s", u.instanceName()), Writer: u.state.Writer, Reason: u.opts.Reason,
 		Files: ix.Files, Bytes: ix.Bytes, NewBytes: newBytes, Parent: u.parent(), Aside: v.setback != nil, Content: content, Index: written,
 	}, u.Keep, now), nil
 }
