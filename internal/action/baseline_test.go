@@ -3,7 +3,6 @@ package action_test
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,13 +13,12 @@ import (
 	"spot-agent/event"
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/proc"
+	"spot-agent/internal/testutil/needs"
 	"spot-agent/internal/turns"
 )
 
 func (r *trial) needs(program string) {
-	if _, err := exec.LookPath(program); err != nil && os.Getenv("CI") == "" {
-		r.Skip("needs " + program)
-	}
+	needs.Program(r, program)
 }
 
 // python writes a script that runs setup, puts its PID in the file $PID and idles.

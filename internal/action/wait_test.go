@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"syscall"
@@ -17,6 +16,7 @@ import (
 	"spot-agent/event"
 	"spot-agent/internal/action"
 	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/testutil/needs"
 	"spot-agent/internal/turns"
 )
 
@@ -197,9 +197,7 @@ func TestATargetThatIsSlowToTakeItsSignalIsStillWatched(t *testing.T) {
 
 // Such a program shows no handler, and looks like a shell in the middle of a fork.
 func TestATargetThatPollsForItsSignalSaves(t *testing.T) {
-	if _, err := exec.LookPath("perl"); err != nil && os.Getenv("CI") == "" {
-		t.Skip("needs perl")
-	}
+	needs.Program(t, "perl")
 	for name, c := range map[string]struct{ then, until string }{
 		"and dies of it":     {"sigprocmask(SIG_UNBLOCK, $held)", "until: {file: out, exit: true}"},
 		"and never takes it": {"unlink('poll.pl'); sleep 1000", "until: {gone: poll.pl}"},

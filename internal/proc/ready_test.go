@@ -7,6 +7,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"spot-agent/internal/testutil/needs"
 )
 
 func TestARuntimesHandlerDoesNotPassForTheProgramsOwn(t *testing.T) {
@@ -25,9 +27,7 @@ func TestARuntimesHandlerDoesNotPassForTheProgramsOwn(t *testing.T) {
 			syscall.SIGTERM, "passes it to sh", syscall.SIGHUP},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if _, err := exec.LookPath(c.needs); err != nil && os.Getenv("CI") == "" {
-				t.Skip("needs " + c.needs)
-			}
+			needs.Program(t, c.needs)
 			dir := t.TempDir()
 			process, err := Find(start(t, dir, "exec "+c.script).Process.Pid)
 			must(t, err)
@@ -85,9 +85,7 @@ func TestWhoIsSureToDie(t *testing.T) {
 		"in and out of one": {blocks, "signal.sigtimedwait([10], 0.0001)", false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if _, err := exec.LookPath("python3"); err != nil && os.Getenv("CI") == "" {
-				t.Skip("needs python3")
-			}
+			needs.Program(t, "python3")
 			dir := t.TempDir()
 			start(t, dir, "exec python3 -c 'import os, signal; "+c.setup+`; print(os.getpid(), file=open("pid", "w"), flush=True)`+"\nwhile True: "+c.loop+"'")
 			process, err := Find(awaitPIDs(t, dir+"/pid", 1)[0])

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 
+	"spot-agent/internal/testutil/needs"
 	"spot-agent/test/internal/harness"
 )
 
@@ -31,7 +32,7 @@ type vm struct {
 }
 
 func newVM(t *testing.T) vm {
-	harness.NeedsProgram(t, "jq")
+	needs.Program(t, "jq")
 	t.Parallel()
 	v := vm{harness.NewMachine(t, ""), t}
 	v.configure("path: $DIR/data")

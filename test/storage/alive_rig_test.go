@@ -14,6 +14,7 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/internal/store/gcs/gcstest"
+	"spot-agent/internal/testutil/needs"
 	"spot-agent/test/internal/harness"
 )
 
@@ -64,7 +65,7 @@ func together(t *testing.T, scenes map[string]func(*testing.T)) {
 
 // newStage returns once the job has called up().
 func newStage(t *testing.T, keys, script string) stage {
-	harness.NeedsToPause(t)
+	needs.ToPause(t)
 	s := stage{server: gcstest.Start(t, gcstest.Options{})}
 	s.vm = newVM(t, s.server, keys)
 	s.job = s.python(script)
@@ -73,7 +74,7 @@ func newStage(t *testing.T, keys, script string) stage {
 }
 
 func (v vm) python(script string) *harness.Process {
-	harness.NeedsProgram(v.t, "python3")
+	needs.Program(v.t, "python3")
 	cmd := v.Command("python3", "-c", prelude+strings.ReplaceAll(script, "\t", "    "))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	return harness.Start(v.t, cmd)

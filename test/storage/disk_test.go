@@ -13,6 +13,7 @@ import (
 	"spot-agent/event"
 	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/internal/testutil/mountns"
+	"spot-agent/internal/testutil/needs"
 	"spot-agent/test/internal/harness"
 )
 
@@ -47,9 +48,10 @@ func TestAFullDiskPushesNoGoodCheckpointOut(t *testing.T) {
 	mountns.Run(t, func(string) {
 		scenes := map[string]func(*testing.T){}
 		for disk, mount := range map[string]string{"tmpfs": smallTmpfs, "ext4": smallExt4} {
+			// A file that the job deletes while the agent reads it frees its room late, so step 4 fills the disk again.
 			for way, save := range map[string]string{
 				"in place": `os.truncate("step-1", 0); fill(1000000); save("step-1", step)`,
-				"by step":  `step == 2 and fill(1000000); save(f"step-{step}", step); step == 3 and (os.remove("step-1"), fill(0))`,
+				"by step":  `step == 2 and fill(1000000); step == 4 and fill(0); save(f"step-{step}", step); step == 3 and (os.remove("step-1"), fill(0))`,
 				"renamed":  `fill(1000000); save("draft", step); os.replace("draft", "step-1")`,
 			} {
 				for _, asks := range []bool{true, false} {
@@ -78,7 +80,7 @@ for step in itertools.count(2): asked(); `+save+`; tell(f"saved-{step}")`)
 }
 
 func TestADatabaseIsClonedWhereTheFilesystemCan(t *testing.T) {
-	harness.NeedsProgram(t, "mkfs.xfs")
+	needs.Program(t, "mkfs.xfs")
 	mountns.Run(t, func(string) {
 		s := onDisk(t, "truncate -s 400M disk; mkfs.xfs -q -m reflink=1 disk; mount -o loop disk data", restoring,
 			`mode, reconnects = "delete", False`+strings.ReplaceAll(bank, "randomblob(1000)", "randomblob(4000)"))

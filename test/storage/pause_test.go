@@ -14,12 +14,13 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"spot-agent/internal/testutil/needs"
 	"spot-agent/test/internal/harness"
 )
 
 // python prepares a program of testdata. Its session is its own, so the agent takes no other process for a part of its job.
 func python(t *testing.T, program string, args ...string) *exec.Cmd {
-	harness.NeedsProgram(t, "python3")
+	needs.Program(t, "python3")
 	cmd := exec.Command("python3", append([]string{filepath.Join("testdata", program)}, args...)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	return cmd
@@ -44,7 +45,7 @@ type stretch struct {
 
 // startBusyJob returns once the job has made its first step.
 func startBusyJob(t *testing.T, folder, kind string, databaseSize int) *busyJob {
-	harness.NeedsToPause(t)
+	needs.ToPause(t)
 	j := &busyJob{t: t, folder: folder, kind: kind, size: strconv.Itoa(databaseSize / mib)}
 	harness.Must(t, os.MkdirAll(folder, 0o755))
 	cmd := python(t, "busy.py", "run", folder, kind, j.size)

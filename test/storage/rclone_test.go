@@ -9,6 +9,7 @@ import (
 
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/testutil/mountns"
+	"spot-agent/internal/testutil/needs"
 	"spot-agent/test/internal/harness"
 )
 
@@ -23,7 +24,7 @@ func mountRclone(t *testing.T, m *harness.Machine) {
 }
 
 func TestNothingIsOKThatRcloneStillHolds(t *testing.T) {
-	harness.NeedsProgram(t, "rclone")
+	needs.Program(t, "rclone")
 	mountns.Run(t, func(string) {
 		m := harness.NewMachine(t, `
 budget: 10m

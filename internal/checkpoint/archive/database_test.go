@@ -18,6 +18,7 @@ import (
 	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/store"
 	"spot-agent/internal/store/gcs/gcstest"
+	"spot-agent/internal/testutil/needs"
 )
 
 // withDatabase returns a VM whose Path is a file with this name.
@@ -55,9 +56,7 @@ sys.stdin.read()
 // startSQLite returns the last statement's rows. The database stays open until kill.
 func startSQLite(t *testing.T, path string, statements ...string) (rows string, kill func()) {
 	t.Helper()
-	if _, err := exec.LookPath("python3"); err != nil && os.Getenv("CI") == "" {
-		t.Skip("needs python3")
-	}
+	needs.Program(t, "python3")
 	shell := exec.Command("python3", append([]string{"-S", "-c", sqliteShell, path}, statements...)...)
 	shell.Stderr = os.Stderr
 	_, inErr := shell.StdinPipe()

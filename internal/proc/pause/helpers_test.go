@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"spot-agent/internal/proc"
+	"spot-agent/internal/testutil/needs"
 )
 
 // long is a limit that no test reaches.
@@ -30,9 +31,7 @@ type job struct {
 
 func start(t testing.TB, args ...string) *job {
 	t.Helper()
-	if _, err := exec.LookPath(args[0]); err != nil && os.Getenv("CI") == "" {
-		t.Skip("needs ", args[0])
-	}
+	needs.Program(t, args[0])
 	j := &job{t: t, cmd: exec.Command(args[0], args[1:]...)}
 	j.cmd.Dir, j.cmd.Stderr, j.cmd.SysProcAttr = t.TempDir(), os.Stderr, &syscall.SysProcAttr{Setsid: true}
 	j.input, _ = j.cmd.StdinPipe()
