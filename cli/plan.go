@@ -6,6 +6,8 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"golang.org/x/text/unicode/norm"
+
 	"spot-agent/event"
 	"spot-agent/internal/config"
 	"spot-agent/internal/ui/humanize"
@@ -59,7 +61,8 @@ func printSlots(out io.Writer, plan *shutdown.Plan, reason event.Reason, title, 
 		if slot.Undo != nil {
 			does += "; has a resume"
 		}
-		fmt.Fprintf(table, "  %s\t%s\t%s\t%s\t%s\n", slot.Name, slot.Type, starts, has, humanize.Line(does))
+		// The table counts an accent that was typed apart from its letter as a column.
+		fmt.Fprint(table, norm.NFC.String(fmt.Sprintf("  %s\t%s\t%s\t%s\t%s\n", slot.Name, slot.Type, starts, has, humanize.Line(does))))
 	}
 	_ = table.Flush()
 }

@@ -108,3 +108,13 @@ func TestStatusAndMetricsTellTheSameStory(t *testing.T) {
 	defer refused.Body.Close()
 	expect(t, "a POST", refused.StatusCode, http.StatusMethodNotAllowed)
 }
+
+func TestThePlanLinesUpHoweverAnAccentIsTyped(t *testing.T) {
+	m := newMachine(t, "")
+	plan := func(name string) string {
+		m.Configure("handlers: {name: " + name + ", command: 'true'}")
+		_, table, _ := strings.Cut(m.Run(0, "check").Stdout.String(), "HANDLER")
+		return table
+	}
+	harness.WantText(t, plan("de\u0301cha\u0302rge"), plan("d\u00e9ch\u00e2rge"), "d\u00e9ch\u00e2rge  hook")
+}
