@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/prometheus/procfs"
+
 	"spot-agent/internal/store/gcs"
 	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
@@ -63,6 +65,7 @@ func cutPowerOfTree(t *testing.T, p *harness.Process) {
 	}
 	for i := 0; i < len(tree); i++ {
 		_ = syscall.Kill(tree[i], syscall.SIGSTOP) // so that it starts no more
+		harness.Eventually(t, "a process to stop", func() bool { return !mayFork(tree[i]) })
 		tree = append(tree, childrenOf(t, tree[i])...)
 	}
 	for _, pid := range tree {
@@ -72,6 +75,13 @@ func cutPowerOfTree(t *testing.T, p *harness.Process) {
 	harness.Eventually(t, "the end of the job", func() bool {
 		return !slices.ContainsFunc(tree, func(pid int) bool { return syscall.Kill(pid, 0) == nil })
 	})
+}
+
+// mayFork is false once a process has stopped or ended. One that was in a fork finishes that first.
+func mayFork(pid int) bool {
+	process, _ := procfs.NewProc(pid)
+	stat, err := process.Stat()
+	return err == nil && !strings.Contains("TtZX", stat.State)
 }
 
 var checkpointID = regexp.MustCompile(`\d{8}T\d{6}Z-[0-9a-f]+`)
