@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/ui/humanize"
 )
 
@@ -15,7 +16,6 @@ var (
 	// stepNumber numbers a save. A checkpoint's own number does so only if no rank has it.
 	stepNumber       = regexp.MustCompile(`(?i)(global[-_]?)?(step|epoch|iter|iteration|update)s?[-_=.]?\d+`)
 	checkpointNumber = regexp.MustCompile(`(?i)(checkpoint|ckpt)[-_=.]?(\d+)`)
-	rankNumber       = regexp.MustCompile(`(?i)(rank|shard|worker|proc|process|pid|node|part|gpu)[-_=.]?\d+`)
 	number           = regexp.MustCompile(`\d+`)
 	word             = regexp.MustCompile(`[\pL\d]+`)
 )
@@ -62,7 +62,7 @@ func countWriters(files []string) int {
 	for _, file := range files {
 		numbered[strings.Join(number.FindAllString(file, -1), " ")] = true
 	}
-	if len(numbered) == 1 && !number.MatchString(filepath.Base(files[0])) && !rankNumber.MatchString(files[0]) {
+	if len(numbered) == 1 && !number.MatchString(filepath.Base(files[0])) && !evidence.RankNumber.MatchString(files[0]) {
 		return len(files)
 	}
 	all := strings.Join(number.FindAllString(filepath.Dir(files[0]), -1), " ")

@@ -15,6 +15,7 @@ import (
 
 	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/fsutil/filetime"
 	"spot-agent/internal/proc/witness"
 	"spot-agent/internal/turns"
 )
@@ -27,8 +28,6 @@ const (
 	searchPatience = time.Second
 	// witnessTime bounds the watch, which slows small writes on the whole filesystem. A request comes first.
 	witnessTime = 2 * time.Second
-	// clockTick is how far a file's time can lag behind the clock.
-	clockTick = 10 * time.Millisecond
 )
 
 // requestWatch finds the request files of a command: those that it writes to tell the job
@@ -86,7 +85,7 @@ func (r *requestWatch) recall(turn *turns.Turn, asked time.Time) {
 		return
 	}
 	if r.unseen = true; !asked.IsZero() {
-		r.since = asked.Add(-clockTick)
+		r.since = asked.Add(-filetime.Tick) // any more could take a save for a request
 	}
 	var paths []string
 	_ = json.Unmarshal([]byte(turn.Recall(turns.RequestsMemo)), &paths)

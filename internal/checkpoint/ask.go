@@ -46,8 +46,8 @@ func (s *Saver) startAsking(ctx context.Context, turn *handlers.Turn, disk *sync
 		if earlier != nil && verdict != nil && !saved.Whole { // a notice does not wait for the ask that it cuts
 			async.Await(ctx, *earlier, time.Now().Add(cutGrace))
 		}
-		if asked, hasFailed := s.unanswered.take(); hasFailed && verdict != nil && !saved.Whole {
-			a.Backdate(asked)
+		if cut, hasFailed := s.unanswered.take(); hasFailed && verdict != nil && !saved.Whole {
+			a.Inherit(cut)
 			saved.Failed = true
 		}
 		a.Answer(a.note(saved, verdict))
@@ -105,12 +105,12 @@ func (a *asking) close(ctx context.Context, later *unanswered) {
 	const afterCut, afterAnswer = time.Minute, 2 * time.Second
 	defer close(a.handedOn)
 	saved, verdict := a.await()
-	limit := afterCut
-	if verdict == nil || saved.Whole {
+	cut, limit := live.CutAsk{SentAt: a.SentAt(), WasConfirmed: verdict == nil || saved.Whole}, afterCut
+	if cut.WasConfirmed {
 		limit = afterAnswer
 	}
-	if left := time.Until(a.endedAt.Add(limit)); ctx.Err() != nil && !a.SentAt().IsZero() && left > 0 {
-		later.keep(saved, a.SentAt(), left)
+	if left := time.Until(a.endedAt.Add(limit)); ctx.Err() != nil && !cut.SentAt.IsZero() && left > 0 {
+		later.keep(saved, cut, left)
 	} else {
 		saved.Close()
 	}
@@ -121,13 +121,13 @@ func (a *asking) close(ctx context.Context, later *unanswered) {
 type unanswered struct {
 	mu    sync.Mutex
 	saved *handlers.Evidence
-	asked time.Time
+	ask   live.CutAsk
 }
 
-func (u *unanswered) keep(saved handlers.Evidence, asked time.Time, limit time.Duration) {
+func (u *unanswered) keep(saved handlers.Evidence, ask live.CutAsk, limit time.Duration) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.saved, u.asked = &saved, asked
+	u.saved, u.ask = &saved, ask
 	time.AfterFunc(limit, func() {
 		u.mu.Lock()
 		defer u.mu.Unlock()
@@ -137,12 +137,12 @@ func (u *unanswered) keep(saved handlers.Evidence, asked time.Time, limit time.D
 	})
 }
 
-func (u *unanswered) take() (asked time.Time, hasFailed bool) {
+func (u *unanswered) take() (ask live.CutAsk, hasFailed bool) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if saved := u.saved; saved != nil {
 		u.saved, hasFailed = nil, saved.HasFailed()
 		saved.Close()
 	}
-	return u.asked, hasFailed
+	return u.ask, hasFailed
 }

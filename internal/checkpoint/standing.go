@@ -49,12 +49,21 @@ func describeOpen(path string, census openfiles.Census) *openfiles.File {
 		return nil
 	}
 	defer f.Close()
-	if hasWriter, canTell := openfiles.HasWriter(f); !hasWriter && (canTell || !census.Has(openfiles.ID{Device: found.Stat.Dev, Inode: found.Stat.Ino})) {
+	id := openfiles.ID{Device: found.Stat.Dev, Inode: found.Stat.Ino}
+	isOpen := func() bool {
+		hasWriter, canTell := openfiles.HasWriter(f)
+		return hasWriter || !canTell && census.Has(id)
+	}
+	if !isOpen() {
 		return nil
-	} else if hasWriter && !census.Has(openfiles.ID{Device: found.Stat.Dev, Inode: found.Stat.Ino}) {
+	} else if !census.Has(id) {
 		census = openfiles.Look(time.Now())
 	}
-	return census.Describe(f, found.Real, time.Time{})
+	// A save that ended before its writer was found would pass for a mapping, and so for standing state.
+	if open := census.Describe(f, found.Real, time.Time{}); isOpen() {
+		return open
+	}
+	return nil
 }
 
 // standingFiles tells a save that began at that time, or at each call if it is zero, which files are logs and databases.

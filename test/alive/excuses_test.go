@@ -5,6 +5,7 @@ package alive
 import (
 	"bytes"
 	"slices"
+	"strings"
 	"time"
 
 	"spot-agent/event"
@@ -120,7 +121,21 @@ func (o *oracle) excuseForStopFile(at time.Time) string {
 }
 
 // excuseForStateGoingBack is for a log or a database that the agent never saw open, and so took for a part of a save that it held back.
-func (o *oracle) excuseForStateGoingBack(at time.Time) string {
+// Those that it knows by name have no such excuse, and set the step that no other may be ahead of.
+func (o *oracle) excuseForStateGoingBack(steps []int, at time.Time) string {
+	var named []int
+	for i, r := range o.Job.records() {
+		if r.Kind == outputs || strings.HasSuffix(r.Name, ".log") {
+			named = append(named, steps[i])
+		} else if len(named) > 0 && steps[i] > slices.Min(named) {
+			return ""
+		}
+	}
+	if len(named) > 0 && (slices.Max(named) > named[0] || slices.Min(named) < named[0]-1) {
+		return ""
+	} else if sofar := o.journal.before(at); !sofar.has(saveBreaks, saveIsCut, saveStalls, jobIsKilled, diskFills) && o.Config.Ask != byCommand {
+		return "" // nothing can have been held back
+	}
 	ended := o.journal.first(jobEnded).At
 	hasSeenJob := func(r run) bool { return r.Began.Add(firstLook).Before(ended) && r.Ended.After(at) }
 	if ended.Before(at) && !o.isSameDisk(at) && !slices.ContainsFunc(o.runs, hasSeenJob) {

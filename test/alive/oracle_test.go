@@ -103,7 +103,7 @@ func (o *oracle) judgeWork(name string, f folder, at time.Time) {
 		case r.Kind == outputs && steps[i] < steps[i+1]:
 			o.fail("lost output", "%s logs %d tasks, but %s is missing or torn", name, steps[i+1], outputName(steps[i]+1))
 		case i > 0 && steps[i] > steps[i-1] || steps[i] < steps[0]-1:
-			if o.allows(o.excuseForStateGoingBack(at)) {
+			if o.allows(o.excuseForStateGoingBack(steps, at)) {
 				continue
 			}
 			o.fail("no moment", "%s was never on the disk: %v are at the steps %v", name, records, steps)

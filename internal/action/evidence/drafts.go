@@ -27,6 +27,14 @@ var (
 	hiddenFolder = regexp.MustCompile(`(?i)^[.#]|^te?mp($|[._-]` + saveWords + `)|^tmp[^_-]|[._-]tmp|[_-](partial|incomplete|inprogress)$`)
 )
 
+var draftEnding = regexp.MustCompile(`(?i)[._-](te?mp|part|partial|incomplete|new)$`)
+
+// FinalName returns the name that a draft such as model.pt.tmp is about to be given. Most names that look temporary do not tell it.
+func FinalName(name string) (final string, isDraft bool) {
+	final = draftEnding.ReplaceAllString(name, "")
+	return final, final != name
+}
+
 // draftinessOf judges a name that part of a pattern matched. What the user spelled out is no draft.
 func draftinessOf(name, part string, isFolder bool) draftiness {
 	switch {

@@ -4,14 +4,12 @@ import (
 	"slices"
 	"time"
 
+	"spot-agent/internal/fsutil/filetime"
+
 	"golang.org/x/sys/unix"
 )
 
-const (
-	zfsMagic = 0x2fc12fc1
-	// clockTick is more than file times lag behind the clock.
-	clockTick = 20 * time.Millisecond
-)
+const zfsMagic = 0x2fc12fc1
 
 // localTypes are the filesystems that date files by this kernel's clock.
 var localTypes = []uint32{
@@ -36,7 +34,7 @@ func readClock(id int32) int64 {
 // awaitFileClock returns once a file that is written gets a later time than moment.
 func awaitFileClock(moment int64) {
 	const step = 250 * time.Microsecond
-	for range clockTick / step {
+	for range filetime.Lag / step {
 		if readClock(unix.CLOCK_REALTIME_COARSE) > moment {
 			return
 		}

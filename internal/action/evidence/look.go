@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/fsutil/sqlitefile"
 	"spot-agent/internal/proc"
 )
 
@@ -57,7 +58,7 @@ func (w *Files) look(writerDied bool) sighting {
 		}
 		busy = busy || err != nil
 		name := judgeName(f, w.past.hadInPlaceOf, func(folder *entry) bool { return !w.isNewFolder(folder) })
-		standing[path] = w.isStanding(f, busy) || f.isIncidental() && standing[databaseOf(path)]
+		standing[path] = w.isStanding(f, busy) || f.isIncidental() && standing[sqlitefile.DatabaseOf(path)]
 		w.remember(f, busy, name == neverCounts)
 		if !busy && w.Baseline.had(f) || standing[path] && (busy || w.Baseline.wasBusy(f)) {
 			continue

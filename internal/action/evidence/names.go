@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"path/filepath"
+	"regexp"
 	"strings"
 )
 
@@ -40,3 +41,6 @@ func startAlike(parts, names []string) bool {
 func split(path string) []string {
 	return strings.FieldsFunc(path, func(r rune) bool { return r == '/' })
 }
+
+// RankNumber is the part of a name that says which of a job's processes, or which piece of its save, a file belongs to.
+var RankNumber = regexp.MustCompile(`(?i)(rank|shard|worker|proc|process|pid|node|part|gpu)[-_=.]?\d+`)

@@ -3,7 +3,6 @@ package evidence
 import (
 	"hash/fnv"
 	"os"
-	"strings"
 	"time"
 
 	"spot-agent/internal/fsutil/confine"
@@ -79,14 +78,4 @@ func isLongHeld(f *entry, isStanding func(string) bool, seen, idle time.Duration
 		return isStanding(f.path())
 	}
 	return seen+idle >= longHold || f.size == 0 && seen+idle >= emptyHold
-}
-
-// databaseOf returns the path of the database whose journal or index this is, or "".
-func databaseOf(path string) string {
-	for _, suffix := range []string{"-wal", "-shm", "-journal"} {
-		if database, found := strings.CutSuffix(path, suffix); found {
-			return database
-		}
-	}
-	return ""
 }

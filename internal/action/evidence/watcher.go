@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"spot-agent/internal/fsutil/sqlitefile"
 )
 
 // A look at very many files recurs after idleFactor times as long as it takes, or
@@ -119,7 +121,7 @@ func (w *Watcher) wholeAmong(files []*entry, walk *walker, first bool) (whole []
 		w.pending[f.id()] = p
 		path := f.path()
 		if f.isIncidental() {
-			standing[path] = standing[databaseOf(path)] || busy && isLongHeld(f, w.IsStanding, now.Sub(p.heldSince), max(0, age))
+			standing[path] = standing[sqlitefile.DatabaseOf(path)] || busy && isLongHeld(f, w.IsStanding, now.Sub(p.heldSince), max(0, age))
 			if standing[path] || !busy && w.logs.hasOnlyGrown(f) {
 				continue
 			}

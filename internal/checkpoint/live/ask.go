@@ -21,6 +21,8 @@ type Ask struct {
 	requests  atomic.Pointer[[]string]
 	answered  chan struct{}
 	answer    Answer
+	// confirmedBefore is when a CutAsk that WasConfirmed went out.
+	confirmedBefore atomic.Pointer[time.Time]
 }
 
 // Answer is what came of an ask.
@@ -68,8 +70,29 @@ func (a *Ask) Answer(answer Answer) {
 // Abandon is for a save that never begins, so that the ask does not wait for it.
 func (a *Ask) Abandon() { a.makeReady() }
 
-// Backdate has the ask stand for an earlier one, whose save has failed.
-func (a *Ask) Backdate(asked time.Time) { a.sent.Store(&asked) }
+// CutAsk is an earlier ask whose run was cut, and whose job has failed since.
+type CutAsk struct {
+	SentAt       time.Time
+	WasConfirmed bool
+}
+
+// Inherit has the ask stand for the earlier one too. It comes before Answer.
+func (a *Ask) Inherit(cut CutAsk) {
+	if cut.WasConfirmed {
+		a.confirmedBefore.Store(&cut.SentAt)
+	} else {
+		a.sent.Store(&cut.SentAt)
+	}
+}
+
+// blameEarlier lays a failure on the save that was confirmed before, and reports whether there is one.
+func (a *Ask) blameEarlier() bool {
+	asked := a.confirmedBefore.Swap(nil)
+	if asked != nil {
+		a.sent.Store(asked)
+	}
+	return asked != nil
+}
 
 // SentAt is zero while no ask has gone out.
 func (a *Ask) SentAt() time.Time {

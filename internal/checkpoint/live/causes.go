@@ -11,10 +11,8 @@ import (
 
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/unfinished"
+	"spot-agent/internal/fsutil/filetime"
 )
-
-// clockTick is more than file times lag behind the clock.
-const clockTick = 20 * time.Millisecond
 
 // inquiry finds the files and folders that must not be committed as a moment has them.
 type inquiry struct {
@@ -27,6 +25,10 @@ type inquiry struct {
 	// newest has the last of those to change, newest first. They are few enough to be read.
 	newest func() []*index.Entry
 	found  map[string]unfinished.Cause
+	// records has the answers of isRecord, which reads the file.
+	records map[string]bool
+	// openState has the files that are open as standing state right now.
+	openState func() map[string]bool
 	// series has the files of each family, oldest first, and lastLogged is when a log or a database last changed.
 	series     func() map[string][]*index.Entry
 	lastLogged func() int64
@@ -35,7 +37,8 @@ type inquiry struct {
 }
 
 func (s *save) newInquiry(p *plan, committed func() []index.Entry) *inquiry {
-	q := &inquiry{save: s, plan: p, job: s.rules(), committed: committed, found: map[string]unfinished.Cause{}}
+	q := &inquiry{save: s, plan: p, job: s.rules(), committed: committed, found: map[string]unfinished.Cause{}, records: map[string]bool{}}
+	q.job.IsRecord, q.openState = q.isRecord, sync.OnceValue(s.openState)
 	var lastStanding int64
 	for i := range p.Entries {
 		if e := &p.Entries[i]; e.Kind != index.File || s.store.IsCommitted(p.Tree, e) {
@@ -82,7 +85,8 @@ func (q *inquiry) hold(cause unfinished.Cause, names ...string) {
 	}
 }
 
-func (s *save) causes(p *plan, committed func() []index.Entry) map[string]unfinished.Cause {
+// findCauses fills in the causes of a plan, and returns the rules by which to spread them.
+func (s *save) findCauses(p *plan, committed func() []index.Entry) unfinished.Job {
 	q, isConfirmed := s.newInquiry(p, committed), s.isConfirmedBy(p.Moment)
 	q.hold(unfinished.UnderWay, p.Saving...)
 	q.hold(unfinished.UnderWay, s.unfinishedFolders(p.Tree)...)
@@ -107,7 +111,8 @@ func (s *save) causes(p *plan, committed func() []index.Entry) map[string]unfini
 		p.inherited = q.stillMarked()
 		q.hold(unfinished.Failed, slices.Collect(maps.Keys(p.inherited))...)
 	}
-	return q.found
+	p.causes = q.found
+	return q.job
 }
 
 func (q *inquiry) holdCrashed(isConfirmed bool) {
@@ -184,5 +189,5 @@ func (s *save) isSinceAsk(e *index.Entry) bool {
 	} else if before := s.first.Entry(e.Path); before == nil || !isSameVersion(before, e) {
 		return true
 	}
-	return s.firstSeen.After(asked) && e.Changed > asked.Add(-clockTick).UnixNano()
+	return s.firstSeen.After(asked) && e.Changed > asked.Add(-filetime.Lag).UnixNano()
 }

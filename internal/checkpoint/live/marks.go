@@ -81,9 +81,10 @@ func (s *save) mark(p *plan) {
 			marks.Requests = marks.Requests.With(tree.Trusted(e))
 		}
 	}
-	// The rest of such a save's folder would look whole by itself.
+	// The rest of such a save's folder would look whole by itself. Any other folder may be mended by writing the one file again.
 	for _, f := range p.HeldBack {
-		if at, exists := p.Find(f.Path); exists && !f.IsKept && (f.Cause == unfinished.Failed || f.Cause == unfinished.DiskFull) {
+		isSave := unfinished.IsNamedAsSave(f.Path) || s.isInSaveFolder(s.Evidence, f.Path)
+		if at, exists := p.Find(f.Path); exists && isSave && !f.IsKept && (f.Cause == unfinished.Failed || f.Cause == unfinished.DiskFull) {
 			for _, e := range unfinished.Below(p.Entries, at) {
 				if e.Kind == index.File && p.causes[e.Path] == 0 {
 					marks.Failed = marks.Failed.With(tree.Trusted(&e))

@@ -52,9 +52,7 @@ func (s *save) plan(ctx context.Context, m *moment.Moment) (*plan, error) {
 		return entries
 	})
 	p := &plan{Moment: m, whole: m.Tree}
-	p.causes = s.causes(p, committed)
-	rules := s.rules()
-	rules.IsRecord = s.newInquiry(p, committed).isRecord
+	rules := s.findCauses(p, committed)
 	isLost := (s.Ask != nil || s.Watch != "") && !s.isConfirmedBy(m) && s.Evidence != "" && !slices.ContainsFunc(m.Entries, func(e index.Entry) bool { return rules.IsEvidence(&e) })
 	if len(p.causes) > 0 || isLost {
 		var entries []index.Entry
@@ -82,8 +80,12 @@ func (n *NothingWhole) Unwrap() error { return ErrEmpty }
 
 // unlike lists what p holds back, as it stands in an earlier moment.
 func (p *plan) unlike(earlier *plan) (files []unfinished.File) {
+	named := map[string]bool{}
+	for _, f := range earlier.HeldBack {
+		named[f.Path] = true
+	}
 	for _, f := range p.HeldBack {
-		if earlier.causes[f.Path] == 0 {
+		if earlier.causes[f.Path] == 0 && !named[f.Path] {
 			f.IsKept = earlier.whole.Entry(f.Path) != nil
 			files = append(files, f)
 		}

@@ -4,40 +4,54 @@ import (
 	"cmp"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/unfinished"
+	"spot-agent/internal/fsutil/filetime"
+	"spot-agent/internal/fsutil/sqlitefile"
 	"spot-agent/internal/proc/openfiles"
 )
 
-// isRecord reports whether a closed file is a log or a database, and so no part of a save. Its job may have
+var shardName = regexp.MustCompile(`(?i)(rank|shard)[-_=.]?\d|\d-of-\d|\.distcp$`)
+
+// isRecord reports whether a file is a log or a database, and so no part of a save. Its job may have
 // ended before the first look, so it goes by content: such a file begins with its committed version, or says what it is.
 func (q *inquiry) isRecord(e *index.Entry) bool {
+	if _, isKnown := q.records[e.Path]; !isKnown {
+		q.records[e.Path] = q.readsAsRecord(e)
+	}
+	return q.records[e.Path]
+}
+
+func (q *inquiry) readsAsRecord(e *index.Entry) bool {
 	if e.Stamp == 0 || q.spellsOut(e.Path) {
 		return false
+	} else if q.openState()[e.Path] {
+		return true
 	}
 	old := unfinished.Find(q.committed(), e.Path)
 	if old != nil && e.Size > old.Size && q.store.IsAppended(q.Version(e), old) {
 		return true
 	}
-	if q.job.IsEvidence(e) && old == nil || unfinished.IsNamedAsSave(path.Dir(e.Path)) || draftEnding.MatchString(e.Path) || old != nil && e.Size < old.Size {
+	if q.job.IsEvidence(e) && old == nil || unfinished.IsNamedAsSave(path.Dir(e.Path)) || isDraft(e.Path) {
 		return false
 	}
-	return openfiles.HasLogName(e.Path) || slices.ContainsFunc(q.newest(), func(other *index.Entry) bool { return other.Path == e.Path }) &&
-		openfiles.IsDatabaseAt(filepath.Join(q.Top.Real, e.Path), q.Version(e).ReadAt) && !unfinished.LacksPages(e.Size, q.Version(e).ReadAt)
+	return openfiles.HasLogName(e.Path) && (old == nil || e.Size >= old.Size) || slices.ContainsFunc(q.newest(), func(other *index.Entry) bool { return other.Path == e.Path }) &&
+		sqlitefile.Is(filepath.Join(q.Top.Real, e.Path), q.Version(e).ReadAt) && !sqlitefile.LacksPages(e.Size, q.Version(e).ReadAt)
 }
 
 // mayBeLogged is true of a closed file that may be a result which a log or a database has noted as done. To hold one back
 // would lose it without a trace. Such a file is new, one of a numbered series and no shorter than those, and no part of a save.
 func (q *inquiry) mayBeLogged(e *index.Entry) bool {
 	series := q.series()[unfinished.Family(e.Path)]
-	if len(series) < 2 || q.lastLogged() < max(e.Changed, q.folder.LastOpen(e).Add(-clockTick).UnixNano()) || q.job.IsEvidence(e) ||
+	if len(series) < 2 || q.lastLogged() < max(e.Changed, q.folder.LastOpen(e).Add(-filetime.Lag).UnixNano()) || q.job.IsEvidence(e) ||
 		q.isInSaveFolder(q.Options.Evidence, e.Path) || unfinished.IsNamedAsSave(unfinished.NumberedFolder(e.Path)) || unfinished.Find(q.committed(), e.Path) != nil {
 		return false
 	}
-	// A few files that all came with the ask are the shards of one save, if one of them breaks off.
-	if len(series) <= manyResults && q.isSinceAsk(series[0]) {
+	// A few shards that all came with the ask are one save, if one of them breaks off.
+	if len(series) <= manyResults && q.isSinceAsk(series[0]) && shardName.MatchString(path.Base(e.Path)) {
 		return !slices.ContainsFunc(series, func(other *index.Entry) bool { return breaksOff(other, series) })
 	}
 	return !breaksOff(e, series)

@@ -48,6 +48,15 @@ func (j job) Role(e *index.Entry, open *openfiles.File) openfiles.Role {
 	return role
 }
 
+// openState has the files that the last look found open as standing state.
+func (s *save) openState() map[string]bool {
+	standing := map[string]bool{}
+	for _, open := range s.folder.Open() {
+		standing[open.Path] = open.Role == openfiles.Standing
+	}
+	return standing
+}
+
 // lookAround finds what shows a new file to be a part of a store: a manifest that was written with
 // it and names it, or an earlier segment of the same size.
 func (s *save) lookAround(e *index.Entry, open *openfiles.File) {

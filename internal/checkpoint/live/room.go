@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"spot-agent/internal/async"
+	"spot-agent/internal/fsutil/filetime"
 )
 
 const (
@@ -111,7 +112,7 @@ func (r *Room) Follow(ctx context.Context, path string) {
 // WasFull reports whether the disk may have had no room for a file's last write.
 func (r *Room) WasFull(device uint64, owner uint32, written time.Time) bool {
 	f, _ := r.of(device, owner)
-	return !f.until.IsZero() && written.After(f.from.Add(-clockTick)) && (f.isFull || written.Before(f.until))
+	return !f.until.IsZero() && written.After(f.from.Add(-filetime.Lag)) && (f.isFull || written.Before(f.until))
 }
 
 func (r *Room) of(device uint64, owner uint32) (_ fullness, blockSize int64) {

@@ -198,8 +198,8 @@ func (s *save) markFailure(ctx context.Context) {
 		return
 	}
 	if _, err := s.folder.Look(ctx); err == nil && s.folder.Tree != nil {
-		p := &plan{Moment: &moment.Moment{Tree: s.folder.Tree, At: time.Now()}}
-		p.causes = s.causes(p, func() []index.Entry { return nil })
+		p := &plan{Moment: s.folder.AsLastSeen()}
+		s.findCauses(p, func() []index.Entry { return nil })
 		s.mark(p)
 	}
 }

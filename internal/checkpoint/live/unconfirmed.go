@@ -2,9 +2,9 @@ package live
 
 import (
 	"path"
-	"regexp"
 	"slices"
 
+	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/unfinished"
 )
@@ -16,10 +16,12 @@ func (q *inquiry) holdByAsk() {
 		return
 	}
 	_, isDelivered := q.Ask.requestFiles()
-	sinceAsk := slices.DeleteFunc(slices.Clone(q.changed), func(e *index.Entry) bool {
-		return !q.isSinceAsk(e) || q.job.IsHabitual(e.Path) || q.found[e.Path] == unfinished.Request || q.isRecord(e)
-	})
-	wholeUpTo, isFollowed := q.lastWholeSave(sinceAsk), q.followedSaves()
+	sinceAsk := q.sinceAsk()
+	// A job that has begun no further save has failed in the one before.
+	if q.isFailure() && !slices.ContainsFunc(sinceAsk, q.mayBeOfSave) && q.Ask.blameEarlier() {
+		sinceAsk = q.sinceAsk()
+	}
+	wholeUpTo, isFollowed := q.lastWholeSave(sinceAsk), q.followedSaves(sinceAsk)
 	hasWholeSave := slices.ContainsFunc(sinceAsk, isFollowed)
 	for _, e := range slices.DeleteFunc(sinceAsk, isFollowed) {
 		cause, isNew := unfinished.Unconfirmed, q.first.Entry(e.Path) == nil && unfinished.Find(q.committed(), e.Path) == nil
@@ -28,7 +30,7 @@ func (q *inquiry) holdByAsk() {
 		} else if e.Changed <= wholeUpTo || q.isInSaveFolder(q.Watch, e.Path) || isDelivered && isNew && !q.job.IsEvidence(e) {
 			continue
 		}
-		isResult := q.found[e.Path] == 0 && q.mayBeLogged(e)
+		isResult := !q.mayBeOfSave(e)
 		isMissed := q.found[e.Path] != unfinished.UnderWay && (!isResult || q.isFailure()) && (!hasWholeSave || !isInDraft(e))
 		if q.lacksAnswer = q.lacksAnswer || isMissed; !isResult {
 			q.hold(cause, e.Path)
@@ -36,20 +38,37 @@ func (q *inquiry) holdByAsk() {
 	}
 }
 
-var draftEnding = regexp.MustCompile(`(?i)[._-](te?mp|part|partial|incomplete|new)$`)
+func (q *inquiry) sinceAsk() []*index.Entry {
+	return slices.DeleteFunc(slices.Clone(q.changed), func(e *index.Entry) bool {
+		return !q.isSinceAsk(e) || q.job.IsHabitual(e.Path) || q.found[e.Path] == unfinished.Request || q.isRecord(e)
+	})
+}
+
+// mayBeOfSave is false for a closed file that a log may have noted as a result.
+func (q *inquiry) mayBeOfSave(e *index.Entry) bool { return q.found[e.Path] != 0 || !q.mayBeLogged(e) }
+
+func isDraft(name string) bool {
+	_, isDraft := evidence.FinalName(name)
+	return isDraft
+}
 
 func isInDraft(e *index.Entry) bool {
-	return draftEnding.MatchString(e.Path) || draftEnding.MatchString(unfinished.NumberedFolder(e.Path))
+	return isDraft(e.Path) || isDraft(unfinished.NumberedFolder(e.Path))
 }
 
 // followedSaves returns a test for the files of a save that has ended, since the next has begun. After a
 // failure that takes a draft of the next, which shows that the job renames only whole saves into place.
-func (q *inquiry) followedSaves() func(*index.Entry) bool {
+func (q *inquiry) followedSaves(sinceAsk []*index.Entry) func(*index.Entry) bool {
 	saveOf := func(e *index.Entry) (name, series string, isDraft bool) {
 		if folder := unfinished.NumberedFolder(e.Path); unfinished.IsNamedAsSave(folder) {
-			return folder, unfinished.Family(draftEnding.ReplaceAllString(folder, "")), draftEnding.MatchString(folder)
+			// Folders that are replaced under their own names, or numbered by rank, are the parts of one save.
+			if series, isDraft = evidence.FinalName(folder); !evidence.RankNumber.MatchString(path.Base(folder)) && unfinished.Find(q.committed(), series) == nil {
+				series = unfinished.Family(series)
+			}
+			return folder, series, isDraft
 		}
-		return e.Path, draftEnding.ReplaceAllString(e.Path, ""), draftEnding.MatchString(e.Path)
+		series, isDraft = evidence.FinalName(e.Path)
+		return e.Path, series, isDraft
 	}
 	latest := map[string]*index.Entry{}
 	for _, e := range q.changed {
@@ -57,13 +76,24 @@ func (q *inquiry) followedSaves() func(*index.Entry) bool {
 			latest[series] = e
 		}
 	}
-	return func(e *index.Entry) bool {
+	isFollowed := func(e *index.Entry) bool {
 		name, series, isDraft := saveOf(e)
 		if next := latest[series]; next != nil && !isDraft {
 			nextName, _, _ := saveOf(next)
 			return nextName != name && next.Changed > e.Changed
 		}
 		return false
+	}
+	// Of several files side by side, nothing shows which the next save has already replaced.
+	inDoubt := map[string]bool{}
+	for _, e := range sinceAsk {
+		if name, _, isDraft := saveOf(e); !isDraft && !isFollowed(e) && q.mayBeOfSave(e) {
+			inDoubt[path.Dir(name)] = true
+		}
+	}
+	return func(e *index.Entry) bool {
+		name, _, _ := saveOf(e)
+		return isFollowed(e) && (name != e.Path || !inDoubt[path.Dir(name)])
 	}
 }
 

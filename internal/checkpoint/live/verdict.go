@@ -13,7 +13,6 @@ import (
 	"spot-agent/internal/checkpoint/moment"
 	"spot-agent/internal/checkpoint/unfinished"
 	"spot-agent/internal/fsutil/confine"
-	"spot-agent/internal/proc/openfiles"
 )
 
 const (
@@ -85,11 +84,7 @@ func (s *save) missed(p *plan) (name string, isOfAnswer bool) {
 	if t == nil || &t.Entries[0] == &p.Entries[0] {
 		return "", false
 	}
-	rules, folders := s.rules(), s.unfinishedFolders(t)
-	standing := map[string]bool{}
-	for _, open := range s.folder.Open() {
-		standing[open.Path] = open.Role == openfiles.Standing
-	}
+	rules, folders, standing := s.rules(), s.unfinishedFolders(t), s.openState()
 	for i := range t.Entries {
 		e := &t.Entries[i]
 		then := p.Entry(e.Path)

@@ -194,8 +194,7 @@ func (s *surveyor) judge(known *file, seenOpen time.Time) (isOpen bool) {
 	default:
 		open := s.census().Describe(known.handle, name, known.closedAt)
 		if open.IsTruncated = open.IsTruncated || known.isTruncated; !s.hasWriter(known) {
-			s.judgeClosed(known, open)
-			return false
+			return false // with its writer gone before it was found, the description is that of a mapping
 		}
 		known.open = open
 		s.noteWriters(open.Holders)
@@ -218,17 +217,6 @@ func (s *surveyor) judge(known *file, seenOpen time.Time) (isOpen bool) {
 		return !known.isJudged || !known.open.IsLikeState() || time.Since(time.Unix(0, known.entry.Changed)) < longIdle || s.mapped(known.entry) || len(known.open.Holders) == 0
 	}
 	return true
-}
-
-// judgeClosed is for a file whose writer went before it could be found. Only its content can show that it was standing state.
-func (s *surveyor) judgeClosed(known *file, open *openfiles.File) {
-	e, now := known.entry, *known.entry
-	if h := s.habits[e.Path]; h != nil && (h.versions > 0 || !h.first.IsZero() || h.wasEmpty) || e.Size == 0 || tree.Restat(known.handle, &now) != nil {
-		return
-	}
-	if (now.Size == e.Size || now.Size > e.Size && open.IsLines()) && s.Job.Role(e, open) != openfiles.Saving && !open.IsTruncated {
-		s.habitOf(e.Path).wasStanding = true
-	}
 }
 
 // logsOtherFiles reports whether an open file gains a line whenever another is finished. That shows

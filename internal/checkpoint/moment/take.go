@@ -47,6 +47,9 @@ type Moment struct {
 	copies map[uint64]*tree.Version
 }
 
+// AsLastSeen lets the latest look stand in for a moment, to judge files by. It is not fit to commit.
+func (f *Folder) AsLastSeen() *Moment { return &Moment{Tree: f.Tree, At: time.Now(), folder: f} }
+
 // Version says where the bytes of one of its files are to be had.
 func (m *Moment) Version(e *index.Entry) *tree.Version {
 	if copied := m.copies[tree.VersionKey(e)]; copied != nil {

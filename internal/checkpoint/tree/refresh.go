@@ -14,6 +14,7 @@ import (
 
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/fsutil/filetime"
 )
 
 // ErrReplaced means that the top has gone or is another folder now, so it takes a new scan.
@@ -136,7 +137,7 @@ func (r *refresher) revisitFolder(ctx context.Context, in *folder, name string, 
 		r.append(e)
 	}
 	// A name that came within a tick of the last look may have left the folder's times as they were.
-	isListed := isWanted && (!isSame || old.Changed > r.old.Taken.Add(-clockTick).UnixNano())
+	isListed := isWanted && (!isSame || old.Changed > r.old.Taken.Add(-filetime.Lag).UnixNano())
 	var names []string
 	if isListed {
 		if names, err = dir.list(); err != nil {

@@ -14,10 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/fsutil/filetime"
 )
-
-// clockTick is more than file times lag behind the clock.
-const clockTick = 20 * time.Millisecond
 
 // stampOf sums up a file's path, inode, size and times. No program can set a
 // change time, so while the stamp holds the bytes are the same.
@@ -96,7 +94,7 @@ func (t *Tree) AwaitTick() { time.Sleep(TickLeft(t.LastChange)) }
 
 // TickLeft is how long a write could still get this change time.
 func TickLeft(changed int64) time.Duration {
-	return min(clockTick, time.Until(time.Unix(0, changed).Add(clockTick)))
+	return min(filetime.Lag, time.Until(time.Unix(0, changed).Add(filetime.Lag)))
 }
 
 // NewCursor is for OpenWith.

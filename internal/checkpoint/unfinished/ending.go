@@ -2,7 +2,6 @@ package unfinished
 
 import (
 	"bytes"
-	"encoding/binary"
 	"path"
 	"strings"
 )
@@ -37,17 +36,4 @@ func LacksEnding(name string, size int64, readAt func(p []byte, offset int64) bo
 		return len(end) > 0 && end[len(end)-1] != '}' && end[len(end)-1] != ']'
 	}
 	return false
-}
-
-// LacksPages reports whether a SQLite database is shorter than its header says, as a copy that broke off is.
-func LacksPages(size int64, readAt func(into []byte, offset int64) bool) bool {
-	header := make([]byte, 32)
-	if !readAt(header, 0) || !bytes.HasPrefix(header, []byte("SQLite format 3")) {
-		return false
-	}
-	pageSize := int64(binary.BigEndian.Uint16(header[16:]))
-	if pageSize == 1 {
-		pageSize = 1 << 16
-	}
-	return size < pageSize*int64(binary.BigEndian.Uint32(header[28:]))
 }

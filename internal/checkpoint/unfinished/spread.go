@@ -5,6 +5,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"sort"
 	"strings"
 	"time"
 
@@ -94,18 +95,11 @@ func (s *subtraction) holdNumberedFolder(with File) {
 		return
 	}
 	var earlier time.Time
-	inside, family, written := strings.TrimPrefix(with.Path, folder), Family(folder), Find(s.entries, with.Path).Modified
-	for _, entries := range [][]index.Entry{s.entries, s.committed} {
-		for i := range entries {
-			if e := &entries[i]; e.Kind == index.Folder && e.Path != folder && path.Dir(e.Path) == path.Dir(folder) && Family(e.Path) == family {
-				if same := Find(entries, e.Path+inside); same != nil && same.Modified.After(earlier) && !same.Modified.After(written) && !s.covers(same.Path) {
-					earlier = same.Modified
-				}
-			}
-		}
+	if same := s.lastLike(with.Path, folder); same != nil {
+		earlier = same.Modified
 	}
 	if earlier.IsZero() && IsNamedAsSave(folder) && Find(s.committed, folder) == nil {
-		earlier = written.Add(-saveTime)
+		earlier = Find(s.entries, with.Path).Modified.Add(-saveTime)
 	} else if earlier.IsZero() {
 		return
 	}
@@ -118,6 +112,30 @@ func (s *subtraction) holdNumberedFolder(with File) {
 			s.hold(e.Path, with)
 		}
 	}
+}
+
+// lastLike returns the last file before this one that has its place in another folder of the series, and is not held back.
+func (s *subtraction) lastLike(name, folder string) *index.Entry {
+	placeIn := func(folder, name string) string {
+		return path.Dir(folder) + "/" + Family(path.Base(folder)) + strings.TrimPrefix(name, folder)
+	}
+	if s.byPlace == nil {
+		s.byPlace = map[string][]*index.Entry{}
+		isFree := func(e *index.Entry) bool { return e.Kind != index.Folder && !s.covers(e.Path) }
+		files := slices.Concat(index.Select(s.entries, isFree), index.Select(s.committed, isFree))
+		slices.SortFunc(files, func(a, b *index.Entry) int { return a.Modified.Compare(b.Modified) })
+		for _, e := range files {
+			place := placeIn(NumberedFolder(e.Path), e.Path)
+			s.byPlace[place] = append(s.byPlace[place], e)
+		}
+	}
+	alike, written := s.byPlace[placeIn(folder, name)], Find(s.entries, name).Modified
+	for i := sort.Search(len(alike), func(i int) bool { return alike[i].Modified.After(written) }) - 1; i >= 0; i-- {
+		if !s.covers(alike[i].Path) {
+			return alike[i]
+		}
+	}
+	return nil
 }
 
 // holdCompanions keeps a database and its journal of one age.

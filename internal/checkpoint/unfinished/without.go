@@ -52,7 +52,7 @@ type Job struct {
 	// IsHabitual reports whether the job writes a file as it works, and so not as a part of a save.
 	// Of those, IsStanding is true of logs and databases, and false of what it rewrites whole.
 	IsHabitual, IsStanding func(path string) bool
-	// IsRecord, if set, reports whether a closed file is a log or a database.
+	// IsRecord, if set, reports whether a file is a log or a database.
 	IsRecord func(*index.Entry) bool
 }
 
@@ -74,6 +74,8 @@ type subtraction struct {
 	Job
 	entries, committed []index.Entry
 	held               map[string]File
+	// byPlace has the files, oldest first, by their path with the number of their folder left out.
+	byPlace map[string][]*index.Entry
 }
 
 // Without returns a tree less the saves that these paths belong to. What the last commit has of them is put

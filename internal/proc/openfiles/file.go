@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"spot-agent/internal/fsutil/sqlitefile"
 	"spot-agent/internal/proc"
 	"spot-agent/internal/proc/pause"
 )
@@ -106,12 +107,16 @@ func (file *File) Inspect(f *os.File, path string) {
 	if err != nil {
 		return
 	}
+	readAt := func(into []byte, offset int64) bool {
+		_, err := f.ReadAt(into, offset)
+		return err == nil
+	}
 	file.latest = content{
 		modified: info.ModTime(),
 		size:     info.Size(),
 		isEmpty:  info.Size() == 0,
 		isLines:  endsInLines(f, info.Size()),
-		isState:  file.latest.isState || info.Size() < 64 && lockName.MatchString(filepath.Base(path)) || IsDatabase(f, path),
+		isState:  file.latest.isState || info.Size() < 64 && lockName.MatchString(filepath.Base(path)) || sqlitefile.Is(path, readAt),
 	}
 }
 
@@ -147,25 +152,3 @@ func (file *File) IsLikeState() bool {
 
 // IsLines reports whether the file ends in lines of text.
 func (file *File) IsLines() bool { return file.latest.isLines }
-
-var sqliteCompanion = regexp.MustCompile(`-(journal|wal|shm|mj[0-9A-F]{9})$`)
-
-// IsDatabase reports whether f is a SQLite database, or belongs to one. Such a file is opened anew for
-// each transaction, so time says nothing of it; and the database is sound only with all of its files.
-func IsDatabase(f *os.File, path string) bool {
-	return IsDatabaseAt(path, func(into []byte, offset int64) bool {
-		_, err := f.ReadAt(into, offset)
-		return err == nil
-	})
-}
-
-// IsDatabaseAt is IsDatabase for a file that readAt reads.
-func IsDatabaseAt(path string, readAt func(into []byte, offset int64) bool) bool {
-	const magic = "SQLite format 3\x00"
-	if main := sqliteCompanion.ReplaceAllString(path, ""); main != path {
-		info, err := os.Lstat(main)
-		return err == nil && info.Mode().IsRegular()
-	}
-	start := make([]byte, len(magic))
-	return readAt(start, 0) && string(start) == magic
-}
