@@ -42,7 +42,8 @@
 //     no run has looked at it since.
 //   - The job deletes its only save before it makes the next, and the config names no file of a save.
 //   - The job had ended before a run could see its logs and its database open. One of those that nothing else shows
-//     for what it is may go back with a save that is held back. No logged output may be lost by that.
+//     for what it is may go back with a save that is held back. The outputs and the logs called *.log are still of one moment.
+//   - An ask is answered by the save with which the job finishes its work, although that had begun before.
 //   - The same disk still has a STOP file, because the power went before the event had ended.
 //
 // A whole save is not owed if the disk was full, or if the job or the ask failed during the run that saw it made.

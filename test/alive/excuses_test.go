@@ -133,13 +133,24 @@ func (o *oracle) excuseForStateGoingBack(steps []int, at time.Time) string {
 	}
 	if len(named) > 0 && (slices.Max(named) > named[0] || slices.Min(named) < named[0]-1) {
 		return ""
-	} else if sofar := o.journal.before(at); !sofar.has(saveBreaks, saveIsCut, saveStalls, jobIsKilled, diskFills) && o.Config.Ask != byCommand {
+	} else if sofar := o.journal.before(at); !sofar.has(saveBreaks, saveIsCut, saveStalls, jobIsKilled, diskFills) && !sofar.has(jobIsAsked) && o.Config.Ask != byCommand {
 		return "" // nothing can have been held back
 	}
 	ended := o.journal.first(jobEnded).At
+	if o.isSameDisk(at) && len(o.runs) > 0 { // the restore goes by the last run's marks
+		at = o.runs[len(o.runs)-1].Ended.Add(-1)
+	}
 	hasSeenJob := func(r run) bool { return r.Began.Add(firstLook).Before(ended) && r.Ended.After(at) }
-	if ended.Before(at) && !o.isSameDisk(at) && !slices.ContainsFunc(o.runs, hasSeenJob) {
+	if ended.Before(at) && !slices.ContainsFunc(o.runs, hasSeenJob) {
 		return "the job had ended before a run could see its files open"
+	}
+	return ""
+}
+
+// excuseForEarlyAnswer is for a save that was under way at the ask, and after which the job did no more work.
+func (o *oracle) excuseForEarlyAnswer(save int) string {
+	if save != 0 && o.journal.last(saveBegins).Save == save && !o.journal.ofSave(save).first(saveBegins).At.Before(o.journal.first(jobFinishes).At) {
+		return "the answer was the save with which the job finished"
 	}
 	return ""
 }

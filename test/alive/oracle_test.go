@@ -151,7 +151,7 @@ func (o *oracle) judgeAnswer(r run, held savedState) {
 		return
 	}
 	o.covered.add("checks", "ok holds the save that was asked for")
-	if shown := o.journal.ofSave(held.id()).first(saveShows).At; held.id() == 0 || shown.Equal(never) || shown.Before(r.Began) {
+	if shown := o.journal.ofSave(held.id()).first(saveShows).At; held.id() == 0 || shown.Equal(never) || shown.Before(r.Began) && !o.allows(o.excuseForEarlyAnswer(held.id())) {
 		o.fail("false ok", "the checkpoint holds save %d, which is no answer: %s", held.id(), r.Text)
 	} else {
 		o.floor = max(o.floor, held.id())

@@ -49,6 +49,7 @@ func TestParallelFinishesOnAnotherVM(t *testing.T) {
 }
 
 func (r taskRunner) wholeRound(h *host) {
+	h.edit("\nhandlers:", "\nbudget: 10m\nhandlers:") // so that a loaded machine cuts no save
 	h.restore("nothing_saved")
 	var restored []int
 	for _, save := range []func(){

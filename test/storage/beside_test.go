@@ -34,6 +34,24 @@ assert sqlite3.connect("jobs.db").execute("select max(step) from done").fetchone
 assert [open(name).read() for name in ("train.log", "optimizer", "model.json")] == ["step 2\n", "old", '{"weights": [1, 2, 3]}']`)
 		},
 
+		"the job has gone, and only the daemon has seen its database open": func(t *testing.T) {
+			s := newStage(t, restoring, `
+db = os.open("table", os.O_RDWR | os.O_CREAT); put("model.json", "[1, 2, 3]"); up()
+for step in "123": hear(step); os.pwrite(db, step.encode(), 0); tell("wrote-" + step)
+put("model.json", "[4,"); os._exit(1)`)
+			daemon := s.Daemon("--once", "--json")
+			for _, step := range []string{"1", "2"} {
+				s.Write(step, "")
+				s.AwaitFile("wrote-" + step)
+				s.Run(0, "save")
+			}
+			s.Write("3", "")
+			s.job.Wait()
+			s.Metadata.Preempt()
+			harness.WantResults(t, daemon.Report(), "job=failed")
+			s.next().expectTexts(files{"table": "3", "model.json": "[1, 2, 3]"})
+		},
+
 		"the save before it was renamed into place": func(t *testing.T) {
 			s := newStage(t, restoring, `
 put("model", "old"); up(); asked(); rename_in("model", "new"); time.sleep(0.05); put("model.tmp", "ha"); os._exit(1)`)

@@ -32,14 +32,25 @@ func (q *inquiry) readsAsRecord(e *index.Entry) bool {
 		return true
 	}
 	old := unfinished.Find(q.committed(), e.Path)
-	if old != nil && e.Size > old.Size && q.store.IsAppended(q.Version(e), old) {
+	hasShrunk := old != nil && e.Size < old.Size
+	if !hasShrunk && q.wasStanding(e) || old != nil && e.Size > old.Size && q.store.IsAppended(q.Version(e), old) {
 		return true
 	}
 	if q.job.IsEvidence(e) && old == nil || unfinished.IsNamedAsSave(path.Dir(e.Path)) || isDraft(e.Path) {
 		return false
 	}
-	return openfiles.HasLogName(e.Path) && (old == nil || e.Size >= old.Size) || slices.ContainsFunc(q.newest(), func(other *index.Entry) bool { return other.Path == e.Path }) &&
+	return openfiles.HasLogName(e.Path) && !hasShrunk || slices.ContainsFunc(q.newest(), func(other *index.Entry) bool { return other.Path == e.Path }) &&
 		sqlitefile.Is(filepath.Join(q.Top.Real, e.Path), q.Version(e).ReadAt) && !sqlitefile.LacksPages(e.Size, q.Version(e).ReadAt)
+}
+
+// wasStanding goes by what the daemon had seen before the save, or the ask that it stands for.
+func (q *inquiry) wasStanding(e *index.Entry) bool {
+	before := q.began
+	if asked := q.Ask.SentAt(); !asked.IsZero() && asked.Before(before) {
+		before = asked
+	}
+	name, id := index.TopOf(q.Top.Real, q.Entries).Join(e.Path), openfiles.ID{Device: e.Device, Inode: e.Inode}
+	return openfiles.WasStanding(name, id, before, q.Version(e).ReadAt)
 }
 
 // mayBeLogged is true of a closed file that may be a result which a log or a database has noted as done. To hold one back

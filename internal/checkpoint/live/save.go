@@ -1,6 +1,7 @@
 package live
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -93,6 +94,7 @@ func (s *save) finish(ctx context.Context) error {
 	if s.answer != nil && !s.answer.IsWhole {
 		return s.commitWhole(ctx, true)
 	}
+	s.roundBegan = time.Now()
 	m, err := s.take(ctx)
 	if err != nil {
 		return err
@@ -108,7 +110,9 @@ func (s *save) finish(ctx context.Context) error {
 	if err := s.verdict(ctx, p); errors.Is(err, errAgain) && s.answer != nil && !s.answer.IsWhole {
 		m.Close()
 		return err
-	} else if s.replaceFallback(m); err != nil {
+	} else if s.replaceFallback(m); errors.Is(err, errAgain) && s.interims == 0 && isPast(s.nextInterim()) {
+		return cmp.Or(s.commitIfSent(ctx), err)
+	} else if err != nil {
 		return err
 	}
 	return s.commit(ctx, p, true)

@@ -114,9 +114,17 @@ func (q *inquiry) lastWholeSave(files []*index.Entry) (changed int64) {
 	for folder, e := range newest {
 		before := q.first.Entry(e.Path)
 		isReplaced := q.Count <= 1 && before != nil && before.Inode != e.Inode
-		if counts[folder]%max(q.Count, 1) == 0 && (isReplaced || q.At.Sub(q.folder.LastChange(e)) > quietTime/2) {
+		if counts[folder]%max(q.Count, 1) == 0 && (isReplaced || q.isRotatedAway(e) || q.At.Sub(q.folder.LastChange(e)) > quietTime/2) {
 			changed = max(changed, e.Changed)
 		}
 	}
 	return changed
+}
+
+// isRotatedAway reports whether the job has since deleted a save of the usual size for a later one.
+func (q *inquiry) isRotatedAway(e *index.Entry) bool {
+	now := q.folder.Tree
+	return now != nil && now.Entry(e.Path) == nil && !q.isShorter(e) && slices.ContainsFunc(now.Entries, func(next index.Entry) bool {
+		return next.Changed > e.Changed && unfinished.Family(next.Path) == unfinished.Family(e.Path)
+	})
 }

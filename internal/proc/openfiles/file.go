@@ -115,17 +115,20 @@ func (file *File) Inspect(f *os.File, path string) {
 		modified: info.ModTime(),
 		size:     info.Size(),
 		isEmpty:  info.Size() == 0,
-		isLines:  endsInLines(f, info.Size()),
+		isLines:  endsInLines(readAt, info.Size()),
 		isState:  file.latest.isState || info.Size() < 64 && lockName.MatchString(filepath.Base(path)) || sqlitefile.Is(path, readAt),
 	}
 }
 
-func endsInLines(f *os.File, size int64) bool {
+// endsInLines is also true of a file that is empty, or has just been emptied.
+func endsInLines(readAt func(into []byte, offset int64) bool, size int64) bool {
 	tail := make([]byte, min(size, 512))
-	n, _ := f.ReadAt(tail, size-int64(len(tail)))
+	if size == 0 || !readAt(tail, size-int64(len(tail))) {
+		return true
+	}
 	// A progress bar ends its lines with \r and redraws them with escapes.
 	isBinary := func(b byte) bool { return b < ' ' && !strings.ContainsRune("\t\n\r\b\x1b", rune(b)) }
-	return n == 0 || !slices.ContainsFunc(tail[:n], isBinary) && bytes.ContainsAny(tail[:n], "\n\r")
+	return !slices.ContainsFunc(tail, isBinary) && bytes.ContainsAny(tail, "\n\r")
 }
 
 // NoteCommitted tells it of the file's last committed version.

@@ -24,8 +24,9 @@ const (
 
 // sighting is what the looks so far show of a file that is open for writing.
 type sighting struct {
-	descriptors []descriptor
-	size        int64
+	descriptors    []descriptor
+	size           int64
+	born, modified unix.StatxTimestamp
 	// It was opened after notBefore, which may be zero, and has been open in every look since seenSince.
 	notBefore, seenSince time.Time
 	isTruncated          bool
@@ -68,22 +69,22 @@ func Look(since time.Time) Census {
 			now.idleFiles[holderOn{d.pid, id.Device}]++
 		}
 		if now.open[id] == nil {
-			now.open[id] = &sighting{size: int64(stat.Size), notBefore: last.at, seenSince: time.Now()}
+			now.open[id] = &sighting{size: int64(stat.Size), born: stat.Btime, modified: stat.Mtime, notBefore: last.at, seenSince: time.Now()}
 		}
 		now.open[id].descriptors = append(now.open[id].descriptors, d)
 	})
 	for id, s := range now.open {
 		before := last.open[id]
-		if before == nil {
-			continue
-		}
-		isSameHolder := slices.ContainsFunc(s.descriptors, func(d descriptor) bool { return slices.Contains(before.descriptors, d) })
+		isSameHolder := before != nil && slices.ContainsFunc(s.descriptors, func(d descriptor) bool { return slices.Contains(before.descriptors, d) })
 		// A log that is emptied under its writer goes on being that log.
-		if s.size < before.size && (!isSameHolder || !s.descriptors[0].appends()) {
+		if before != nil && s.size < before.size && (!isSameHolder || !s.descriptors[0].appends()) {
 			s.isTruncated = true
 		} else if isSameHolder {
 			s.notBefore, s.seenSince, s.isTruncated = before.notBefore, before.seenSince, before.isTruncated
+		} else {
+			before = nil
 		}
+		noteKept(id, s, before, now.at)
 	}
 	history.last = now
 	return now

@@ -71,7 +71,7 @@ func sweep(found func(descriptor, *unix.Statx_t)) {
 			var link unix.Stat_t
 			var stat unix.Statx_t
 			if name := strconv.Itoa(fd); unix.Fstatat(dir, name, &link, unix.AT_SYMLINK_NOFOLLOW) == nil && link.Mode&unix.S_IWUSR != 0 &&
-				unix.Statx(dir, name, unix.AT_STATX_DONT_SYNC, unix.STATX_BASIC_STATS, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Nlink > 0 {
+				unix.Statx(dir, name, unix.AT_STATX_DONT_SYNC, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Nlink > 0 {
 				found(descriptor{pid, fd, link.Mode&unix.S_IRUSR != 0}, &stat)
 			}
 		}
