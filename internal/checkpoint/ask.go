@@ -16,7 +16,9 @@ type asking struct {
 	*live.Ask
 	// ended is closed once the ask is over, which is at endedAt, and handedOn once a later ask can learn of its fate.
 	ended, handedOn chan struct{}
-	endedAt         time.Time
+	began, endedAt  time.Time
+	// wasCutInFlight says that its command or request had not ended by then.
+	wasCutInFlight bool
 
 	mu      sync.Mutex
 	saved   handlers.Evidence
@@ -28,8 +30,14 @@ func (s *Saver) saveOptions(turn *handlers.Turn) handlers.SaveOptions {
 }
 
 func (s *Saver) startAsking(ctx context.Context, turn *handlers.Turn, disk *syncer) *asking {
-	a := &asking{Ask: live.NewAsk(), ended: make(chan struct{}), handedOn: make(chan struct{})}
-	earlier := s.lastAsk.Swap(&a.handedOn)
+	a := &asking{Ask: live.NewAsk(), began: time.Now(), ended: make(chan struct{}), handedOn: make(chan struct{})}
+	earlier := s.lastAsk.Swap(a)
+	cutInFlight := sync.OnceValue(func() time.Time { return a.cutInFlight(ctx, earlier) })
+	go func() {
+		if sent := cutInFlight(); !sent.IsZero() {
+			a.Follow(sent)
+		}
+	}()
 	go func() {
 		defer close(a.ended)
 		var saved handlers.Evidence
@@ -40,19 +48,34 @@ func (s *Saver) startAsking(ctx context.Context, turn *handlers.Turn, disk *sync
 			s.coverWholeSaves(turn, saved.Files) // the answer needs no run of its own
 			return err
 		})
+		a.wasCutInFlight = ctx.Err() != nil && !a.IsDelivered() && !saved.Whole
 		a.Delivered(saved.Requests)
 		disk.begin(saved.Files)
 		a.endedAt = time.Now()
 		if earlier != nil && verdict != nil && !saved.Whole { // a notice does not wait for the ask that it cuts
-			async.Await(ctx, *earlier, time.Now().Add(cutGrace))
+			async.Await(ctx, earlier.handedOn, time.Now().Add(cutGrace))
 		}
 		if cut, hasFailed := s.unanswered.take(); hasFailed && verdict != nil && !saved.Whole {
 			a.Inherit(cut)
 			saved.Failed = true
+		} else if saved.Failed && !cutInFlight().IsZero() {
+			a.Inherit(live.CutAsk{SentAt: cutInFlight()})
 		}
 		a.Answer(a.note(saved, verdict))
 	}()
 	return a
+}
+
+// cutInFlight waits for an earlier ask to end. If it was cut before its command or request had ended, just
+// as this one began, it returns when that went out.
+func (a *asking) cutInFlight(ctx context.Context, earlier *asking) (sent time.Time) {
+	if earlier == nil {
+		return time.Time{}
+	}
+	if _, hasEnded := async.Await(ctx, earlier.ended, a.began.Add(cutGrace)); hasEnded && earlier.wasCutInFlight && a.began.Sub(earlier.endedAt) < cutGrace {
+		return earlier.SentAt()
+	}
+	return time.Time{}
 }
 
 // note keeps the latest verdict, and words it for the upload.

@@ -40,8 +40,8 @@ type Saver struct {
 	// place is Upload on a VM with a made-up name, to tell two uploads apart, and exportPlace the export's.
 	place, exportPlace store.Location
 	unanswered         unanswered
-	// lastAsk is the handedOn of the latest ask beside an upload.
-	lastAsk atomic.Pointer[chan struct{}]
+	// lastAsk is the latest beside an upload.
+	lastAsk atomic.Pointer[asking]
 	room    live.Room
 	// pruneNow holds a token after each periodic run.
 	pruneNow chan struct{}

@@ -59,7 +59,7 @@ func describeOpen(path string, census openfiles.Census) *openfiles.File {
 	} else if !census.Has(id) {
 		census = openfiles.Look(time.Now())
 	}
-	// A save that ended before its writer was found would pass for a mapping, and so for standing state.
+	// The search for its writer takes a while.
 	if open := census.Describe(f, found.Real, time.Time{}); isOpen() {
 		return open
 	}

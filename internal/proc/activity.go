@@ -123,3 +123,10 @@ func (p Process) WrittenFiles() (files []WrittenFile) {
 	}
 	return files
 }
+
+// IsBareFork reports whether the process has neither started a program nor written anything since it was forked.
+func (p Process) IsBareFork() bool {
+	const forkedNoExec = 0x40 // PF_FORKNOEXEC
+	stat, err := readStat(p.PID)
+	return err == nil && stat.Flags&forkedNoExec != 0 && p.BytesWritten() == 0
+}

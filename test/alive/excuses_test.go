@@ -133,7 +133,7 @@ func (o *oracle) excuseForStateGoingBack(steps []int, at time.Time) string {
 	}
 	if len(named) > 0 && (slices.Max(named) > named[0] || slices.Min(named) < named[0]-1) {
 		return ""
-	} else if sofar := o.journal.before(at); !sofar.has(saveBreaks, saveIsCut, saveStalls, jobIsKilled, diskFills) && !sofar.has(jobIsAsked) && o.Config.Ask != byCommand {
+	} else if o.Config.Ask == "" && !o.journal.before(at).has(saveBreaks, saveIsCut, saveStalls, jobIsKilled, diskFills) {
 		return "" // nothing can have been held back
 	}
 	ended := o.journal.first(jobEnded).At

@@ -3,16 +3,10 @@
 package storage
 
 import (
-	"net/http"
-	"os"
-	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 
 	"spot-agent/event"
-	"spot-agent/internal/checkpoint/format"
-	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
 )
 
@@ -139,67 +133,4 @@ up(); asked(); put("train.log", "1"); rename_in("model", "1"); rename_in("optimi
 		s.next().expectTexts(files{"train.log": "1"})
 	}
 	play(t, scenes)
-}
-
-// closing has a file closed just after the agent has found it open. The many descriptors slow the search for its writer.
-const closing = `
-import ctypes, resource, select
-resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-def put_until_seen(name, text, step, looks):
-    many = [os.open("../many", os.O_WRONLY | os.O_CREAT) for _ in range(min(15000, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 100))]
-    with open(name, "w") as f:
-        f.write(text); f.flush()
-        libc, IN_OPEN = ctypes.CDLL(None), 0x20
-        watch = libc.inotify_init(); libc.inotify_add_watch(watch, name.encode(), IN_OPEN)
-        tell(step)
-        opened = select.poll(); opened.register(watch)
-        for _ in range(looks): opened.poll(3000) and os.read(watch, 16)
-        time.sleep(0.002)
-`
-
-func TestASaveThatEndsBeforeItsWriterIsFoundIsNoLog(t *testing.T) {
-	play(t, map[string]func(*testing.T){
-		"it has broken off": func(t *testing.T) {
-			s := newStage(t, restoring, closing+`
-put("model.json", "[1, 2, 3]"); up(); hear("go"); put_until_seen("model.json", "[4,", "half", 1); os._exit(1)`)
-			s.Run(0, "save")
-			s.Write("go", "")
-			s.AwaitFile("half")
-			s.preempt(event.Failed)
-			s.next().expectTexts(files{"model.json": "[1, 2, 3]"})
-		},
-		"it is the answer": func(t *testing.T) {
-			s := newStage(t, bySignal+", until: {file: 'data/restart.*'}", closing+`
-put("restart.last", "\0old"); up(); asked(); put_until_seen("restart.last", "\0new", "saved", 2); idle()`)
-			s.preempt(event.OK)
-			s.next().expectTexts(files{"restart.last": "\x00new"})
-		},
-	})
-}
-
-func TestASaveWhoseUploadANoticeHasCutOutlivesTheFailureOfTheNext(t *testing.T) {
-	t.Parallel()
-	s := newStage(t, restoring, `
-put("step-0/w", "old"); put("step-0/done", "1"); up()
-asked(); put("step-1/w", "whole"); put("step-1/done", "1")
-asked(); tell("asked-again"); put("step-2/w", "ha"); os._exit(1)`)
-	s.Run(0, "save")
-	s.configure("", bySignal+", every: 50ms, until: {file: 'data/step-*/done'}")
-	var isConfirmed atomic.Bool
-	s.server.SetHook(func(r gcstest.Request) gcstest.Fault {
-		if _, err := os.Stat(s.Path("asked-again")); err == nil || r.Op != gcstest.Insert || !strings.Contains(r.Object, format.IndexFolder) {
-			return nil
-		}
-		isConfirmed.Store(true)
-		return gcstest.Status(http.StatusServiceUnavailable, "")
-	})
-	daemon := s.Daemon("--once", "--json")
-	harness.Eventually(t, "the periodic run's index", isConfirmed.Load)
-	s.Metadata.Preempt()
-	harness.WantResults(t, daemon.Report(), "job=failed")
-	s.Reboot()
-	s.restore(0)
-	for _, v := range []vm{s.vm, s.next()} {
-		v.check(`assert sorted(os.listdir()) == ["step-0", "step-1"], os.listdir()`)
-	}
 }

@@ -21,8 +21,8 @@ type Ask struct {
 	requests  atomic.Pointer[[]string]
 	answered  chan struct{}
 	answer    Answer
-	// confirmedBefore is when a CutAsk that WasConfirmed went out.
-	confirmedBefore atomic.Pointer[time.Time]
+	// confirmedBefore is when a CutAsk that WasConfirmed went out, and inFlight when the ask of Follow did.
+	confirmedBefore, inFlight atomic.Pointer[time.Time]
 }
 
 // Answer is what came of an ask.
@@ -53,6 +53,9 @@ func (a *Ask) Send(asked time.Time) {
 
 // Delivered says that the ask itself is over, and gives the files that it wrote to tell the job something.
 func (a *Ask) Delivered(requests []string) { a.requests.Store(&requests) }
+
+// IsDelivered reports whether Delivered has been called.
+func (a *Ask) IsDelivered() bool { return a.requests.Load() != nil }
 
 func (a *Ask) requestFiles() (files []string, isDelivered bool) {
 	if a == nil || a.requests.Load() == nil {
@@ -94,10 +97,16 @@ func (a *Ask) blameEarlier() bool {
 	return asked != nil
 }
 
+// Follow tells it of an earlier ask that was cut before its command or request had ended. What that
+// has set off is in doubt too, until this one gets through.
+func (a *Ask) Follow(sent time.Time) { a.inFlight.Store(&sent) }
+
 // SentAt is zero while no ask has gone out.
 func (a *Ask) SentAt() time.Time {
 	if a == nil || a.sent.Load() == nil {
 		return time.Time{}
+	} else if earlier := a.inFlight.Load(); earlier != nil && a.requests.Load() == nil {
+		return *earlier
 	}
 	return *a.sent.Load()
 }

@@ -23,7 +23,9 @@ type plan struct {
 	inherited map[string]bool
 	// lacksAnswer says that closed files are held back because of the ask.
 	lacksAnswer bool
-	hasSent     bool
+	// hasLostAnswer says that the moment came after the end of the save that was confirmed.
+	hasLostAnswer bool
+	hasSent       bool
 }
 
 func (s *save) rules() unfinished.Job {

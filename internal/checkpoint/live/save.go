@@ -100,7 +100,7 @@ func (s *save) finish(ctx context.Context) error {
 		return err
 	}
 	p, err := s.sendInTime(ctx, m)
-	if errors.Is(err, errTimeIsShort) {
+	if errors.Is(err, errTimeIsShort) || err == nil && p.hasLostAnswer && s.hasSentMoment {
 		m.Close()
 		return s.commitFallback(ctx)
 	} else if err != nil {
@@ -123,7 +123,7 @@ func (s *save) replaceFallback(m *moment.Moment) {
 	s.fallback, s.hasSentMoment, s.overwritten = m, true, nil
 }
 
-// commitFallback ends a save whose later moment has not arrived in time.
+// commitFallback ends a save whose later moment has not arrived in time, or is worse.
 func (s *save) commitFallback(ctx context.Context) error {
 	p, err := s.send(ctx, s.fallback)
 	if err == nil {

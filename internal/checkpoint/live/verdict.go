@@ -45,7 +45,7 @@ func (s *save) verdict(ctx context.Context, p *plan) error {
 	isWorthIt := !isPast(s.patienceEnds()) && s.hasTimeForAnother() && !s.IsWatched && (s.IsEvent || s.folder.Paused == 0)
 	missed, isOfAnswer := s.missed(p)
 	isStale := s.IsEvent && s.retakes == 0 && time.Since(p.At) > staleMoment && s.hasMovedOn(p)
-	if hasTime && (isOfAnswer && s.retakes < maxRetakes || (missed != "" || isStale) && s.retakes < freeRetakes && isWorthIt) {
+	if hasTime && ((isOfAnswer || p.hasLostAnswer) && s.retakes < maxRetakes || (missed != "" || isStale) && s.retakes < freeRetakes && isWorthIt) {
 		s.retakes++
 		return errAgain
 	}
@@ -158,10 +158,26 @@ func (s *save) judgeHeldBack(p *plan) {
 			note(false, "%q was still being written", p.NameOf(e))
 		}
 	}
+	if p.hasLostAnswer = s.hasLostAnswer(p); p.hasLostAnswer {
+		p.IsConfirmed = false
+		note(true, "the job deleted its save before that could be uploaded")
+	}
 	for _, file := range p.Evidence {
 		if name, isInside := s.below(p, file); isInside && p.Entry(name) != nil && (p.whole.Entry(name) == nil || p.whole.Entry(name).Stamp == 0) {
 			p.IsConfirmed = false
 			note(true, "%q belongs to a save that is not whole", p.NameOf(p.Entry(name)))
 		}
 	}
+}
+
+// hasLostAnswer reports whether the job has deleted its confirmed save to make way for the next, which is not whole yet.
+func (s *save) hasLostAnswer(p *plan) bool {
+	isGone := func(file string) bool {
+		name, isInside := s.below(p, file)
+		return isInside && p.Entry(name) == nil && confine.IsAbsent(confine.LookUp(file))
+	}
+	rules := s.rules()
+	return p.IsConfirmed && slices.ContainsFunc(p.HeldBack, func(f unfinished.File) bool { return f.Cause != unfinished.Request }) &&
+		slices.ContainsFunc(s.Ask.answer.Files, isGone) &&
+		!slices.ContainsFunc(p.whole.Entries, func(e index.Entry) bool { return e.Stamp != 0 && rules.IsEvidence(&e) && s.isSinceAsk(&e) })
 }

@@ -189,12 +189,12 @@ func (s *surveyor) judge(known *file, seenOpen time.Time) (isOpen bool) {
 	switch {
 	case known.open != nil && known.role == openfiles.Standing && known.open.IsLikeState() && known.isJudged:
 		return true
-	case known.open != nil:
+	case known.open != nil && !known.open.IsUnplaced(time.Now()):
 		known.open.Inspect(known.handle, name)
 	default:
 		open := s.census().Describe(known.handle, name, known.closedAt)
 		if open.IsTruncated = open.IsTruncated || known.isTruncated; !s.hasWriter(known) {
-			return false // with its writer gone before it was found, the description is that of a mapping
+			return false
 		}
 		known.open = open
 		s.noteWriters(open.Holders)
@@ -211,7 +211,8 @@ func (s *surveyor) judge(known *file, seenOpen time.Time) (isOpen bool) {
 	case openfiles.Unsure:
 		h := s.habitOf(known.entry.Path)
 		h.wasEmpty = h.wasEmpty || known.entry.Size == 0
-		h.wasStanding = h.wasStanding || known.entry.Size > 0 && !known.open.IsTruncated && (known.open.IsLines() || h.first.IsZero() && !h.wasEmpty)
+		h.wasStanding = h.wasStanding || known.entry.Size > 0 && !known.open.IsTruncated && !known.open.IsUnplaced(time.Now()) &&
+			(known.open.IsLines() || h.first.IsZero() && !h.wasEmpty)
 	case openfiles.Standing:
 		s.habitOf(known.entry.Path).wasStanding = true
 		return !known.isJudged || !known.open.IsLikeState() || time.Since(time.Unix(0, known.entry.Changed)) < longIdle || s.mapped(known.entry) || len(known.open.Holders) == 0

@@ -113,6 +113,8 @@ const (
 	rewrittenLarge
 	// midWrite is a file that is often rewritten, and was open just then.
 	midWrite
+	// lettingGo is a file that the job has closed, and the kernel not yet. A pause would only keep it so.
+	lettingGo
 )
 
 func (m *moved) Error() string { return fmt.Sprintf("%q keeps changing", m.path) }
@@ -157,9 +159,11 @@ func (t *taking) adapt(ctx context.Context, failure error) error {
 	case !hasMoved:
 		t.doubt, t.isPausing = failure, false
 		return nil
+	case move.how == lettingGo && t.PauseLimit > 0 && time.Now().Before(t.By):
+		return async.Sleep(ctx, 2*time.Millisecond)
 	case move.how == surprised:
 		t.surprises++
-	case move.how != grew:
+	case move.how != grew && move.how != lettingGo:
 		t.rewrites++
 	}
 	switch {

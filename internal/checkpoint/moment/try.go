@@ -188,9 +188,14 @@ func (w *window) look(ctx context.Context) error {
 	// A save that has ended meanwhile may be in a log that was taken.
 	s := w.newSurveyor()
 	for _, known := range w.saving {
-		if w.Saving = append(w.Saving, known.entry.Path); s.hasWriter(known) {
+		w.Saving = append(w.Saving, known.entry.Path)
+		how := lettingGo
+		if !s.hasWriter(known) {
+			how = grew
+		} else if !known.open.MayBeFinished() {
 			continue
-		} else if err := w.unlessInDoubt(&moved{known.entry.Path, grew}); err != nil {
+		}
+		if err := w.unlessInDoubt(&moved{known.entry.Path, how}); err != nil {
 			return err
 		}
 	}

@@ -35,6 +35,10 @@ type File struct {
 	// The caller may know that another file names this one, or that one of its series has the same size.
 	IsReferredTo, HasTwin bool
 
+	id          ID
+	descriptors []descriptor
+	// unplacedSince is set if no writer was found, and letGo once none of the descriptors was in use.
+	unplacedSince, letGo time.Time
 	// It was opened after notBefore, and before seenSince.
 	notBefore, seenSince time.Time
 	born, jobBegan       time.Time
@@ -58,7 +62,7 @@ type content struct {
 func (c Census) Describe(f *os.File, path string, closed time.Time) *File {
 	var stat unix.Statx_t
 	_ = unix.Statx(int(f.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &stat)
-	file := &File{seenSince: time.Now(), IsUpdated: true}
+	file := &File{id: idOf(&stat), seenSince: time.Now(), IsUpdated: true}
 	mappers := sync.OnceValue(func() []proc.Process { return Mappers()[idOf(&stat)] })
 	file.isMapped = func() bool { return len(mappers()) > 0 }
 	if stat.Mask&unix.STATX_BTIME != 0 {
@@ -68,12 +72,12 @@ func (c Census) Describe(f *os.File, path string, closed time.Time) *File {
 		file.notBefore, file.seenSince, file.IsTruncated = s.notBefore, s.seenSince, s.isTruncated
 		file.IsUpdated = slices.ContainsFunc(s.descriptors, func(d descriptor) bool { return d.canRead })
 		file.Appends = !slices.ContainsFunc(s.descriptors[:min(len(s.descriptors), 8)], func(d descriptor) bool { return !d.appends() })
-		file.Holders = c.Holders(idOf(&stat))
+		file.Holders, file.descriptors = c.Holders(idOf(&stat)), s.descriptors
 		isAt := func(fd int) func(descriptor) bool { return func(d descriptor) bool { return d.fd == fd } }
 		file.isStdout = slices.ContainsFunc(s.descriptors, isAt(1)) && !slices.ContainsFunc(s.descriptors, isAt(2))
 		file.isOfEngine = slices.ContainsFunc(s.descriptors, func(d descriptor) bool { return c.idleFiles[holderOn{d.pid, idOf(&stat).Device}] >= engineFiles })
-	} else {
-		file.Holders = mappers()
+	} else if file.Holders = mappers(); len(file.Holders) == 0 {
+		file.unplacedSince = unplacedSince(file.id)
 	}
 	file.notBefore = slices.MaxFunc([]time.Time{file.notBefore, file.born, closed}, time.Time.Compare)
 	if file.seenSince.Before(file.notBefore) {

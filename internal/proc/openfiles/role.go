@@ -42,6 +42,8 @@ func (file *File) Role(began, now time.Time, hasEvidence bool) Role {
 		held = now.Sub(file.notBefore)
 	}
 	switch {
+	case file.IsUnplaced(now):
+		return Unsure
 	case latest.isState, file.IsUpdated && (file.isOfEngine || file.isUpdatedInPlace()), file.Appends && latest.isLines && !file.isOutput && age > 0:
 		return Standing
 	case file.Appends && !file.IsLate(began):

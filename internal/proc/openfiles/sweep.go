@@ -30,12 +30,14 @@ func (d descriptor) path(folder string) string {
 	return fmt.Sprintf("/proc/%d/%s/%d", d.pid, folder, d.fd)
 }
 
-func (d descriptor) appends() bool {
+func (d descriptor) appends() bool { return d.flags()&unix.O_APPEND != 0 }
+
+func (d descriptor) flags() uint64 {
 	info, _ := os.ReadFile(d.path("fdinfo"))
 	_, rest, _ := strings.Cut(string(info), "flags:\t")
 	octal, _, _ := strings.Cut(rest, "\n")
 	flags, _ := strconv.ParseUint(octal, 8, 64)
-	return flags&unix.O_APPEND != 0
+	return flags
 }
 
 // numbersIn lists the names in a folder of /proc that are numbers.
