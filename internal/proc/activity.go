@@ -124,9 +124,10 @@ func (p Process) WrittenFiles() (files []WrittenFile) {
 	return files
 }
 
-// IsBareFork reports whether the process has neither started a program nor written anything since it was forked.
+// IsBareFork reports whether the process may be on its way from a fork to another program. One that has
+// written anything, has computed for a while or waits for something has work of its own.
 func (p Process) IsBareFork() bool {
-	const forkedNoExec = 0x40 // PF_FORKNOEXEC
+	const forkedNoExec, mostTicks = 0x40, 3 // PF_FORKNOEXEC, and hundredths of a second
 	stat, err := readStat(p.PID)
-	return err == nil && stat.Flags&forkedNoExec != 0 && p.BytesWritten() == 0
+	return err == nil && stat.Flags&forkedNoExec != 0 && stat.State != "S" && stat.UTime <= mostTicks && p.BytesWritten() == 0
 }

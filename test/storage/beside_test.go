@@ -5,6 +5,7 @@ package storage
 import (
 	"syscall"
 	"testing"
+	"time"
 
 	"spot-agent/event"
 	"spot-agent/test/internal/harness"
@@ -125,6 +126,51 @@ rename_in("model", "1"); rename_in("optimizer", "1"); rename_in("optimizer", "2"
 			s.preempt(event.Failed)
 			s.next().expectTexts(c.before)
 		}
+	}
+	scenes["the first of a few shards"] = func(t *testing.T) {
+		s := newStage(t, bySignal+", until: {exit: true}", `
+up(); asked()
+for i in range(3): put(f"model-part{i}.bin", "whole shard"); time.sleep(0.02)
+put("model-part3.bin", "who"); time.sleep(0.05); put("train.log", "Traceback"); os._exit(1)`)
+		s.preempt(event.Failed)
+		s.next().expectTexts(files{"train.log": "Traceback"})
+	}
+	scenes["it overwrites one that was never sent"] = func(t *testing.T) {
+		s := newStage(t, restoring, `
+def save(step): put("model", step); put("optimizer", step)
+save("1"); up(); hear("go"); save("2"); time.sleep(0.1); tell("saved"); asked(); put("model", "3"); os._exit(1)`)
+		s.Run(0, "save")
+		s.Write("go", "")
+		s.AwaitFile("saved")
+		s.configure("", bySignal+", until: {exit: true}")
+		s.preempt(event.Failed)
+		s.Reboot()
+		s.restore(0)
+		for _, v := range []vm{s.vm, s.next()} {
+			v.check(`assert open("model").read() == open("optimizer").read() != "3"`)
+		}
+	}
+	scenes["it is made in place, as the daemon has seen an earlier one made"] = func(t *testing.T) {
+		s := newStage(t, bySignal+", until: {exit: true}", `
+put("model", "1111")
+with open("model", "r+b", buffering=0) as f:
+    up()
+    for look in "abc": hear(look); f.write(b"2"); tell("wrote-" + look)
+    f.write(b"2")
+tell("saved"); asked()
+with open("model", "r+b") as f: f.write(b"3")
+os._exit(1)`)
+		daemon := s.Daemon("--once", "--json")
+		for _, look := range []string{"a", "b", "c"} {
+			s.Write(look, "")
+			s.AwaitFile("wrote-" + look)
+			time.Sleep(time.Second) // for the daemon's next look at open files
+		}
+		s.AwaitFile("saved")
+		s.Run(0, "save")
+		s.Metadata.Preempt()
+		harness.WantResults(t, daemon.Report(), "job=failed")
+		s.next().expectTexts(files{"model": "2222"})
 	}
 	scenes["the first of two files that are renamed"] = func(t *testing.T) {
 		s := newStage(t, bySignal+", until: {exit: true}", `

@@ -45,6 +45,7 @@ put("restart.last", "\0old"); up(); asked(); put_until_seen("restart.last", "\0n
 }
 
 // A task runner logs a task while the child for the next one still has the output's descriptor.
+// Here the child is stopped, where on a loaded machine it waits for a core.
 func TestAnOutputThatAChildHasOnlyInheritedIsFinished(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, restoring, `
@@ -52,12 +53,24 @@ log = open("tasks.log", "a", buffering=1); up(); hear("go")
 for task in itertools.count(1):
     with open(f"out-{task}", "wb") as out:
         out.write(bytes(3)); out.flush(); time.sleep(0.02)
-        if os.fork() == 0: time.sleep(0.1); os.execvp("true", ["true"])
-    log.write(f"{task}\n"); tell("logged"); time.sleep(0.09); os.wait()`)
+        if (child := os.fork()) == 0: os.kill(os.getpid(), signal.SIGSTOP); os.execvp("true", ["true"])
+    log.write(f"{task}\n"); tell("logged"); os.waitpid(child, os.WUNTRACED); time.sleep(0.09); os.kill(child, signal.SIGCONT); os.wait()`)
 	s.Write("go", "")
 	s.AwaitFile("logged")
 	s.preempt(event.OK)
 	s.next().check(`
 tasks = open("tasks.log").read().split()
 assert tasks and all(os.path.exists("out-" + task) for task in tasks), (tasks, os.listdir())`)
+}
+
+func TestAJobThatForksAWorkerForEachOutputHasAMoment(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, restoring, `
+signal.signal(signal.SIGCHLD, signal.SIG_IGN); log = open("tasks.log", "a", buffering=1)
+for task in itertools.count():
+    with open(f"out-{task}", "wb") as out:
+        if os.fork() == 0: time.sleep(0.6); out.write(bytes(3)); out.close(); log.write(f"{task}\n"); os._exit(0)
+    time.sleep(0.15); task == 10 and up()`)
+	s.preempt(event.OK)
+	s.next().check(`assert all(os.path.getsize("out-" + task) == 3 for task in open("tasks.log").read().split())`)
 }

@@ -32,7 +32,7 @@ func (r *restore) findLeftovers(ctx context.Context) error {
 	if r.local == nil || r.local.HalfSwap || r.IntoFolder {
 		return nil
 	}
-	folders, held := unfinished.Folders(r.Path, r.local.Entries, r.Watch), r.state.HeldBack.Set()
+	folders, held := unfinished.Folders(r.Path, r.local.Entries, r.Watch), r.heldBack()
 	if len(folders)+len(held) == 0 {
 		return nil
 	}
@@ -58,6 +58,15 @@ func (r *restore) findLeftovers(ctx context.Context) error {
 	}
 	r.lost = r.findLostSave()
 	return nil
+}
+
+// heldBack has the stamps that the last upload has marked. Once the job has written the broken files anew, the rest of their save is work again.
+func (r *restore) heldBack() map[uint64]bool {
+	held, requests := r.state.HeldBack.Set(), r.state.Requests.Set()
+	if slices.ContainsFunc(r.local.Entries, func(e index.Entry) bool { return held[e.Stamp] && !requests[e.Stamp] }) {
+		maps.Copy(held, r.state.Followers.Set())
+	}
+	return held
 }
 
 // heldBackFiles leaves out a database with companions, which undoes half a commit by itself.

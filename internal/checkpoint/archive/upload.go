@@ -117,7 +117,7 @@ func (a *Archive) Upload(ctx context.Context, opts UploadOptions) (UploadResult,
 	u.committedStamps, opts.Watch = u.state.Stamps.Set(), a.Watch
 	defer u.report(opts.Progress)()
 	defer u.endTry()
-	err := live.Save(ctx, a.Path, a.excluder(), live.Marks{Failed: u.state.HeldBack, Requests: u.state.Requests}, u, opts.Options)
+	err := live.Save(ctx, a.Path, a.excluder(), live.Marks{Failed: u.state.HeldBack, Requests: u.state.Requests, Followers: u.state.Followers}, u, opts.Options)
 	return u.read(), err
 }
 
@@ -169,15 +169,16 @@ func (u *upload) Remember(t *tree.Tree, marks live.Marks) {
 			heldBack = append(heldBack, request...)
 		}
 	}
-	if sameStamps(heldBack, u.state.HeldBack) && sameStamps(marks.Requests, u.state.Requests) {
+	if sameStamps(heldBack, u.state.HeldBack) && sameStamps(marks.Requests, u.state.Requests) && sameStamps(marks.Followers, u.state.Followers) {
 		return
 	}
 	u.savingState.Lock()
 	stored := u.readState()
-	if u.state.HeldBack, u.state.Requests = heldBack, marks.Requests; stored.Writer != u.state.Writer && u.state.Stamps == nil {
+	note := func(s *state) { s.HeldBack, s.Requests, s.Followers = heldBack, marks.Requests, marks.Followers }
+	if note(&u.state); stored.Writer != u.state.Writer && u.state.Stamps == nil {
 		stored = u.state // it vouches for no file yet
 	}
-	stored.HeldBack, stored.Requests = heldBack, marks.Requests
+	note(&stored)
 	unsaved := u.unsaved.Load()
 	u.holdState(&stored)
 	u.savingState.Unlock()
@@ -185,7 +186,8 @@ func (u *upload) Remember(t *tree.Tree, marks live.Marks) {
 	// What has yet to be saved waits for the disk's sync, as it did.
 	if u.state.Revision = stored.Revision; unsaved != nil {
 		waiting := *unsaved
-		waiting.HeldBack, waiting.Requests, waiting.Revision = heldBack, marks.Requests, stored.Revision
+		note(&waiting)
+		waiting.Revision = stored.Revision
 		u.holdState(&waiting)
 		u.state.Revision = waiting.Revision
 	}

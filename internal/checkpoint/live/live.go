@@ -66,6 +66,8 @@ type Commit struct {
 type Marks struct {
 	// Failed ones were written by a save that went wrong, and Requests by an ask.
 	Failed, Requests tree.Stamps
+	// Followers are the rest of the failed saves. They count only while one of those is still there.
+	Followers tree.Stamps
 }
 
 // Outcome is what there is to say of a commit, beside its size.

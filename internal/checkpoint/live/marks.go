@@ -63,7 +63,7 @@ func (s *save) markRequests() {
 	if len(files) == 0 || s.folder.Tree == nil {
 		return
 	}
-	marks := Marks{Failed: s.marks.Failed}
+	marks := Marks{Failed: s.marks.Failed, Followers: s.marks.Followers}
 	for _, name := range s.requests(s.folder.Tree) {
 		marks.Requests = marks.Requests.With(tree.Trusted(s.folder.Tree.Entry(name)))
 	}
@@ -81,13 +81,12 @@ func (s *save) mark(p *plan) {
 			marks.Requests = marks.Requests.With(tree.Trusted(e))
 		}
 	}
-	// The rest of such a save's folder would look whole by itself. Any other folder may be mended by writing the one file again.
+	// A restore that put back only the broken file would leave half of the save beside half of another.
 	for _, f := range p.HeldBack {
-		isSave := unfinished.IsNamedAsSave(f.Path) || s.isInSaveFolder(s.Evidence, f.Path)
-		if at, exists := p.Find(f.Path); exists && isSave && !f.IsKept && (f.Cause == unfinished.Failed || f.Cause == unfinished.DiskFull) {
-			for _, e := range unfinished.Below(p.Entries, at) {
+		if at, exists := p.Find(f.Path); exists && (f.Cause == unfinished.Failed || f.Cause == unfinished.DiskFull) {
+			for _, e := range p.Entries[at : at+1+len(unfinished.Below(p.Entries, at))] {
 				if e.Kind == index.File && p.causes[e.Path] == 0 {
-					marks.Failed = marks.Failed.With(tree.Trusted(&e))
+					marks.Followers = marks.Followers.With(tree.Trusted(&e))
 				}
 			}
 		}

@@ -14,7 +14,7 @@ import (
 	"spot-agent/internal/proc/openfiles"
 )
 
-var shardName = regexp.MustCompile(`(?i)(rank|shard)[-_=.]?\d|\d-of-\d|\.distcp$`)
+var shardName = regexp.MustCompile(`(?i)(rank|shard|worker|node|gpu)[-_=.]?\d|model|weights|optim|state|ckpt|checkpoint|\d-of-\d|\.distcp$`)
 
 // isRecord reports whether a file is a log or a database, and so no part of a save. Its job may have
 // ended before the first look, so it goes by content: such a file begins with its committed version, or says what it is.

@@ -94,7 +94,6 @@ func (s *save) finish(ctx context.Context) error {
 	if s.answer != nil && !s.answer.IsWhole {
 		return s.commitWhole(ctx, true)
 	}
-	s.roundBegan = time.Now()
 	m, err := s.take(ctx)
 	if err != nil {
 		return err

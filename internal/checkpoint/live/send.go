@@ -30,8 +30,9 @@ func (s *save) take(ctx context.Context) (*moment.Moment, error) {
 			return nil, err
 		}
 		means.PauseLimit, means.By = s.pauseLimit(), s.takeBy()
+		began := time.Now()
 		m, err := s.folder.Take(ctx, means)
-		if means.IsLastResort || !errors.Is(err, moment.ErrTooMuch) {
+		if s.takeTook = time.Since(began); means.IsLastResort || !errors.Is(err, moment.ErrTooMuch) {
 			return m, err
 		}
 	}

@@ -27,8 +27,8 @@ type timetable struct {
 	began time.Time
 	// waitBegan is when it had nothing left to wait for but saves under way.
 	waitBegan time.Time
-	// roundBegan is when it last set about taking a moment.
-	roundBegan time.Time
+	// takeTook is how long the last moment took to find.
+	takeTook time.Duration
 	// interims counts the commits that it has made on the way, and interimTook is how long the last one took.
 	interims    int
 	interimTook time.Duration
@@ -69,10 +69,8 @@ func (t timetable) patienceEnds() time.Time {
 	return t.shortAt()
 }
 
-// hasTimeForAnother reports whether a moment that takes as long as the last would arrive before time runs short.
-func (t timetable) hasTimeForAnother() bool {
-	return time.Until(t.shortAt()) > time.Since(t.roundBegan)
-}
+// hasTimeForAnother reports whether one more moment could be found before time runs short.
+func (t timetable) hasTimeForAnother() bool { return time.Until(t.shortAt()) > t.takeTook }
 
 func (t timetable) pauseLimit() time.Duration {
 	if t.IsEvent {

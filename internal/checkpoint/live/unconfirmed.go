@@ -18,7 +18,7 @@ func (q *inquiry) holdByAsk() {
 	_, isDelivered := q.Ask.requestFiles()
 	sinceAsk := q.sinceAsk()
 	// A job that has begun no further save has failed in the one before.
-	if q.isFailure() && !slices.ContainsFunc(sinceAsk, q.mayBeOfSave) && q.Ask.blameEarlier() {
+	if q.isFailure() && !slices.ContainsFunc(sinceAsk, q.showsSave) && q.Ask.blameEarlier() {
 		sinceAsk = q.sinceAsk()
 	}
 	wholeUpTo, isFollowed := q.lastWholeSave(sinceAsk), q.followedSaves(sinceAsk)
@@ -46,6 +46,13 @@ func (q *inquiry) sinceAsk() []*index.Entry {
 
 // mayBeOfSave is false for a closed file that a log may have noted as a result.
 func (q *inquiry) mayBeOfSave(e *index.Entry) bool { return q.found[e.Path] != 0 || !q.mayBeLogged(e) }
+
+// showsSave reports whether a file is evidently of a save, as far as the config lets anything show that.
+func (q *inquiry) showsSave(e *index.Entry) bool {
+	pattern := q.Options.Evidence
+	return q.job.IsEvidence(e) || isInDraft(e) || q.isInSaveFolder(pattern, e.Path) || unfinished.IsNamedAsSave(unfinished.NumberedFolder(e.Path)) ||
+		pattern == "" && q.mayBeOfSave(e)
+}
 
 func isDraft(name string) bool {
 	_, isDraft := evidence.FinalName(name)

@@ -57,8 +57,10 @@ type Folder struct {
 	habits map[string]*habit
 	files  map[openfiles.ID]*file
 	// closed has the versions that were seen with no writer, and backups copies of small ones.
-	closed   map[uint64]bool
-	backups  map[uint64]*tree.Version
+	closed  map[uint64]bool
+	backups map[uint64]*tree.Version
+	// halfWay has those of closed that a look met in the middle of a write, and so are no versions of their own.
+	halfWay  map[uint64]bool
 	finished int
 	// drafts has what was sent of closed files that are not kept open.
 	drafts map[openfiles.ID][]tree.Part
@@ -107,7 +109,7 @@ func (f *Folder) refresh(ctx context.Context, only tree.Paths) (changed []string
 		return nil, err
 	}
 	if f.habits == nil {
-		f.drafts = map[openfiles.ID][]tree.Part{}
+		f.drafts, f.halfWay = map[openfiles.ID][]tree.Part{}, map[uint64]bool{}
 		f.habits, f.files, f.closed, f.backups = map[string]*habit{}, map[openfiles.ID]*file{}, map[uint64]bool{}, map[uint64]*tree.Version{}
 	}
 	f.noteChanges(before, changed)
@@ -170,7 +172,7 @@ func (f *Folder) noteChanges(before *tree.Tree, changed []string) {
 		if was == nil || was.Stamp == is.Stamp {
 			continue
 		}
-		h.hasGrown = h.hasGrown || is.Size > was.Size && f.closed[tree.VersionKey(was)]
+		h.hasGrown = h.hasGrown || is.Size > was.Size && f.closed[tree.VersionKey(was)] && !f.halfWay[tree.VersionKey(was)]
 		h.isRewritten = h.isRewritten || was.Inode != is.Inode || is.Size <= was.Size && !is.Modified.Equal(was.Modified)
 		if known := f.files[idOf(is)]; known != nil && was.Inode == is.Inode && is.Size < was.Size {
 			known.noteTruncation()

@@ -165,7 +165,7 @@ func (s *surveyor) inspect(p probe) {
 	e := known.entry
 	known.open, known.role, known.closedAt, known.isTruncated = nil, 0, p.at, false
 	if now := *e; tree.Restat(known.handle, &now) != nil || now.Stamp != e.Stamp {
-		s.closed[tree.VersionKey(e)] = true // the look met it half way, so this is no version of its own
+		s.closed[tree.VersionKey(e)], s.halfWay[tree.VersionKey(e)] = true, true
 	} else {
 		s.noteClosed(e)
 	}

@@ -87,10 +87,10 @@ type taking struct {
 	captures map[*file]*capture
 	budget   *scratch.Budget
 	// These count the tries, and those that failed in each way.
-	tries, rewrites, surprises, pauses, pausingTries int
-	pauser                                           *pause.Pauser
-	isPausing                                        bool
-	paused                                           time.Duration
+	tries, rewrites, surprises, pauses, pausingTries, heirTries int
+	pauser                                                      *pause.Pauser
+	isPausing                                                   bool
+	paused                                                      time.Duration
 	// obstacle says why there can be no pause. doubt is set once it has given up, and takes what it can.
 	obstacle, doubt error
 }
@@ -144,6 +144,16 @@ func (t *taking) close() {
 	}
 }
 
+// mindsHeirs is false once files that only new children hold have had their share of the time and the pauses.
+// They then count as under way, so that a job which forks all the time still has a moment.
+func (t *taking) mindsHeirs() bool {
+	const leastHeirTries = 8
+	if t.isPausing && (t.pauses > maxPauses/2 || t.paused > t.PauseLimit) {
+		return false
+	}
+	return t.heirTries < leastHeirTries || !t.isPausing && time.Since(t.began) < growthTime
+}
+
 // adapt prepares for the next try, or returns why there is none.
 func (t *taking) adapt(ctx context.Context, failure error) error {
 	move, hasMoved := errors.AsType[*moved](failure)
@@ -159,11 +169,13 @@ func (t *taking) adapt(ctx context.Context, failure error) error {
 	case !hasMoved:
 		t.doubt, t.isPausing = failure, false
 		return nil
-	case move.how == lettingGo && t.PauseLimit > 0 && time.Now().Before(t.By):
-		return async.Sleep(ctx, 2*time.Millisecond)
+	case move.how == lettingGo:
+		if t.heirTries++; t.PauseLimit > 0 && !t.isPausing && time.Now().Before(t.By) {
+			return async.Sleep(ctx, 2*time.Millisecond)
+		}
 	case move.how == surprised:
 		t.surprises++
-	case move.how != grew && move.how != lettingGo:
+	case move.how != grew:
 		t.rewrites++
 	}
 	switch {
@@ -179,7 +191,7 @@ func (t *taking) adapt(ctx context.Context, failure error) error {
 		t.doubt, t.isPausing = fmt.Errorf("%w, and the agent cannot pause what writes it", move), false
 	case t.isPausing:
 		t.pausingTries++
-		if move.how != midWrite {
+		if move.how != midWrite && move.how != lettingGo {
 			t.findWriters(ctx)
 		}
 		return async.Sleep(ctx, rand.N(10*time.Millisecond)+t.paused/time.Duration(max(t.pauses, 1)))

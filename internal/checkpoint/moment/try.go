@@ -192,7 +192,7 @@ func (w *window) look(ctx context.Context) error {
 		how := lettingGo
 		if !s.hasWriter(known) {
 			how = grew
-		} else if !known.open.MayBeFinished() {
+		} else if !w.mindsHeirs() || !known.open.MayBeFinished() {
 			continue
 		}
 		if err := w.unlessInDoubt(&moved{known.entry.Path, how}); err != nil {

@@ -37,6 +37,8 @@ type File struct {
 
 	id          ID
 	descriptors []descriptor
+	// workers have been seen to be no bare forks.
+	workers []int
 	// unplacedSince is set if no writer was found, and letGo once none of the descriptors was in use.
 	unplacedSince, letGo time.Time
 	// It was opened after notBefore, and before seenSince.

@@ -86,6 +86,11 @@ func Look(since time.Time) Census {
 		}
 		noteKept(id, s, before, now.at)
 	}
+	for id, s := range last.open {
+		if now.open[id] == nil {
+			noteClosed(id, s)
+		}
+	}
 	history.last = now
 	return now
 }

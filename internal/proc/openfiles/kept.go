@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"spot-agent/internal/proc"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -50,6 +52,19 @@ func noteKept(id ID, s, before *sighting, now time.Time) {
 	}
 	file.size = s.size
 	kept.files[id] = file
+}
+
+// noteClosed forgets a file that its job has closed of its own accord, as it does a save.
+func noteClosed(id ID, last *sighting) {
+	kept.Lock()
+	defer kept.Unlock()
+	isAlive := func(d descriptor) bool {
+		holder, err := proc.Find(d.pid)
+		return err == nil && !holder.Dying() && !holder.Exited()
+	}
+	if _, isKnown := kept.files[id]; isKnown && slices.ContainsFunc(last.descriptors, isAlive) {
+		delete(kept.files, id)
+	}
 }
 
 // WasStanding reports whether a file was known for a database or a log of text before a time, and has not shrunk since.

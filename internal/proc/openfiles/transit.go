@@ -59,9 +59,14 @@ func (file *File) MayBeFinished() bool {
 
 // isInUse is false for a descriptor that is closed, or that a child has only inherited on its way to another program.
 func (file *File) isInUse(d descriptor) bool {
-	holder, err := proc.Find(d.pid)
-	if err != nil || holder.IsBareFork() && d.flags()&unix.O_CLOEXEC != 0 && startOf(holder).After(file.born.Add(-filetime.Lag)) {
-		return false
+	// A pause hides that a process was waiting, so that is remembered.
+	if !slices.Contains(file.workers, d.pid) {
+		holder, err := proc.Find(d.pid)
+		if err != nil || holder.IsBareFork() && d.flags()&unix.O_CLOEXEC != 0 && startOf(holder).After(file.born.Add(-filetime.Lag)) {
+			return false
+		} else if !holder.IsBareFork() {
+			file.workers = append(file.workers, d.pid)
+		}
 	}
 	var stat unix.Statx_t
 	return unix.Statx(unix.AT_FDCWD, d.path("fd"), unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &stat) == nil && idOf(&stat) == file.id
