@@ -133,6 +133,8 @@ func (o *oracle) excuseForStateGoingBack(steps []int, at time.Time) string {
 	}
 	if len(named) > 0 && (slices.Max(named) > named[0] || slices.Min(named) < named[0]-1) {
 		return ""
+	} else if o.hasStateGoneBack {
+		return "a log or a database that went back before"
 	} else if o.Config.Ask == "" && !o.journal.before(at).has(saveBreaks, saveIsCut, saveStalls, jobIsKilled, diskFills) {
 		return "" // nothing can have been held back
 	}

@@ -26,6 +26,8 @@ type oracle struct {
 	floor int
 	// excused has the broken saves that no observer could have told from whole ones.
 	excused []folder
+	// hasStateGoneBack says that an earlier boot has left the job with records of different ages.
+	hasStateGoneBack bool
 
 	// These are of the last boot. disk is the folder as the power cut left it.
 	journal journal

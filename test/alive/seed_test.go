@@ -59,6 +59,8 @@ func play(t *testing.T, s scenario, top string, covered coverage) {
 }
 
 func (o *oracle) judgeRestore(restored folder, isSameDisk bool) {
+	steps := o.Job.steps(restored)
+	defer func() { o.hasStateGoneBack = len(steps) > 0 && slices.Max(steps)-slices.Min(steps) > 1 }()
 	if !isSameDisk {
 		if o.covered.add("boots", "fresh disk"); !restored.equals(o.latest.Files) {
 			o.fail("restore", "checkpoint %s comes back as %v", o.latest.ID, restored)

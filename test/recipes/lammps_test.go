@@ -24,8 +24,10 @@ func melt(script, input string) steppedJob {
 			cmd := h.Command("stdbuf", "--output=L", "sh", "-c", script, "sh", "-in", input, "-log", "none",
 				"-var", "steps", strconv.Itoa(steps), "-var", "save_every", strconv.Itoa(saveEvery))
 			cmd.Dir = folder
-			// Open MPI would look for an interface other than loopback, and start a daemon.
-			cmd.Env = append(cmd.Env, "OMPI_MCA_btl=self,vader", "OMPI_MCA_ess_singleton_isolated=1")
+			session, err := os.MkdirTemp("/run", "mpi")
+			harness.Must(h.t, err)
+			// Open MPI would look for an interface other than loopback, start a daemon, and race other runs for one folder in /tmp.
+			cmd.Env = append(cmd.Env, "OMPI_MCA_btl=self,vader", "OMPI_MCA_ess_singleton_isolated=1", "OMPI_MCA_orte_tmpdir_base="+session)
 			return harness.Start(h.t, cmd)
 		},
 		// The data file has every position and velocity in full.
