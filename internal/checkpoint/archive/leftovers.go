@@ -60,10 +60,10 @@ func (r *restore) findLeftovers(ctx context.Context) error {
 	return nil
 }
 
-// heldBack has the stamps that the last upload has marked. Once the job has written the broken files anew, the rest of their save is work again.
+// heldBack has the stamps that the last upload has marked. Once the job has mended or finished a save, the rest of it is work again.
 func (r *restore) heldBack() map[uint64]bool {
-	held, requests := r.state.HeldBack.Set(), r.state.Requests.Set()
-	if slices.ContainsFunc(r.local.Entries, func(e index.Entry) bool { return held[e.Stamp] && !requests[e.Stamp] }) {
+	held, requests, signs := r.state.HeldBack.Set(), r.state.Requests.Set(), r.state.Signs.Set()
+	if slices.ContainsFunc(r.local.Entries, func(e index.Entry) bool { return held[e.Stamp] && !requests[e.Stamp] || signs[e.Stamp] }) {
 		maps.Copy(held, r.state.Followers.Set())
 	}
 	return held

@@ -96,7 +96,9 @@ func (s *save) findCauses(p *plan, committed func() []index.Entry) unfinished.Jo
 	}
 	q.hold(unfinished.Request, s.requests(p.Tree)...)
 	if !isConfirmed || s.answer.Files == nil {
-		for _, e := range slices.DeleteFunc(s.sinceLastFile(p.Tree, committed), q.isRecord) {
+		p.half = s.halfSave(p.Tree, committed)
+		p.half.files = slices.DeleteFunc(p.half.files, func(e *index.Entry) bool { return q.isRecord(e) || q.mayBeLogged(e) })
+		for _, e := range p.half.files {
 			q.hold(unfinished.UnderWay, e.Path)
 		}
 	}

@@ -66,8 +66,9 @@ type Commit struct {
 type Marks struct {
 	// Failed ones were written by a save that went wrong, and Requests by an ask.
 	Failed, Requests tree.Stamps
-	// Followers are the rest of the failed saves. They count only while one of those is still there.
-	Followers tree.Stamps
+	// Followers are for a restore: the rest of the failed saves, and a save that stopped between two files.
+	// They count only while one of Failed or of Signs is still there.
+	Followers, Signs tree.Stamps
 }
 
 // Outcome is what there is to say of a commit, beside its size.

@@ -63,7 +63,7 @@ func (s *save) markRequests() {
 	if len(files) == 0 || s.folder.Tree == nil {
 		return
 	}
-	marks := Marks{Failed: s.marks.Failed, Followers: s.marks.Followers}
+	marks := Marks{Failed: s.marks.Failed, Followers: s.marks.Followers, Signs: s.marks.Signs}
 	for _, name := range s.requests(s.folder.Tree) {
 		marks.Requests = marks.Requests.With(tree.Trusted(s.folder.Tree.Entry(name)))
 	}
@@ -75,17 +75,25 @@ func (s *save) mark(p *plan) {
 	var marks Marks
 	for name, cause := range p.causes {
 		switch e := p.Entry(name); cause {
-		case unfinished.Failed, unfinished.DiskFull:
+		case unfinished.Failed, unfinished.DiskFull, unfinished.CutShort:
 			marks.Failed = marks.Failed.With(tree.Trusted(e))
 		case unfinished.Request:
 			marks.Requests = marks.Requests.With(tree.Trusted(e))
 		}
 	}
+	isHalf := map[string]bool{}
+	for _, e := range p.half.files {
+		isHalf[e.Path] = true
+	}
+	if len(isHalf) > 0 {
+		marks.Signs = marks.Signs.With(tree.Trusted(p.half.sign))
+	}
 	// A restore that put back only the broken file would leave half of the save beside half of another.
 	for _, f := range p.HeldBack {
-		if at, exists := p.Find(f.Path); exists && (f.Cause == unfinished.Failed || f.Cause == unfinished.DiskFull) {
+		isBroken := f.Cause == unfinished.Failed || f.Cause == unfinished.DiskFull || f.Cause == unfinished.CutShort
+		if at, exists := p.Find(f.Path); exists && (isBroken || isHalf[f.Path] || isHalf[f.Follows]) {
 			for _, e := range p.Entries[at : at+1+len(unfinished.Below(p.Entries, at))] {
-				if e.Kind == index.File && p.causes[e.Path] == 0 {
+				if e.Kind == index.File && (p.causes[e.Path] == 0 || isHalf[e.Path]) {
 					marks.Followers = marks.Followers.With(tree.Trusted(&e))
 				}
 			}

@@ -19,6 +19,7 @@ type plan struct {
 	// whole is the moment without the saves that causes names.
 	whole  *tree.Tree
 	causes map[string]unfinished.Cause
+	half   halfSave
 	// inherited has the causes that an earlier save has marked.
 	inherited map[string]bool
 	// lacksAnswer says that closed files are held back because of the ask.

@@ -68,35 +68,3 @@ func (s *save) isActive(t *tree.Tree, folder string, at time.Time) bool {
 		return at.Sub(s.folder.LastChange(&e)) < staleTime || s.first.Entry(e.Path) == nil
 	})
 }
-
-// sinceLastFile returns, newest first, the files beside the one of `watch` that the next save has overwritten
-// already. A status or a log may also be newer than that file, so it goes by what the last save had.
-func (s *save) sinceLastFile(t *tree.Tree, committed func() []index.Entry) (files []*index.Entry) {
-	const leastSize = 64 << 10
-	if s.Watch == "" {
-		return nil
-	}
-	changed := index.Select(t.Entries, func(e *index.Entry) bool { return e.Kind == index.File && !s.store.IsCommitted(t, e) })
-	var last *index.Entry
-	watched := unfinished.Job{Top: s.folder.Path, Evidence: s.Watch}
-	for i := 0; i < len(t.Entries) && len(changed) > 0; i++ {
-		if e := &t.Entries[i]; (last == nil || e.Modified.After(last.Modified)) && watched.IsEvidence(e) {
-			last = e
-		}
-	}
-	for _, e := range changed {
-		if last == nil || path.Dir(e.Path) != path.Dir(last.Path) || !e.Modified.After(last.Modified) || s.folder.IsStanding(e.Path) || s.folder.HasOnlyGrown(e.Path) {
-			continue
-		}
-		old, oldLast := s.first.Entry(e.Path), s.first.Entry(last.Path)
-		if old == nil || oldLast == nil || old.Modified.After(oldLast.Modified) {
-			old, oldLast = unfinished.Find(committed(), e.Path), unfinished.Find(committed(), last.Path)
-		}
-		if old != nil && oldLast != nil && !old.Modified.After(oldLast.Modified) &&
-			(unfinished.Family(path.Base(e.Path)) != path.Base(e.Path) || old.Size >= leastSize && e.Size <= old.Size) {
-			files = append(files, e)
-		}
-	}
-	slices.SortFunc(files, func(a, b *index.Entry) int { return b.Modified.Compare(a.Modified) })
-	return files
-}

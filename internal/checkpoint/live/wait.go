@@ -59,7 +59,7 @@ func (s *save) awaited(committed func() []index.Entry) string {
 			awaited = append(awaited, folder)
 		}
 	}
-	if overwritten := s.sinceLastFile(s.folder.Tree, committed); len(overwritten) > 0 && time.Since(s.folder.LastChange(overwritten[0])) < staleTime {
+	if overwritten := s.halfSave(s.folder.Tree, committed).files; len(overwritten) > 0 && time.Since(s.folder.LastChange(overwritten[0])) < staleTime {
 		awaited = append(awaited, overwritten[0].Path)
 	}
 	for i := 0; isFirst && i < len(awaited); i++ {

@@ -28,7 +28,8 @@ func LacksEnding(name string, size int64, readAt func(p []byte, offset int64) bo
 	case string(start) == "PK\x03\x04":
 		end := tail(zipTail)
 		return end != nil && !bytes.Contains(end, []byte(zipEnd))
-	case isPickle && len(start) > 1 && start[0] == 0x80 && start[1] >= 3: // PyTorch's old format has raw data after version 2
+	// PyTorch's old format has raw data after version 2. From version 4 on, a frame shows a pickle whatever its name.
+	case len(start) > 2 && start[0] == 0x80 && (isPickle && start[1] >= 3 || (start[1] == 4 || start[1] == 5) && start[2] == 0x95):
 		end := tail(1)
 		return end != nil && end[0] != '.'
 	case isJSON && len(start) > 0 && (start[0] == '{' || start[0] == '['):
