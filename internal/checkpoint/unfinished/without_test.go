@@ -149,13 +149,16 @@ func TestTheNewestStepWithFewerFilesIsThinner(t *testing.T) {
 }
 
 func TestWhichFilesLackTheirEnding(t *testing.T) {
+	const frameOfSix = "\x80\x04\x95\x06\x00\x00\x00\x00\x00\x00\x00"
 	for _, c := range []struct {
 		name, content string
 		want          bool
 	}{
 		{"m.pt", "PK\x03\x04weights", true}, {"m.pt", "PK\x03\x04weightsPK\x05\x06" + strings.Repeat("\x00", 18), false}, {"m.pt", "\x80\x02old", false},
 		{"m.pkl", "\x80\x04half", true}, {"m.pkl", "\x80\x04whole.", false}, {"m.json", `{"a": [1, `, true}, {"m.json", "[1]\n", false},
-		{"m.json", "", true}, {"done", "", false}, {"m.bin", "{half", false}, {"m.bin", "\x80\x04\x95half", true}, {"m.bin", "\x80\x04data", false},
+		{"m.json", "", true}, {"done", "", false}, {"m.bin", "{half", false}, {"m.bin", "\x80\x04 is only data", false},
+		{"m.bin", frameOfSix + "half", true}, {"m.bin", frameOfSix + "frame1half", true}, {"m.bin", frameOfSix + "frame1whole.", false},
+		{"m.bin", frameOfSix + "whole.raw data", false}, {"m.bin", "\x80\x05\x95" + strings.Repeat("\xff", 9), true},
 	} {
 		readAt := func(p []byte, offset int64) bool { return copy(p, c.content[offset:]) == len(p) }
 		if got := LacksEnding(c.name, int64(len(c.content)), readAt); got != c.want {
