@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -116,7 +117,13 @@ func TestStateOfFormatOneKeepsItsInstance(t *testing.T) {
 }
 
 func TestStateOfFormatTwoIsReadWhole(t *testing.T) {
-	written, err := json.Marshal(stateIn("testdata/v2/state.json").loadState())
+	s := stateIn("testdata/v2/state.json").loadState()
+	for _, field := range reflect.VisibleFields(reflect.TypeOf(s)) {
+		if field.IsExported() && reflect.ValueOf(s).FieldByIndex(field.Index).IsZero() {
+			t.Errorf("the golden file lacks %s", field.Name)
+		}
+	}
+	written, err := json.Marshal(s)
 	must(t, err)
 	if diff := cmp.Diff(string(golden(t, "v2/state.json")), string(written)+"\n"); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
