@@ -147,7 +147,7 @@ func describeHeldBack(files []unfinished.File, top string) string {
 	for _, k := range kinds {
 		verb, list := "left out", strings.Join(names[k][:min(named, len(names[k]))], ", ")
 		if k.isKept {
-			verb = "kept the last committed version of"
+			verb = "kept the earlier version of"
 		}
 		if len(names[k]) > named {
 			list += fmt.Sprintf(" and %d more", len(names[k])-named)

@@ -122,7 +122,7 @@ func (o *oracle) judgeRun(r run) {
 	if strings.Contains(r.Text, "paused the job") {
 		o.covered.add("checkpoints", "taken in a pause")
 	}
-	if strings.Contains(r.Text, "left out") || strings.Contains(r.Text, "kept the last committed") {
+	if strings.Contains(r.Text, "left out") || strings.Contains(r.Text, "kept the earlier") {
 		o.covered.add("checkpoints", "with a save held back")
 	}
 	held := o.Job.newestSave(o.latest.Files)

@@ -248,7 +248,7 @@ func TestASaveThatIsNotWholeIsNotOKAndIsNotCommitted(t *testing.T) {
 	play(t, map[string]func(*testing.T){
 		"it raises half way, and the job exits 1": func(t *testing.T) {
 			s := withGood(t, bySignal+", until: {file: data/model}", `put("model", "good"); up(); asked(); put("model", "ha"); time.sleep(0.2); sys.exit(1)`)
-			expectText(t, s.preempt(event.Failed).Error, `exited with status 1.*kept the last committed version of "model"`)
+			expectText(t, s.preempt(event.Failed).Error, `exited with status 1.*kept the earlier version of "model"`)
 			s.next().expectTexts(files{"model": "good"})
 
 			// Neither a later run nor the same disk gives the job what that save has left.
@@ -281,7 +281,7 @@ while True: asked(); f = open("optimizer", "w"); f.write("ha"); f.flush(); renam
 put("model", "good"); up(); hear("go"); f = open("model", "wb"); f.write(bytes(2)); f.flush(); put("result", "whole"); tell("half"); idle()`)
 			s.Write("go", "")
 			s.AwaitFile("half")
-			s.runShort(restoring, `kept the last committed version of "model"`)
+			s.runShort(restoring, `kept the earlier version of "model"`)
 			s.next().expectTexts(files{"model": "good", "result": "whole"})
 		},
 
@@ -291,7 +291,7 @@ for name in "shard-0", "shard-1", "done": put(name, "1"); time.sleep(0.02)
 up(); hear("go"); put("shard-0", "2"); put("status.json", "2"); tell("half"); idle()`)
 			s.Write("go", "")
 			s.AwaitFile("half")
-			s.runShort(restoring+", watch: data/done", `kept the last committed version of "shard-0"`)
+			s.runShort(restoring+", watch: data/done", `kept the earlier version of "shard-0"`)
 			s.next().expectTexts(files{"shard-0": "1", "shard-1": "1", "done": "1", "status.json": "2"})
 		},
 
@@ -330,7 +330,7 @@ for n in itertools.count(1): memory[:8] = memory[-8:] = b"%08d" % n`)
 			outcome := s.Preempt().Handlers[0].Outcome
 			s.next().check(`table = open("table").read(); assert open("model").read() == "2" and int(table[:8]) - int(table[-8:]) in (0, 1)`)
 			if outcome.Result != event.OK {
-				expectText(t, outcome.Error, `could not be taken at one moment.*is tracing it.*kept the last committed version of "table"`)
+				expectText(t, outcome.Error, `could not be taken at one moment.*is tracing it.*kept the earlier version of "table"`)
 			}
 		},
 

@@ -23,7 +23,7 @@ note(2); put("train.log", "step 2\n"); put("optimizer", "new"); put("model.json"
 			s.Run(0, "save")
 			s.Write("go", "")
 			s.job.Wait()
-			expectText(t, s.Preempt().Handlers[0].Error, `kept the last committed version of "model.json", "optimizer" \(`)
+			expectText(t, s.Preempt().Handlers[0].Error, `kept the earlier version of "model.json", "optimizer" \(`)
 			s.next().check(`
 assert sqlite3.connect("jobs.db").execute("select max(step) from done").fetchone() == (2,)
 assert [open(name).read() for name in ("train.log", "optimizer", "model.json")] == ["step 2\n", "old", '{"weights": [1, 2, 3]}']`)

@@ -54,7 +54,7 @@ func TestOnlyAConfirmedCheckpointReplacesTheLast(t *testing.T) {
 	job := harness.Start(t, v.Command("sh", "-c", `trap 'exit 143' TERM; echo $$ >pid; touch up; while :; do sleep 0.05; done`))
 	v.AwaitFile("up")
 	v.configure("", upload+", signal: TERM, process: {pidfile: pid}, until: {exit: true}")
-	expectText(t, v.preempt(event.Failed).Error, `does not show that it saved.*not confirmed by the job.*kept the last committed version of "model"`)
+	expectText(t, v.preempt(event.Failed).Error, `does not show that it saved.*not confirmed by the job.*kept the earlier version of "model"`)
 	job.Wait()
 
 	harness.Must(t, os.Remove(filepath.Join(v.data, "model")))

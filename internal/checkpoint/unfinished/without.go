@@ -39,7 +39,7 @@ const (
 type File struct {
 	Path  string
 	Cause Cause
-	// IsKept says that the checkpoint has its last committed version. Otherwise it is left out.
+	// IsKept says that the checkpoint has it as it was last committed, or as it was before the ask. Otherwise it is left out.
 	IsKept bool
 	// Follows, if set, is the file with which this one belongs to one save.
 	Follows string
