@@ -19,6 +19,8 @@ put("train.log", "1\n"); write("model.bin", 1); write("optimizer.bin", 1); up();
 with open("train.log", "a") as log: log.write("2\n")
 `
 
+const watchingInPlace = ", watch: data/optimizer.bin"
+
 const hasSave = `
 import pickle
 assert sorted(os.listdir()) == ["model.bin", "optimizer.bin", "train.log"], os.listdir()
@@ -26,16 +28,15 @@ assert open("train.log").read() == "1\n2\n"
 assert [pickle.load(open(name, "rb"))[0] for name in ("model.bin", "optimizer.bin")] == `
 
 func TestASaveInPlaceThatBrokeOffBeforeTheNoticeIsOnNeitherDisk(t *testing.T) {
-	const watching = ", watch: data/optimizer.bin"
 	scenes := map[string]func(*testing.T){}
 	for name, c := range map[string]struct {
 		keys, save string
 		want       event.Result
 	}{
 		"it is cut short":           {"", `write("model.bin", 2); write("optimizer.bin", 2, 0.5)`, event.Failed},
-		"it lacks its last file":    {watching, `write("model.bin", 2)`, event.Unconfirmed},
+		"it lacks its last file":    {watchingInPlace, `write("model.bin", 2)`, event.Unconfirmed},
 		"it has left its marker":    {"", `put(".incomplete", ""); write("model.bin", 2)`, event.Unconfirmed},
-		"it has left a watched one": {watching, `put(".incomplete", ""); write("model.bin", 2); put("optimizer.bin", "torn")`, event.Unconfirmed},
+		"it has left a watched one": {watchingInPlace, `put(".incomplete", ""); write("model.bin", 2); put("optimizer.bin", "torn")`, event.Unconfirmed},
 	} {
 		scenes[name] = func(t *testing.T) {
 			s := newStage(t, restoring+c.keys, inPlace+c.save+"; os._exit(1)")
@@ -50,17 +51,73 @@ func TestASaveInPlaceThatBrokeOffBeforeTheNoticeIsOnNeitherDisk(t *testing.T) {
 			}
 		}
 	}
-	scenes["unless the job finishes it after all"] = func(t *testing.T) {
-		s := newStage(t, restoring+watching, inPlace+`write("model.bin", 2); tell("half"); hear("on"); write("optimizer.bin", 2)`)
-		s.Run(0, "save")
+	scenes["an earlier upload has its marker"] = func(t *testing.T) {
+		s := newStage(t, restoring, inPlace+`put(".incomplete", ""); tell("marked"); hear("on"); write("model.bin", 2); os._exit(1)`)
 		s.Write("go", "")
-		s.AwaitFile("half")
-		s.preempt(event.Unconfirmed)
+		s.AwaitFile("marked")
+		s.Run(0, "save")
 		s.Write("on", "")
 		s.job.Wait()
-		s.Reboot()
-		s.restore(0)
-		s.check(hasSave + "[2, 2]")
+		s.preempt(event.Unconfirmed)
+		s.next().check(`os.remove(".incomplete")` + hasSave + "[1, 1]")
+	}
+	play(t, scenes)
+}
+
+func TestARestoreLeavesASaveInPlaceThatWentOnAfterTheLastUpload(t *testing.T) {
+	scenes := map[string]func(*testing.T){}
+	for name, c := range map[string]struct {
+		keys, before, after, tidy string
+		beside                    files
+	}{
+		"to its last file":           {keys: watchingInPlace},
+		"to its marker":              {before: `put(".incomplete", "");`, after: `os.remove(".incomplete")`},
+		"but left its marker":        {before: `put(".incomplete", "");`, tidy: `os.remove(".incomplete")`},
+		"beside another that failed": {keys: watchingInPlace, before: `put("eval/result.json", "[1,");`, tidy: `shutil.rmtree("eval")`, beside: files{"eval/result.json": "[1, 2, 3]"}},
+	} {
+		scenes[name] = func(t *testing.T) {
+			s := newStage(t, restoring+c.keys, inPlace+c.before+`write("model.bin", 2); tell("half"); hear("on"); write("optimizer.bin", 2);`+c.after)
+			s.write(c.beside)
+			s.Run(0, "save")
+			s.Write("go", "")
+			s.AwaitFile("half")
+			expectText(t, s.Preempt().Handlers[0].Error, `kept the earlier version of "model.bin"`)
+			s.Write("on", "")
+			s.job.Wait()
+			s.Reboot()
+			s.restore(0)
+			s.check(c.tidy + hasSave + "[2, 2]")
+		}
+	}
+	play(t, scenes)
+}
+
+func TestAMarkerForTheWholeRunHoldsNoWorkBack(t *testing.T) {
+	scenes := map[string]func(*testing.T){}
+	for name, c := range map[string]struct {
+		keys, work string
+		want       files
+	}{
+		"it is a heartbeat": {"", `time.sleep(1.2); put(".inprogress", ""); rename_in("model", "2")`, files{"model": "2"}},
+		"the job has outlived it": {"", `rename_in("model", "2"); put("train.log", "2"); os.utime("train.log", (0, time.time() + 61))`,
+			files{"model": "2", "train.log": "2"}},
+		"each save has a new name": {", watch: data/*.ckpt", `put("epoch-2.ckpt", "2")`, files{"model": "1", "epoch-2.ckpt": "2"}},
+		"results are logged beside it": {", watch: data/model", `rename_in("alpha", "done"); put("tasks.log", "alpha")`,
+			files{"model": "1", "alpha": "done", "tasks.log": "alpha"}},
+	} {
+		scenes[name] = func(t *testing.T) {
+			s := newStage(t, restoring+c.keys, `put("model", "1"); up(); hear("go"); put(".inprogress", "");`+c.work)
+			s.Run(0, "save")
+			s.Write("go", "")
+			s.job.Wait()
+			s.preempt(event.OK)
+			s.Reboot()
+			s.restore(0)
+			c.want[".inprogress"] = ""
+			for _, v := range []vm{s.vm, s.next()} {
+				v.expectTexts(c.want)
+			}
+		}
 	}
 	play(t, scenes)
 }

@@ -22,9 +22,7 @@ type marker struct {
 
 func markersAmong(folder *confine.Path, names []string) (markers []marker) {
 	for _, name := range names {
-		lower := strings.ToLower(name)
-		// A regular expression for each of very many names would take longer than the listing.
-		if !strings.Contains(lower, "incomplete") && !strings.Contains(lower, "progress") && !strings.Contains(lower, "unfinished") {
+		if !hasMarkerWord(name) {
 			continue
 		}
 		if n, err := statAt(folder.Fd(), name, unix.AT_SYMLINK_NOFOLLOW); err == nil && n.kind != unix.S_IFDIR {

@@ -10,6 +10,7 @@ import (
 	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/unfinished"
+	"spot-agent/internal/proc/openfiles"
 )
 
 // subtrees is a set of paths, each with all that lies below it.
@@ -60,13 +61,28 @@ func (r *restore) findLeftovers(ctx context.Context) error {
 	return nil
 }
 
-// heldBack has the stamps that the last upload has marked. Once the job has mended or finished a save, the rest of it is work again.
+// heldBack has the stamps that the last upload has marked. Once the job has written the broken files anew, the rest of their save is work again.
 func (r *restore) heldBack() map[uint64]bool {
-	held, requests, signs := r.state.HeldBack.Set(), r.state.Requests.Set(), r.state.Signs.Set()
-	if slices.ContainsFunc(r.local.Entries, func(e index.Entry) bool { return held[e.Stamp] && !requests[e.Stamp] || signs[e.Stamp] }) {
+	held, requests := r.state.HeldBack.Set(), r.state.Requests.Set()
+	if slices.ContainsFunc(r.local.Entries, func(e index.Entry) bool { return held[e.Stamp] && !requests[e.Stamp] }) {
 		maps.Copy(held, r.state.Followers.Set())
 	}
+	if half := r.state.HalfSave.Set(); len(half) > 0 && r.hasStoodStill(half) {
+		maps.Copy(held, half)
+	}
 	return held
+}
+
+// hasStoodStill reports whether a save is just as the upload saw it. If the job has gone on with it, to put back only those files would mix two saves.
+func (r *restore) hasStoodStill(save map[uint64]bool) bool {
+	found, folders, last := map[uint64]bool{}, map[string]bool{}, int64(0)
+	for _, e := range index.Select(r.local.Entries, func(e *index.Entry) bool { return save[e.Stamp] }) {
+		found[e.Stamp], folders[path.Dir(e.Path)], last = true, true, max(last, e.Changed)
+	}
+	requests := r.state.Requests.Set()
+	return len(found) == len(save) && !slices.ContainsFunc(r.local.Entries, func(e index.Entry) bool {
+		return e.Kind == index.File && e.Changed > last && folders[path.Dir(e.Path)] && !requests[e.Stamp] && !openfiles.HasLogName(e.Path)
+	})
 }
 
 // heldBackFiles leaves out a database with companions, which undoes half a commit by itself.

@@ -302,7 +302,7 @@ func (r *restore) record(t *tree.Tree) {
 	}
 	s.noteMatch(&r.checkpoint)
 	s.Base, s.Stamps, s.Attributes, s.Worked = r.checkpoint.ID, t.Stamps(), t.Attributes(), false
-	s.HeldBack, s.Followers, s.Signs = nil, nil, nil
+	s.HeldBack, s.Followers, s.HalfSave = nil, nil, nil
 	r.noteMounts(s, t)
 	r.claim()
 }

@@ -68,9 +68,10 @@ type work struct {
 	HeldBack tree.Stamps `json:"held_back,omitempty"`
 	// Requests are those of HeldBack that an ask wrote.
 	Requests tree.Stamps `json:"requests,omitempty"`
-	// Followers are the rest of the saves that are not whole, as the others of HeldBack or the files of Signs show.
+	// Followers are the rest of the saves that the others of HeldBack belong to.
 	Followers tree.Stamps `json:"followers,omitempty"`
-	Signs     tree.Stamps `json:"signs,omitempty"`
+	// HalfSave is a save in place that stopped between two files, with the file that shows it.
+	HalfSave tree.Stamps `json:"half_save,omitempty"`
 	// Boot is the one in which Path was last known to follow on from Checkpoint.
 	Boot string `json:"boot,omitempty"`
 	// Worked says that Path has changed since it was restored.
@@ -97,7 +98,7 @@ func (a *Archive) adopt(ctx context.Context, s state) state {
 		self = a.Instance()
 	}
 	if self.Disowns(s.Instance) {
-		s = state{Revision: s.Revision, work: work{HeldBack: s.HeldBack, Requests: s.Requests, Followers: s.Followers, Signs: s.Signs}, inherited: s.Continued}
+		s = state{Revision: s.Revision, work: work{HeldBack: s.HeldBack, Requests: s.Requests, Followers: s.Followers, HalfSave: s.HalfSave}, inherited: s.Continued}
 	}
 	if self.Known() {
 		s.Instance = self
@@ -127,7 +128,7 @@ func (a *Archive) recall(local *tree.Tree) state {
 // forgetWork makes sure that what is begun in place of lost work does not pass for it. A rollback
 // stays, for the next restore to repeat. So does HeldBack, whose stamps fit no other files.
 func (s *state) forgetWork() {
-	if s.work = (work{HeldBack: s.HeldBack, Requests: s.Requests, Followers: s.Followers, Signs: s.Signs}); s.Rollback == "" {
+	if s.work = (work{HeldBack: s.HeldBack, Requests: s.Requests, Followers: s.Followers, HalfSave: s.HalfSave}); s.Rollback == "" {
 		s.dropClaim()
 	}
 }

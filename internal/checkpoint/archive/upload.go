@@ -117,7 +117,7 @@ func (a *Archive) Upload(ctx context.Context, opts UploadOptions) (UploadResult,
 	u.committedStamps, opts.Watch = u.state.Stamps.Set(), a.Watch
 	defer u.report(opts.Progress)()
 	defer u.endTry()
-	err := live.Save(ctx, a.Path, a.excluder(), live.Marks{Failed: u.state.HeldBack, Requests: u.state.Requests, Followers: u.state.Followers, Signs: u.state.Signs}, u, opts.Options)
+	err := live.Save(ctx, a.Path, a.excluder(), live.Marks{Failed: u.state.HeldBack, Requests: u.state.Requests, Followers: u.state.Followers, HalfSave: u.state.HalfSave}, u, opts.Options)
 	return u.read(), err
 }
 
@@ -159,7 +159,7 @@ func (a *Archive) cutShort() error {
 
 // Remember writes the marks at once and by themselves, since they hold whether or not a commit follows.
 func (u *upload) Remember(t *tree.Tree, marks live.Marks) {
-	if len(marks.Failed)+len(marks.Requests)+len(marks.Signs)+len(u.state.HeldBack)+len(u.state.Signs) == 0 {
+	if len(marks.Failed)+len(marks.Requests)+len(marks.HalfSave)+len(u.state.HeldBack)+len(u.state.HalfSave) == 0 {
 		return
 	}
 	u.recallState(t)
@@ -169,13 +169,13 @@ func (u *upload) Remember(t *tree.Tree, marks live.Marks) {
 			heldBack = append(heldBack, request...)
 		}
 	}
-	if sameStamps(heldBack, u.state.HeldBack) && sameStamps(marks.Requests, u.state.Requests) && sameStamps(marks.Followers, u.state.Followers) && sameStamps(marks.Signs, u.state.Signs) {
+	if sameStamps(heldBack, u.state.HeldBack) && sameStamps(marks.Requests, u.state.Requests) && sameStamps(marks.Followers, u.state.Followers) && sameStamps(marks.HalfSave, u.state.HalfSave) {
 		return
 	}
 	u.savingState.Lock()
 	stored := u.readState()
 	note := func(s *state) {
-		s.HeldBack, s.Requests, s.Followers, s.Signs = heldBack, marks.Requests, marks.Followers, marks.Signs
+		s.HeldBack, s.Requests, s.Followers, s.HalfSave = heldBack, marks.Requests, marks.Followers, marks.HalfSave
 	}
 	if note(&u.state); stored.Writer != u.state.Writer && u.state.Stamps == nil {
 		stored = u.state // it vouches for no file yet

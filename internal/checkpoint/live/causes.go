@@ -96,11 +96,7 @@ func (s *save) findCauses(p *plan, committed func() []index.Entry) unfinished.Jo
 	}
 	q.hold(unfinished.Request, s.requests(p.Tree)...)
 	if !isConfirmed || s.answer.Files == nil {
-		p.half = s.halfSave(p.Tree, committed)
-		p.half.files = slices.DeleteFunc(p.half.files, func(e *index.Entry) bool { return q.isRecord(e) || q.mayBeLogged(e) })
-		for _, e := range p.half.files {
-			q.hold(unfinished.UnderWay, e.Path)
-		}
+		q.holdHalfSave()
 	}
 	q.holdByRoom()
 	q.holdCutShort()

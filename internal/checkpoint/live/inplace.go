@@ -2,6 +2,7 @@ package live
 
 import (
 	"path"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/checkpoint/unfinished"
+	"spot-agent/internal/fsutil/filetime"
 	"spot-agent/internal/proc/openfiles"
 )
 
@@ -30,32 +32,41 @@ func (s *save) halfSave(t *tree.Tree, committed func() []index.Entry) (h halfSav
 }
 
 // sinceMarker is for a folder that all saves share, and so cannot be held back as a whole. It returns the newest
-// marker, and the files of a save beside it. A marker that is committed, or that the job has long outlived, is about the whole run.
+// marker, and the files beside it that have been overwritten since. New files stay, since a log may name them as
+// done. The marker then stays too, lest they pass for all that there is.
 func (s *save) sinceMarker(t *tree.Tree, changed []*index.Entry, committed func() []index.Entry) (files []*index.Entry, marker *index.Entry) {
 	const longestSave = time.Minute
-	for _, e := range changed {
-		if evidence.MarksUnfinished(path.Base(e.Path)) && t.Top.IsDir() && (marker == nil || e.Modified.After(marker.Modified)) {
+	for i := 0; i < len(t.Entries) && len(changed) > 0 && t.Top.IsDir(); i++ {
+		if e := &t.Entries[i]; e.Kind == index.File && evidence.MarksUnfinished(path.Base(e.Path)) && (marker == nil || e.Modified.After(marker.Modified)) {
 			marker = e
 		}
 	}
-	if marker == nil || unfinished.Find(committed(), marker.Path) != nil {
+	if marker == nil || isTouched(filepath.Join(t.Top.Real, marker.Path), marker) {
 		return nil, nil
 	}
-	folder := path.Dir(marker.Path)
-	isWatched := path.Dir(s.Watch) == path.Join(s.folder.Path, folder)
+	folder, hasOtherWork := path.Dir(marker.Path), false
 	for _, e := range changed {
 		switch {
-		case e == marker || path.Dir(e.Path) != folder || e.Modified.Before(marker.Modified) || s.folder.IsHabitual(e.Path) || s.folder.HasOnlyGrown(e.Path) || openfiles.HasLogName(e.Path):
-		case e.Modified.Sub(marker.Modified) > longestSave:
+		case e == marker || !index.IsWithin(e.Path, folder) || e.Modified.Before(marker.Modified):
+		case e.Modified.Sub(marker.Modified) > longestSave: // so it is about the whole run
 			return nil, nil
-		case isWatched || unfinished.Find(committed(), e.Path) != nil:
+		case s.folder.IsHabitual(e.Path) || s.folder.HasOnlyGrown(e.Path) || openfiles.HasLogName(e.Path):
+		case path.Dir(e.Path) != folder || unfinished.Find(committed(), e.Path) == nil:
+			hasOtherWork = true
+		default:
 			files = append(files, e)
 		}
 	}
-	if files == nil && (!isWatched || time.Since(marker.Modified) > longestSave) {
-		return nil, nil
+	if files != nil && !hasOtherWork {
+		files = append(files, marker)
 	}
-	return append(files, marker), marker
+	return files, marker
+}
+
+// isTouched is true of a marker that was not made for one save: a heartbeat, or one that a restore has brought.
+func isTouched(name string, marker *index.Entry) bool {
+	born, isKnown := filetime.Born(name)
+	return isKnown && marker.Modified.Sub(born).Abs() > time.Second
 }
 
 // sinceLastFile returns the files beside the one of `watch` that the next save has overwritten
@@ -85,4 +96,16 @@ func (s *save) sinceLastFile(t *tree.Tree, changed []*index.Entry, committed fun
 		}
 	}
 	return files, last
+}
+
+// holdHalfSave spares the logs, databases and logged results that only the files' content shows to be such.
+func (q *inquiry) holdHalfSave() {
+	q.half = q.halfSave(q.Tree, q.committed)
+	q.half.files = slices.DeleteFunc(q.half.files, func(e *index.Entry) bool { return q.isRecord(e) || q.mayBeLogged(e) })
+	if len(q.half.files) == 1 && q.half.files[0] == q.half.sign {
+		q.half.files = nil
+	}
+	for _, e := range q.half.files {
+		q.hold(unfinished.UnderWay, e.Path)
+	}
 }

@@ -66,9 +66,9 @@ type Commit struct {
 type Marks struct {
 	// Failed ones were written by a save that went wrong, and Requests by an ask.
 	Failed, Requests tree.Stamps
-	// Followers are for a restore: the rest of the failed saves, and a save that stopped between two files.
-	// They count only while one of Failed or of Signs is still there.
-	Followers, Signs tree.Stamps
+	// The others are for a restore. Followers are the rest of the failed saves, and HalfSave
+	// is a save that stopped between two files, with the file that shows it.
+	Followers, HalfSave tree.Stamps
 }
 
 // Outcome is what there is to say of a commit, beside its size.

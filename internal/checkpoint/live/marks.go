@@ -63,7 +63,7 @@ func (s *save) markRequests() {
 	if len(files) == 0 || s.folder.Tree == nil {
 		return
 	}
-	marks := Marks{Failed: s.marks.Failed, Followers: s.marks.Followers, Signs: s.marks.Signs}
+	marks := Marks{Failed: s.marks.Failed, Followers: s.marks.Followers, HalfSave: s.marks.HalfSave}
 	for _, name := range s.requests(s.folder.Tree) {
 		marks.Requests = marks.Requests.With(tree.Trusted(s.folder.Tree.Entry(name)))
 	}
@@ -74,30 +74,43 @@ func (s *save) markRequests() {
 func (s *save) mark(p *plan) {
 	var marks Marks
 	for name, cause := range p.causes {
-		switch e := p.Entry(name); cause {
-		case unfinished.Failed, unfinished.DiskFull, unfinished.CutShort:
+		switch e := p.Entry(name); {
+		case cause.IsBroken():
 			marks.Failed = marks.Failed.With(tree.Trusted(e))
-		case unfinished.Request:
+		case cause == unfinished.Request:
 			marks.Requests = marks.Requests.With(tree.Trusted(e))
 		}
 	}
-	isHalf := map[string]bool{}
-	for _, e := range p.half.files {
-		isHalf[e.Path] = true
-	}
-	if len(isHalf) > 0 {
-		marks.Signs = marks.Signs.With(tree.Trusted(p.half.sign))
-	}
 	// A restore that put back only the broken file would leave half of the save beside half of another.
 	for _, f := range p.HeldBack {
-		isBroken := f.Cause == unfinished.Failed || f.Cause == unfinished.DiskFull || f.Cause == unfinished.CutShort
-		if at, exists := p.Find(f.Path); exists && (isBroken || isHalf[f.Path] || isHalf[f.Follows]) {
+		if at, exists := p.Find(f.Path); exists && f.Cause.IsBroken() {
 			for _, e := range p.Entries[at : at+1+len(unfinished.Below(p.Entries, at))] {
-				if e.Kind == index.File && (p.causes[e.Path] == 0 || isHalf[e.Path]) {
+				if e.Kind == index.File && p.causes[e.Path] == 0 {
 					marks.Followers = marks.Followers.With(tree.Trusted(&e))
 				}
 			}
 		}
 	}
+	marks.HalfSave = p.halfSaveStamps()
 	s.store.Remember(p.Tree, marks)
+}
+
+// halfSaveStamps includes the files that are held back with it.
+func (p *plan) halfSaveStamps() (stamps tree.Stamps) {
+	if len(p.half.files) == 0 {
+		return nil
+	}
+	names := map[string]bool{}
+	for _, e := range p.half.files {
+		names[e.Path] = true
+	}
+	for _, f := range p.HeldBack {
+		if names[f.Follows] {
+			names[f.Path] = true
+		}
+	}
+	for _, e := range index.Select(p.Entries, func(e *index.Entry) bool { return e.Kind == index.File && (names[e.Path] || e == p.half.sign) }) {
+		stamps = stamps.With(tree.Trusted(e))
+	}
+	return stamps
 }

@@ -35,6 +35,9 @@ const (
 	Request
 )
 
+// IsBroken is true of a cause that lasts until the job writes the file again.
+func (c Cause) IsBroken() bool { return c == Failed || c == CutShort || c == DiskFull }
+
 // File is a file or folder that a checkpoint does not have as it was on the disk.
 type File struct {
 	Path  string
