@@ -3,13 +3,14 @@
 package storage
 
 import (
+	"maps"
 	"testing"
 
 	"spot-agent/event"
 )
 
-// inPlace overwrites two files, and has made one whole save when it is told to go.
-const inPlace = `
+// overwriter overwrites two files, and has made one whole save when it is told to go.
+const overwriter = `
 import pickle
 def write(name, step, share=1):
     data = pickle.dumps([step, bytes(100000)])
@@ -39,7 +40,7 @@ func TestASaveInPlaceThatBrokeOffBeforeTheNoticeIsOnNeitherDisk(t *testing.T) {
 		"it has left a watched one": {watchingInPlace, `put(".incomplete", ""); write("model.bin", 2); put("optimizer.bin", "torn")`, event.Unconfirmed},
 	} {
 		scenes[name] = func(t *testing.T) {
-			s := newStage(t, restoring+c.keys, inPlace+c.save+"; os._exit(1)")
+			s := newStage(t, restoring+c.keys, overwriter+c.save+"; os._exit(1)")
 			s.Run(0, "save")
 			s.Write("go", "")
 			s.job.Wait()
@@ -52,7 +53,7 @@ func TestASaveInPlaceThatBrokeOffBeforeTheNoticeIsOnNeitherDisk(t *testing.T) {
 		}
 	}
 	scenes["an earlier upload has its marker"] = func(t *testing.T) {
-		s := newStage(t, restoring, inPlace+`put(".incomplete", ""); tell("marked"); hear("on"); write("model.bin", 2); os._exit(1)`)
+		s := newStage(t, restoring, overwriter+`put(".incomplete", ""); tell("marked"); hear("on"); write("model.bin", 2); os._exit(1)`)
 		s.Write("go", "")
 		s.AwaitFile("marked")
 		s.Run(0, "save")
@@ -76,7 +77,7 @@ func TestARestoreLeavesASaveInPlaceThatWentOnAfterTheLastUpload(t *testing.T) {
 		"beside another that failed": {keys: watchingInPlace, before: `put("eval/result.json", "[1,");`, tidy: `shutil.rmtree("eval")`, beside: files{"eval/result.json": "[1, 2, 3]"}},
 	} {
 		scenes[name] = func(t *testing.T) {
-			s := newStage(t, restoring+c.keys, inPlace+c.before+`write("model.bin", 2); tell("half"); hear("on"); write("optimizer.bin", 2);`+c.after)
+			s := newStage(t, restoring+c.keys, overwriter+c.before+`write("model.bin", 2); tell("half"); hear("on"); write("optimizer.bin", 2);`+c.after)
 			s.write(c.beside)
 			s.Run(0, "save")
 			s.Write("go", "")
@@ -101,19 +102,55 @@ func TestAMarkerForTheWholeRunHoldsNoWorkBack(t *testing.T) {
 		"it is a heartbeat": {"", `time.sleep(1.2); put(".inprogress", ""); rename_in("model", "2")`, files{"model": "2"}},
 		"the job has outlived it": {"", `rename_in("model", "2"); put("train.log", "2"); os.utime("train.log", (0, time.time() + 61))`,
 			files{"model": "2", "train.log": "2"}},
-		"each save has a new name": {", watch: data/*.ckpt", `put("epoch-2.ckpt", "2")`, files{"model": "1", "epoch-2.ckpt": "2"}},
+		"each save has a new name":   {", watch: data/*.ckpt", `put("epoch-2.ckpt", "2")`, files{"model": "1", "epoch-2.ckpt": "2"}},
+		"the save before is deleted": {"", `put("model-2", "2"); put("latest", "2"); os.remove("model")`, files{"model-2": "2", "latest": "2"}},
 		"results are logged beside it": {", watch: data/model", `rename_in("alpha", "done"); put("tasks.log", "alpha")`,
 			files{"model": "1", "alpha": "done", "tasks.log": "alpha"}},
 	} {
 		scenes[name] = func(t *testing.T) {
-			s := newStage(t, restoring+c.keys, `put("model", "1"); up(); hear("go"); put(".inprogress", "");`+c.work)
+			s := newStage(t, restoring+c.keys, `put("model", "1"); put("latest", "1"); up(); hear("go"); put(".inprogress", "");`+c.work)
 			s.Run(0, "save")
 			s.Write("go", "")
 			s.job.Wait()
 			s.preempt(event.OK)
 			s.Reboot()
 			s.restore(0)
-			c.want[".inprogress"] = ""
+			want := files{".inprogress": "", "latest": "1"}
+			maps.Copy(want, c.want)
+			for _, v := range []vm{s.vm, s.next()} {
+				v.expectTexts(want)
+			}
+		}
+	}
+	play(t, scenes)
+}
+
+func TestASaveInPlaceIsOfOneAgeOnBothDisks(t *testing.T) {
+	const big = `
+def big(name, step): put(name, step * 100000); time.sleep(0.03)
+`
+	scenes := map[string]func(*testing.T){}
+	for name, c := range map[string]struct {
+		keys, first, second string
+		result              event.Result
+		want                files
+	}{
+		"a copy follows its last file": {", watch: data/last.pt", `big("best.pt", "1"); os.utime("best.pt", (0, time.time() - 600)); big("last.pt", "2")`,
+			`big("last.pt", "9"); big("best.pt", "9")`, event.OK, files{"best.pt": "9×100000", "last.pt": "9×100000"}},
+		"it reaches below its marker": {"", `put("model", "1"); put("optimizer/state", "1"); put("rest", "1")`,
+			`put(".incomplete", ""); put("model", "2"); put("optimizer/state", "2")`, event.Unconfirmed, files{"model": "1", "optimizer/state": "1", "rest": "1"}},
+		"it lacks its last file, and a marker stands beside a log": {", watch: data/ckpt/done", `put("metrics", "1"); put("ckpt/shard-0", "1"); put("ckpt/done", "1")`,
+			`time.sleep(0.03); put("ckpt/shard-0", "2"); time.sleep(0.03); put(".inprogress", ""); put("metrics", "12")`,
+			event.Unconfirmed, files{".inprogress": "", "metrics": "12", "ckpt/shard-0": "1", "ckpt/done": "1"}},
+	} {
+		scenes[name] = func(t *testing.T) {
+			s := newStage(t, restoring+c.keys, big+c.first+`; up(); hear("go");`+c.second)
+			s.Run(0, "save")
+			s.Write("go", "")
+			s.job.Wait()
+			s.preempt(c.result)
+			s.Reboot()
+			s.restore(0)
 			for _, v := range []vm{s.vm, s.next()} {
 				v.expectTexts(c.want)
 			}

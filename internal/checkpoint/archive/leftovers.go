@@ -75,13 +75,13 @@ func (r *restore) heldBack() map[uint64]bool {
 
 // hasStoodStill reports whether a save is just as the upload saw it. If the job has gone on with it, to put back only those files would mix two saves.
 func (r *restore) hasStoodStill(save map[uint64]bool) bool {
-	found, folders, last := map[uint64]bool{}, map[string]bool{}, int64(0)
+	found, folders, last := map[uint64]bool{}, subtrees{}, int64(0)
 	for _, e := range index.Select(r.local.Entries, func(e *index.Entry) bool { return save[e.Stamp] }) {
 		found[e.Stamp], folders[path.Dir(e.Path)], last = true, true, max(last, e.Changed)
 	}
 	requests := r.state.Requests.Set()
 	return len(found) == len(save) && !slices.ContainsFunc(r.local.Entries, func(e index.Entry) bool {
-		return e.Kind == index.File && e.Changed > last && folders[path.Dir(e.Path)] && !requests[e.Stamp] && !openfiles.HasLogName(e.Path)
+		return e.Kind == index.File && e.Changed > last && folders.covers(e.Path) && !requests[e.Stamp] && !openfiles.HasLogName(e.Path)
 	})
 }
 

@@ -96,7 +96,10 @@ func (s *save) findCauses(p *plan, committed func() []index.Entry) unfinished.Jo
 	}
 	q.hold(unfinished.Request, s.requests(p.Tree)...)
 	if !isConfirmed || s.answer.Files == nil {
-		q.holdHalfSave()
+		p.half = s.halfSave(p.Tree, committed, q.isRecord)
+		for _, e := range p.half.files {
+			q.hold(unfinished.UnderWay, e.Path)
+		}
 	}
 	q.holdByRoom()
 	q.holdCutShort()

@@ -21,20 +21,24 @@ type halfSave struct {
 	sign  *index.Entry
 }
 
-// halfSave has no files if there is none.
-func (s *save) halfSave(t *tree.Tree, committed func() []index.Entry) (h halfSave) {
+// halfSave has no files if there is none. isRecord spares the logs and databases that only their content shows to be such.
+func (s *save) halfSave(t *tree.Tree, committed func() []index.Entry, isRecord func(*index.Entry) bool) (h halfSave) {
 	changed := index.Select(t.Entries, func(e *index.Entry) bool { return e.Kind == index.File && !s.store.IsCommitted(t, e) })
-	if h.files, h.sign = s.sinceMarker(t, changed, committed); h.files == nil {
-		h.files, h.sign = s.sinceLastFile(t, changed, committed)
+	h.files, h.sign = s.sinceMarker(t, changed, committed, isRecord)
+	files, last := s.sinceLastFile(t, changed, committed)
+	if files = slices.DeleteFunc(files, isRecord); h.files == nil {
+		h.files, h.sign = files, last
+	} else {
+		h.files = append(h.files, files...)
 	}
 	slices.SortFunc(h.files, func(a, b *index.Entry) int { return b.Modified.Compare(a.Modified) })
 	return h
 }
 
 // sinceMarker is for a folder that all saves share, and so cannot be held back as a whole. It returns the newest
-// marker, and the files beside it that have been overwritten since. New files stay, since a log may name them as
+// marker, and the files in its folder that have been overwritten since. New files stay, since a log may name them as
 // done. The marker then stays too, lest they pass for all that there is.
-func (s *save) sinceMarker(t *tree.Tree, changed []*index.Entry, committed func() []index.Entry) (files []*index.Entry, marker *index.Entry) {
+func (s *save) sinceMarker(t *tree.Tree, changed []*index.Entry, committed func() []index.Entry, isRecord func(*index.Entry) bool) (files []*index.Entry, marker *index.Entry) {
 	const longestSave = time.Minute
 	for i := 0; i < len(t.Entries) && len(changed) > 0 && t.Top.IsDir(); i++ {
 		if e := &t.Entries[i]; e.Kind == index.File && evidence.MarksUnfinished(path.Base(e.Path)) && (marker == nil || e.Modified.After(marker.Modified)) {
@@ -51,13 +55,19 @@ func (s *save) sinceMarker(t *tree.Tree, changed []*index.Entry, committed func(
 		case e.Modified.Sub(marker.Modified) > longestSave: // so it is about the whole run
 			return nil, nil
 		case s.folder.IsHabitual(e.Path) || s.folder.HasOnlyGrown(e.Path) || openfiles.HasLogName(e.Path):
-		case path.Dir(e.Path) != folder || unfinished.Find(committed(), e.Path) == nil:
+		case unfinished.Find(committed(), e.Path) == nil:
 			hasOtherWork = true
-		default:
+		case !isRecord(e):
 			files = append(files, e)
 		}
 	}
-	if files != nil && !hasOtherWork {
+	// The earlier version of a file may need one that the job has deleted.
+	isGone := func(old index.Entry) bool {
+		return old.Kind == index.File && index.IsWithin(old.Path, folder) && t.Entry(old.Path) == nil
+	}
+	if files == nil || slices.ContainsFunc(committed(), isGone) {
+		return nil, nil
+	} else if !hasOtherWork {
 		files = append(files, marker)
 	}
 	return files, marker
@@ -90,22 +100,14 @@ func (s *save) sinceLastFile(t *tree.Tree, changed []*index.Entry, committed fun
 		if old == nil || oldLast == nil || old.Modified.After(oldLast.Modified) {
 			old, oldLast = unfinished.Find(committed(), e.Path), unfinished.Find(committed(), last.Path)
 		}
-		if old != nil && oldLast != nil && !old.Modified.After(oldLast.Modified) &&
-			(unfinished.Family(path.Base(e.Path)) != path.Base(e.Path) || old.Size >= leastSize && e.Size <= old.Size) {
+		if old == nil || oldLast == nil || old.Modified.After(oldLast.Modified) {
+			continue
+		}
+		// Some saves end with a copy, as best.pt follows last.pt. That comes at once, and its last version is of an older save.
+		isCopy := 10*e.Modified.Sub(last.Modified) < oldLast.Modified.Sub(old.Modified)
+		if unfinished.Family(path.Base(e.Path)) != path.Base(e.Path) || old.Size >= leastSize && e.Size <= old.Size && !isCopy {
 			files = append(files, e)
 		}
 	}
 	return files, last
-}
-
-// holdHalfSave spares the logs, databases and logged results that only the files' content shows to be such.
-func (q *inquiry) holdHalfSave() {
-	q.half = q.halfSave(q.Tree, q.committed)
-	q.half.files = slices.DeleteFunc(q.half.files, func(e *index.Entry) bool { return q.isRecord(e) || q.mayBeLogged(e) })
-	if len(q.half.files) == 1 && q.half.files[0] == q.half.sign {
-		q.half.files = nil
-	}
-	for _, e := range q.half.files {
-		q.hold(unfinished.UnderWay, e.Path)
-	}
 }

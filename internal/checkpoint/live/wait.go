@@ -59,7 +59,8 @@ func (s *save) awaited(committed func() []index.Entry) string {
 			awaited = append(awaited, folder)
 		}
 	}
-	if overwritten := s.halfSave(s.folder.Tree, committed).files; len(overwritten) > 0 && time.Since(s.folder.LastChange(overwritten[0])) < staleTime {
+	overwritten := s.halfSave(s.folder.Tree, committed, func(*index.Entry) bool { return false }).files
+	if len(overwritten) > 0 && time.Since(s.folder.LastChange(overwritten[0])) < staleTime {
 		awaited = append(awaited, overwritten[0].Path)
 	}
 	for i := 0; isFirst && i < len(awaited); i++ {

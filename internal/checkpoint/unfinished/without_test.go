@@ -149,7 +149,8 @@ func TestTheNewestStepWithFewerFilesIsThinner(t *testing.T) {
 }
 
 func TestWhichFilesLackTheirEnding(t *testing.T) {
-	const frameOfSix = "\x80\x04\x95\x06\x00\x00\x00\x00\x00\x00\x00"
+	// This starts a pickle whose first frame is that long.
+	const sixBytes = "\x80\x04\x95\x06\x00\x00\x00\x00\x00\x00\x00"
 	for _, c := range []struct {
 		name, content string
 		want          bool
@@ -157,8 +158,10 @@ func TestWhichFilesLackTheirEnding(t *testing.T) {
 		{"m.pt", "PK\x03\x04weights", true}, {"m.pt", "PK\x03\x04weightsPK\x05\x06" + strings.Repeat("\x00", 18), false}, {"m.pt", "\x80\x02old", false},
 		{"m.pkl", "\x80\x04half", true}, {"m.pkl", "\x80\x04whole.", false}, {"m.json", `{"a": [1, `, true}, {"m.json", "[1]\n", false},
 		{"m.json", "", true}, {"done", "", false}, {"m.bin", "{half", false}, {"m.bin", "\x80\x04 is only data", false},
-		{"m.bin", frameOfSix + "half", true}, {"m.bin", frameOfSix + "frame1half", true}, {"m.bin", frameOfSix + "frame1whole.", false},
-		{"m.bin", frameOfSix + "whole.raw data", false}, {"m.bin", "\x80\x05\x95" + strings.Repeat("\xff", 9), true},
+		{"m.bin", sixBytes + "half", true}, {"m.bin", sixBytes + "frame1", true}, {"m.bin", sixBytes + "frame1\x94B\x09\x00\x00\x00half", true},
+		{"m.bin", sixBytes + "frame1\x95\x06", true}, {"m.bin", "\x80\x05\x95" + strings.Repeat("\xff", 9), true},
+		{"m.bin", sixBytes + "whole.", false}, {"m.bin", sixBytes + "whole.raw data", false}, {"m.bin", sixBytes + "whole.Binary data", false},
+		{"m.bin", sixBytes + "frame1" + sixBytes[2:] + "whole.checksum", false},
 	} {
 		readAt := func(p []byte, offset int64) bool { return copy(p, c.content[offset:]) == len(p) }
 		if got := LacksEnding(c.name, int64(len(c.content)), readAt); got != c.want {
