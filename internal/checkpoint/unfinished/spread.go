@@ -22,16 +22,19 @@ func (s *subtraction) spread() {
 		if e == nil || e.Kind != index.File || f.Cause == Request {
 			continue
 		}
+		// A draft that a crash has left in the checkpoint does not make the next one a save in place.
+		_, isDraft := evidence.FinalName(name)
+		isNew := isDraft || Find(s.committed, name) == nil
 		switch {
 		case s.entries[0].Kind == index.File:
 			s.hold(index.RootPath, f)
 		case f.Cause == Unsteady || s.IsStanding(name):
 		case s.IsEvidence(e) && evidence.IsSaveFolder(s.Evidence, path.Join(s.Top, folder)) && Find(s.committed, folder) == nil && !s.hasStanding(folder):
 			s.hold(folder, f)
-		case Find(s.committed, name) != nil && !overwritten[folder]:
+		case !isNew && !overwritten[folder]:
 			overwritten[folder] = !s.IsHabitual(name)
 			s.holdOverwritten(folder, f)
-		case Find(s.committed, name) == nil && !numbered[folder]:
+		case isNew && !numbered[folder]:
 			numbered[folder] = true
 			s.holdNumberedFolder(f)
 		}
