@@ -172,6 +172,19 @@ os._exit(1)`)
 		harness.WantResults(t, daemon.Report(), "job=failed")
 		s.next().expectTexts(files{"model": "2222"})
 	}
+	scenes["it had only just emptied its last file at the ask"] = func(t *testing.T) {
+		s := newStage(t, restoring, `put("shard-0", "1"); put("shard-1", "1"); up()`)
+		s.job.Wait()
+		s.Run(0, "save")
+		s.python(`
+last = open("shard-1", "wb", buffering=0); put("shard-0", "2"); up(); tell("saving")
+while not asks: last.truncate(0); time.sleep(0.05)
+last.write(b"?"); os._exit(1)`)
+		s.AwaitFile("saving")
+		s.configure("", bySignal+", until: {exit: true}")
+		s.preempt(event.Failed)
+		s.next().expectTexts(files{"shard-0": "1", "shard-1": "1"})
+	}
 	scenes["the first of two files that are renamed"] = func(t *testing.T) {
 		s := newStage(t, bySignal+", until: {exit: true}", `
 up(); asked(); put("train.log", "1"); rename_in("model", "1"); rename_in("optimizer", "1"); time.sleep(0.05); put("model.tmp", "2"); os._exit(1)`)

@@ -89,6 +89,7 @@ func (q *inquiry) hold(cause unfinished.Cause, names ...string) {
 func (s *save) findCauses(p *plan, committed func() []index.Entry) unfinished.Job {
 	q, isConfirmed := s.newInquiry(p, committed), s.isConfirmedBy(p.Moment)
 	q.hold(unfinished.UnderWay, p.Saving...)
+	q.holdBlank()
 	q.hold(unfinished.UnderWay, s.unfinishedFolders(p.Tree)...)
 	q.hold(unfinished.Unsteady, p.Unsteady...)
 	if p.Moment == s.fallback {
@@ -114,6 +115,16 @@ func (s *save) findCauses(p *plan, committed func() []index.Entry) unfinished.Jo
 	}
 	p.causes = q.found
 	return q.job
+}
+
+// holdBlank judges the files that were open and empty by what has become of them since the moment.
+func (q *inquiry) holdBlank() {
+	for _, name := range q.Blank {
+		then, now := q.Entry(name), q.folder.Tree.Entry(name)
+		if then != nil && then.Size == 0 && (now == nil || !isSameVersion(then, now)) && !q.folder.IsStanding(name) && !q.isRecord(then) {
+			q.hold(unfinished.UnderWay, name)
+		}
+	}
 }
 
 func (q *inquiry) holdCrashed(isConfirmed bool) {

@@ -39,6 +39,8 @@ type Moment struct {
 	At time.Time
 	// Saving lists the files of a save under way, whose content was not taken.
 	Saving []string
+	// Blank lists the open files that were empty, and so could not yet be told for saves or logs.
+	Blank []string
 	// Doubt, if set, says why this is no true moment. Unsteady then lists the files that could not be taken.
 	Doubt    error
 	Unsteady []string

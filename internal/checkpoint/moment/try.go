@@ -185,6 +185,11 @@ func (w *window) look(ctx context.Context) error {
 	if err := w.capture(ctx); err != nil {
 		return err
 	}
+	for _, known := range w.live {
+		if known.role == openfiles.Unsure && known.entry.Size == 0 {
+			w.Blank = append(w.Blank, known.entry.Path)
+		}
+	}
 	// A save that has ended meanwhile may be in a log that was taken.
 	s := w.newSurveyor()
 	for _, known := range w.saving {
