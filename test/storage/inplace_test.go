@@ -158,3 +158,26 @@ def big(name, step): put(name, step * 100000); time.sleep(0.03)
 	}
 	play(t, scenes)
 }
+
+func TestTheNextSaveDoesNotSpoilOneThatIsConfirmed(t *testing.T) {
+	scenes := map[string]func(*testing.T){}
+	for name, next := range map[string]string{
+		"it fails within the same tick of the clock": `tick = time.time_ns(); put("shard-0", "?")
+for name in ("shard-0", "shard-1"): os.utime(name, ns=(tick, tick))
+resume(); time.sleep(0.3); os._exit(1)`,
+		"it stalls between two files": `time.sleep(0.03); put("shard-0", "33"); resume(); idle()`,
+	} {
+		scenes[name] = func(t *testing.T) {
+			// The last file is held open until the next save has begun, so that the agent cannot get between the two.
+			s := newStage(t, restoring, `
+put("shard-0", "11"); put("shard-1", "11"); up(); asked()
+put("shard-0", "22"); last = open("shard-1", "w"); last.write("22"); last.flush(); resume = last.close
+`+next)
+			s.Run(0, "save")
+			s.configure("", bySignal+", watch: data/shard-1")
+			s.preempt(event.Failed)
+			s.next().expectTexts(files{"shard-0": "11", "shard-1": "11"})
+		}
+	}
+	play(t, scenes)
+}

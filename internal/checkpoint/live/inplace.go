@@ -19,17 +19,17 @@ type halfSave struct {
 	// files are those that it has written, newest first. It is unfinished for as long as sign stays as it is.
 	files []*index.Entry
 	sign  *index.Entry
+	// tied has shrunk within the same tick of the clock as the last file, and so may be of that save or of the next.
+	tied *index.Entry
 }
 
 // halfSave has no files if there is none. isRecord spares the logs and databases that only their content shows to be such.
 func (s *save) halfSave(t *tree.Tree, committed func() []index.Entry, isRecord func(*index.Entry) bool) (h halfSave) {
 	changed := index.Select(t.Entries, func(e *index.Entry) bool { return e.Kind == index.File && !s.store.IsCommitted(t, e) })
-	h.files, h.sign = s.sinceMarker(t, changed, committed, isRecord)
-	files, last := s.sinceLastFile(t, changed, committed)
-	if files = slices.DeleteFunc(files, isRecord); h.files == nil {
-		h.files, h.sign = files, last
-	} else {
-		h.files = append(h.files, files...)
+	h = s.sinceLastFile(t, changed, committed)
+	h.files = slices.DeleteFunc(h.files, isRecord)
+	if files, marker := s.sinceMarker(t, changed, committed, isRecord); files != nil {
+		h.files, h.sign = append(h.files, files...), marker
 	}
 	slices.SortFunc(h.files, func(a, b *index.Entry) int { return b.Modified.Compare(a.Modified) })
 	return h
@@ -81,11 +81,12 @@ func isTouched(name string, marker *index.Entry) bool {
 
 // sinceLastFile returns the files beside the one of `watch` that the next save has overwritten
 // already. A status or a log may also be newer than that file, so it goes by what the last save had.
-func (s *save) sinceLastFile(t *tree.Tree, changed []*index.Entry, committed func() []index.Entry) (files []*index.Entry, last *index.Entry) {
+func (s *save) sinceLastFile(t *tree.Tree, changed []*index.Entry, committed func() []index.Entry) (h halfSave) {
 	const leastSize = 64 << 10
 	if s.Watch == "" {
-		return nil, nil
+		return h
 	}
+	var last *index.Entry
 	watched := unfinished.Job{Top: s.folder.Path, Evidence: s.Watch}
 	for i := 0; i < len(t.Entries) && len(changed) > 0; i++ {
 		if e := &t.Entries[i]; (last == nil || e.Modified.After(last.Modified)) && watched.IsEvidence(e) {
@@ -93,7 +94,7 @@ func (s *save) sinceLastFile(t *tree.Tree, changed []*index.Entry, committed fun
 		}
 	}
 	for _, e := range changed {
-		if last == nil || path.Dir(e.Path) != path.Dir(last.Path) || !e.Modified.After(last.Modified) || s.folder.IsStanding(e.Path) || s.folder.HasOnlyGrown(e.Path) {
+		if last == nil || path.Dir(e.Path) != path.Dir(last.Path) || e == last || e.Modified.Before(last.Modified) || s.folder.IsStanding(e.Path) || s.folder.HasOnlyGrown(e.Path) {
 			continue
 		}
 		old, oldLast := s.first.Entry(e.Path), s.first.Entry(last.Path)
@@ -105,9 +106,11 @@ func (s *save) sinceLastFile(t *tree.Tree, changed []*index.Entry, committed fun
 		}
 		// Some saves end with a copy, as best.pt follows last.pt. That comes at once, and its last version is of an older save.
 		isCopy := 10*e.Modified.Sub(last.Modified) < oldLast.Modified.Sub(old.Modified)
-		if unfinished.Family(path.Base(e.Path)) != path.Base(e.Path) || old.Size >= leastSize && e.Size <= old.Size && !isCopy {
-			files = append(files, e)
+		if isTied := e.Modified.Equal(last.Modified); isTied && e.Size < old.Size {
+			h.tied = e
+		} else if !isTied && (unfinished.Family(path.Base(e.Path)) != path.Base(e.Path) || old.Size >= leastSize && e.Size <= old.Size && !isCopy) {
+			h.files, h.sign = append(h.files, e), last
 		}
 	}
-	return files, last
+	return h
 }

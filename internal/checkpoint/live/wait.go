@@ -59,9 +59,11 @@ func (s *save) awaited(committed func() []index.Entry) string {
 			awaited = append(awaited, folder)
 		}
 	}
-	overwritten := s.halfSave(s.folder.Tree, committed, func(*index.Entry) bool { return false }).files
-	if len(overwritten) > 0 && time.Since(s.folder.LastChange(overwritten[0])) < staleTime {
-		awaited = append(awaited, overwritten[0].Path)
+	half := s.halfSave(s.folder.Tree, committed, func(*index.Entry) bool { return false })
+	if len(half.files) > 0 && time.Since(s.folder.LastChange(half.files[0])) < staleTime {
+		awaited = append(awaited, half.files[0].Path)
+	} else if half.tied != nil && time.Since(s.folder.LastChange(half.tied)) < quietTime { // long enough to see the job fail
+		awaited = append(awaited, half.tied.Path)
 	}
 	for i := 0; isFirst && i < len(awaited); i++ {
 		s.awaitedFirst[awaited[i]] = true
