@@ -5,6 +5,7 @@ package recipes
 import (
 	"os"
 	"testing"
+	"time"
 
 	"spot-agent/test/internal/harness"
 )
@@ -132,6 +133,7 @@ func TestExtraSlurmLeavesAnAdminsNodeDrained(t *testing.T) {
 		// The controller marks a node that has rebooted unasked as down.
 		h.preempt("slurm=ok slurm-jobs=ok")
 		cutPower(slurmd)
+		time.Sleep(time.Second) // it compares the boot with the node's last answer, in whole seconds
 		h.start("slurmd", "-D", "-b")
 		h.awaitOutput("State=DOWN", "scontrol", "show", "node", hostName)
 		h.bootAndResume()
