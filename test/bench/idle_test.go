@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -50,10 +51,11 @@ func cpuTime(pid int) (total time.Duration) {
 
 func BenchmarkFootprint(b *testing.B) {
 	pid := harness.NewMachine(b, idleConfig).Daemon().PID()
+	uploader := harness.NewMachine(b, strings.Replace(idleConfig, "path: data", "path: data, upload: 'file://"+b.TempDir()+"'", 1)).Daemon().PID()
 	time.Sleep(10 * time.Second)
-	before := cpuTime(pid)
+	before, uploaderBefore := cpuTime(pid), cpuTime(uploader)
 	time.Sleep(*idleFor)
-	cpu := cpuTime(pid) - before
+	cpu, uploaderCPU := cpuTime(pid)-before, cpuTime(uploader)-uploaderBefore
 	process, err := procfs.NewProc(pid)
 	harness.Must(b, err)
 	status, err := process.NewStatus()
@@ -61,6 +63,7 @@ func BenchmarkFootprint(b *testing.B) {
 	fmt.Printf("Idle for %s\n", *idleFor)
 	target.IdleMemory(b, "idle", status.VmRSS, status.RssAnon)
 	target.AtMost(b, "idle, CPU a minute", cpu.Seconds()*1000/idleFor.Minutes(), 10, "ms")
+	target.AtMost(b, "idle with an upload, CPU a minute", uploaderCPU.Seconds()*1000/idleFor.Minutes(), 10, "ms")
 }
 
 // One watcher's pace would stretch this over two hours, so many share a process,
