@@ -19,6 +19,8 @@ import (
 )
 
 // prelude starts every job. It works in data, and tells the test of its steps by files beside that.
+// A job that never rests calls busy(). Linux may give each session an equal share of the cores, and a few
+// such jobs would then starve the test, which is also their store and their metadata server.
 const prelude = `
 import itertools, mmap, os, shutil, signal, sqlite3, subprocess, sys, threading, time
 os.makedirs("data", exist_ok=True); os.chdir("data")
@@ -37,6 +39,10 @@ def asked():
     asks.clear()
 def up(): put("../pid", str(os.getpid())); tell("up")
 def idle(): time.sleep(600)
+def busy():
+    try:
+        with open("/proc/self/autogroup", "w") as group: group.write("12")
+    except OSError: pass
 `
 
 // bySignal asks the job of prelude.

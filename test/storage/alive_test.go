@@ -16,7 +16,7 @@ import (
 )
 
 const bank = `
-db = sqlite3.connect("bank.db", isolation_level=None)
+busy(); db = sqlite3.connect("bank.db", isolation_level=None)
 db.execute("pragma journal_mode=" + mode); db.execute("pragma synchronous=off")
 db.execute("create table accounts(id integer primary key, balance, filler)")
 db.execute("begin"); db.executemany("insert into accounts values(?, 0, randomblob(1000))", [(i,) for i in range(3000)]); db.execute("commit")
@@ -106,7 +106,7 @@ for n in itertools.count():
 
 		"logs grow beside the checkpoint, and are not paused": func(t *testing.T) {
 			s := newStage(t, bySignal+", until: {file: data/model}", `
-a, b = open("a.log", "w"), open("b.log", "a")
+busy(); a, b = open("a.log", "w"), open("b.log", "a")
 def log():
 	for n in itertools.count():
 		print(n, file=a, flush=True); print(n, file=b, flush=True)
@@ -138,7 +138,7 @@ assert all(open("out/" + n).read() == n for n in logged)`)
 
 		"a shell loop that keeps nothing open is taken at one moment": func(t *testing.T) {
 			s := newStage(t, restoring, `
-put("a", "0" * 9); put("b", "0" * 9); up()
+busy(); put("a", "0" * 9); put("b", "0" * 9); up()
 os.execvp("sh", ["sh", "-c", "n=100000000; while :; do n=$((n+1)); printf $n 1<>a; printf $n 1<>b; [ $((n%50)) = 0 ] && sleep 0.002; done"])`)
 			harness.Eventually(t, "the loop", func() bool { return strings.HasPrefix(s.Read("data/b"), "1") })
 			s.preempt(event.OK)
@@ -322,7 +322,7 @@ child = os.fork()
 if child:
 	import ctypes; assert ctypes.CDLL(None).ptrace(0x4206, child, None, None) == 0 # PTRACE_SEIZE, as a debugger does
 	tell("traced"); idle()
-f = open("table", "r+b", buffering=0); memory = mmap.mmap(f.fileno(), 0)
+busy(); f = open("table", "r+b", buffering=0); memory = mmap.mmap(f.fileno(), 0)
 for n in itertools.count(1): memory[:8] = memory[-8:] = b"%08d" % n`)
 			s.Write("go", "")
 			s.AwaitFile("traced")
