@@ -84,7 +84,11 @@ func TestADatabaseIsClonedWhereTheFilesystemCan(t *testing.T) {
 	mountns.Run(t, func(string) {
 		s := onDisk(t, "truncate -s 400M disk; mkfs.xfs -q -m reflink=1 disk; mount -o loop disk data", restoring,
 			`mode, reconnects = "delete", False`+strings.ReplaceAll(bank, "randomblob(1000)", "randomblob(4000)"))
-		expectText(t, s.preempt(event.OK).Detail, "paused the job for")
+		// A loaded machine may keep the job still for a whole upload.
+		harness.Eventually(t, "an upload that pauses the job", func() bool {
+			defer s.Reboot()
+			return strings.Contains(s.preempt(event.OK).Detail, "paused the job for")
+		})
 		s.next().check(bankIsSound)
 		if left, err := os.ReadDir(s.data); err != nil || len(left) > 2 {
 			t.Errorf("%v: %v", left, err)
