@@ -47,7 +47,8 @@ func TestAServerDiesInASaveWhoseRequestANoticeHasCut(t *testing.T) {
 	s := newStage(t, restoring, `
 import socket
 server = socket.socket(socket.AF_UNIX); server.bind("../job.sock"); server.listen(); put("model", "good"); up()
-first = server.accept(); put("model", "ha"); tell("half"); second = server.accept(); os._exit(1)`)
+first = server.accept(); put("model", "ha"); tell("half"); second, _ = server.accept()
+second.recv(1); os._exit(1) # by now the agent knows who serves it`)
 	s.Run(0, "save")
 	s.write(files{"notes.log": "new"})
 	s.configure("", restoring+", every: 50ms, http: {socket: job.sock, url: /save}")
@@ -55,7 +56,6 @@ first = server.accept(); put("model", "ha"); tell("half"); second = server.accep
 	s.AwaitFile("half")
 	s.Metadata.Preempt()
 	s.job.Wait()
-	// If the agent has not seen who served it, it goes on asking, and commits on the way.
 	harness.Eventually(t, "a commit of what is whole", func() bool {
 		time.Sleep(time.Second / 2)
 		return s.next().texts()["notes.log"] == "new"
