@@ -95,3 +95,10 @@ func (p *plan) unlike(earlier *plan) (files []unfinished.File) {
 	}
 	return files
 }
+
+// keepsMoreThan reports whether p keeps the committed version of a file that an earlier moment lacks.
+func (p *plan) keepsMoreThan(earlier *plan) bool {
+	return slices.ContainsFunc(p.whole.Entries, func(e index.Entry) bool {
+		return e.Kind == index.File && e.Stamp == 0 && earlier.whole.Entry(e.Path) == nil
+	})
+}

@@ -148,10 +148,11 @@ func (s *save) commitWhole(ctx context.Context, isLast bool) error {
 	s.mark(p)
 	// Files that the job has closed may be in its logs, so the logs go back with them if they can.
 	if p.lacksAnswer && s.fallback != nil && !s.hasSentMoment {
-		if earlier, err := s.sendFallback(ctx); err == nil {
+		// One that was taken after the ask may fall between the job's deleting a file and its writing that again.
+		if earlier, err := s.sendFallback(ctx); err == nil && (!earlier.At.After(s.Ask.SentAt()) || !p.keepsMoreThan(earlier)) {
 			earlier.HeldBack = append(earlier.HeldBack, p.unlike(earlier)...)
 			return s.commit(ctx, earlier, isLast)
-		} else if !errors.Is(err, errAgain) && !errors.Is(err, ErrEmpty) {
+		} else if err != nil && !errors.Is(err, errAgain) && !errors.Is(err, ErrEmpty) {
 			return err
 		}
 	}
