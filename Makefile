@@ -10,7 +10,7 @@ HOST_ARCH := $(shell go env GOHOSTARCH)
 SETUP :=
 # What several suites share. test-all makes these first.
 TEST_INPUTS := build
-TEST_ALL := test-norace
+TEST_ALL :=
 TEST_EXTRA :=
 # A suite NAME has a target measure-NAME.
 BENCH :=
@@ -40,8 +40,9 @@ test-norace:
 	scripts/test-files.sh '^//go:build .*!race'
 
 # A guest keeps one core busy, and two cases give it only the real 30 s. So the
-# other suites take turns beside it, and give way.
-test-all: setup $(TEST_INPUTS)
+# other suites take turns beside it, and give way. test-norace runs dozens of jobs
+# at once and needs both cores, so it goes first.
+test-all: setup $(TEST_INPUTS) test-norace
 	+@scripts/beside.sh 5 '$(MAKE) other-suites' $(MAKE) vm-suite
 
 # The two sides of test-all. They must not make again what the other one reads.
