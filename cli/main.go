@@ -28,6 +28,14 @@ var errFellShort = errors.New("fell short")
 // usageError is a mistake on the command line that cobra cannot see.
 type usageError struct{ error }
 
+// exitStatus is one that the command has chosen, with what there is to say of it.
+type exitStatus struct {
+	status int
+	cause  error
+}
+
+func (e exitStatus) Error() string { return fmt.Sprint("exit status ", e.status) }
+
 // Main runs the command that os.Args names, and exits. A custom agent calls it
 // after handlers.Register.
 func Main() { os.Exit(run(os.Args[1:])) }
@@ -50,9 +58,14 @@ func run(args []string) int {
 	cmd, err := root.ExecuteContextC(ctx)
 	_, badUsage := errors.AsType[usageError](err)
 	_, badConfig := errors.AsType[strictyaml.Problems](err)
-	switch {
+	switch chosen, isChosen := errors.AsType[exitStatus](err); {
 	case err == nil:
 		return 0
+	case isChosen:
+		if chosen.cause != nil {
+			fmt.Fprintln(os.Stderr, "spot-agent:", humanize.Lines(chosen.cause.Error()))
+		}
+		return chosen.status
 	case badConfig:
 		fmt.Fprintln(os.Stderr, err)
 		return exitUsage
@@ -74,7 +87,8 @@ func NewRootCommand() *cobra.Command {
 handlers (checkpoint, drain, flush) inside the 30 seconds, and shows what was saved.
 
 Exit status: 0 if all is well, 1 if a handler or a check fell short, 2 for bad usage or config.`,
-		Example: `  spot-agent demo                        # see the whole job, with no config or cloud
+		Example: `  sudo spot-agent job run sim --freeze --upload gs://my-bucket/sim -- python3 sim.py
+  spot-agent demo                        # see the whole job, with no config or cloud
   spot-agent check --config spot.yaml    # validate a config and print its plan
   spot-agent run --config spot.yaml      # the daemon`,
 		Version:       currentVersion(),
@@ -86,6 +100,7 @@ Exit status: 0 if all is well, 1 if a handler or a check fell short, 2 for bad u
 		newDemoCommand(),
 		newDoctorCommand(),
 		newInitCommand(),
+		newJobCommand(),
 		newRehearseCommand(),
 		newReportCommand(),
 		newRestoreCommand(),

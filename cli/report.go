@@ -56,6 +56,12 @@ The exit status is 1 if a handler of the last event fell short.`,
 				break
 			}
 		}
+		if cfg, _ := configFile.read(); len(cfg.Jobs) > 0 && len(events) > 0 && !*asJSON {
+			fmt.Fprintln(cmd.OutOrStdout())
+			for _, status := range jobStatuses(cmd.Context(), cfg) {
+				fmt.Fprintln(cmd.OutOrStdout(), humanize.Line(fmt.Sprintf("Job %s is now %s", status.Name, status.Describe())))
+			}
+		}
 		return cmp.Or(readErr, err)
 	}
 	return cmd

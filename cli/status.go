@@ -17,7 +17,7 @@ func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show what the daemon is doing now",
-		Long:  "Shows whether the daemon is watching and holds the shutdown lock, its plan, when each\ncheckpoint was last saved and last changed, and its last event.\nThe exit status is 1 if the daemon is absent or blind. One that runs a plan in place of a broken config\nis still armed: it says BROKEN, and gives 0.",
+		Long:  "Shows whether the daemon is watching and holds the shutdown lock, its plan, its jobs, when each\ncheckpoint was last saved and last changed, and its last event.\nThe exit status is 1 if the daemon is absent or blind. One that runs a plan in place of a broken config\nis still armed: it says BROKEN, and gives 0.",
 		Example: `  sudo spot-agent status
   sudo spot-agent status --json | jq .watching`,
 		Args: cobra.NoArgs,
@@ -83,7 +83,12 @@ func printStatus(out io.Writer, s control.Status) {
 	for _, h := range s.Plan {
 		line("", "%s (%s): %s", h.Name, h.Type, h.Does)
 	}
-	label := "Saved"
+	label := "Jobs"
+	for _, status := range s.Jobs {
+		line(label, "%s: %s", status.Name, status.Describe())
+		label = ""
+	}
+	label = "Saved"
 	for _, checkpoint := range s.Checkpoints {
 		line(label, "%s: %s", checkpoint.Handler, describeCheckpoint(checkpoint))
 		label = ""

@@ -3,6 +3,7 @@ package handlers
 import (
 	"context"
 	"strings"
+	"syscall"
 	"time"
 
 	"spot-agent/internal/action"
@@ -41,11 +42,19 @@ func (a *Action) Require(c *Config, others ...string) {
 // A type calls it from its Check, and checks the pattern itself.
 func (a *Action) ExpectFile(pattern string) { a.action.ExpectFile(pattern) }
 
+// ExpectProcess has find stand for `process`, if the config gave an ask or `until.exit` and no
+// `process`. A type calls it from its Check. If there is none, find's error wraps ErrNotRunning.
+func (a *Action) ExpectProcess(find func(context.Context) (pid int, err error)) {
+	a.action.ExpectProcess(find)
+}
+
 // ActionKeys is what the config gave an Action.
 type ActionKeys struct {
 	// Signal and Until say that it has those keys. UntilFile is `until.file`.
 	Signal, Until bool
 	UntilFile     string
+	// Sends is the signal, or 0.
+	Sends syscall.Signal
 	// Count and ExitCodes are those of `until`.
 	Count     int
 	ExitCodes []int
@@ -53,7 +62,7 @@ type ActionKeys struct {
 
 // Keys is for a type's own checks.
 func (a *Action) Keys() ActionKeys {
-	keys := ActionKeys{Signal: a.action.Signal != 0, Until: a.action.Until != nil}
+	keys := ActionKeys{Signal: a.action.Signal != 0, Until: a.action.Until != nil, Sends: syscall.Signal(a.action.Signal)}
 	if keys.Until {
 		keys.UntilFile, keys.Count, keys.ExitCodes = string(a.action.Until.File), a.action.Until.Count, a.action.Until.ExitCodes
 	}

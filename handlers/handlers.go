@@ -50,6 +50,11 @@ func Unconfirmed(format string, args ...any) error {
 	return turns.Unconfirmed(fmt.Sprintf(format, args...))
 }
 
+// Skipped returns an error that gives the result skipped: there was nothing to do.
+func Skipped(format string, args ...any) error {
+	return turns.Skipped(fmt.Sprintf(format, args...))
+}
+
 // Checker checks its keys when the config is read.
 type Checker interface {
 	// Check reports mistakes to c, and does ahead of the notice whatever it can. It

@@ -66,6 +66,12 @@ func (t *Turn) Deadline() time.Time { return t.turn.Deadline() }
 // Instance names the VM, as far as the metadata server has.
 func (t *Turn) Instance() event.Instance { return t.turn.Instance() }
 
+// LeaveUnasked sets Unasked, for a type that knows why its Action must not run this time.
+func (t *Turn) LeaveUnasked() {
+	t.Unasked = true
+	t.turn.RanAction.Store(true)
+}
+
 // ReleaseOS lets a shutdown go on beside the rest of the turn.
 func (t *Turn) ReleaseOS() { t.turn.ReleaseOS() }
 

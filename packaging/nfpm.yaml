@@ -9,6 +9,7 @@ description: |-
   Sees the preemption notice of Compute Engine, holds the shutdown back, and
   runs a list of handlers that checkpoint, drain and flush before the deadline.
 recommends: [systemd, dbus]
+suggests: [criu]
 contents:
   - src: usr/
     dst: /usr

@@ -98,7 +98,7 @@ func (e *Engine) advancePeriodic(now time.Time) {
 			e.periodic.beats[strings.ToLower(s.Name)] = now
 			e.wakeAt(now.Add(s.Traits.Every))
 		} else {
-			e.startPeriodic(s.Spec, event.Periodic, false, now, periodicLimit(s.Spec))
+			e.startPeriodic(s.Spec, event.Periodic, harmlessAsk, now, periodicLimit(s.Spec))
 		}
 	}
 	for _, run := range e.periodic.runs {
@@ -133,15 +133,24 @@ func (e *Engine) keepsPaused(name string) bool {
 	return ev.report.Reason != event.Migration || !ev.report.Ended || h != nil && h.Started
 }
 
-// startPeriodic makes an ask that would end the job only with force.
-func (e *Engine) startPeriodic(spec *plugin.Spec, reason event.Reason, force bool, now time.Time, limit time.Duration) *periodicRun {
+// asks says which a run between events may make.
+type asks int
+
+const (
+	// harmlessAsk is one that leaves the job running.
+	harmlessAsk asks = iota
+	anyAsk
+	noAsk
+)
+
+func (e *Engine) startPeriodic(spec *plugin.Spec, reason event.Reason, allowed asks, now time.Time, limit time.Duration) *periodicRun {
 	run := &periodicRun{spec: spec, limit: limit, ended: make(chan struct{})}
 	run.Reason, run.Began, run.turn = reason, now, e.newTurn(spec.Name, func() time.Time { return now.Add(run.limit) })
 	// Handlers with the same interval begin together, and each needs an ID of its own.
 	e.periodic.lastID = max(e.periodic.lastID+1, now.UnixMicro())
 	run.turn.EventID, run.turn.Reason, run.turn.Noticed = event.PeriodicID(time.UnixMicro(e.periodic.lastID)), reason, now
-	run.Unasked = reason == event.Watch || spec.EndsJob() != "" && !force
-	if run.turn.Unasked = run.Unasked; run.Unasked && reason != event.Watch {
+	run.Unasked = allowed == noAsk || spec.EndsJob() != "" && allowed == harmlessAsk
+	if run.turn.Unasked = run.Unasked; run.Unasked && allowed != noAsk {
 		run.turn.Note("without asking, since " + spec.EndsJob() + " would end the job")
 	}
 	if spec.Definition().ID != event.NoResume && !run.Unasked {

@@ -21,7 +21,7 @@ type Save struct {
 	turns  []*saveTurn
 	// reason is Save, or Watch if a handler has asked for its own run.
 	reason event.Reason
-	force  bool
+	asks   asks
 	// withdrawn, if set, has an error once no run is to begin.
 	withdrawn func() error
 	// deadline is zero if each run has its own limit.
@@ -50,7 +50,12 @@ func (e *Engine) Save(options SaveOptions) (*Save, error) {
 	if err := e.plan.CheckSave(options); err != nil {
 		return nil, err
 	}
-	save := &Save{engine: e, plan: e.plan, turns: e.plan.saveTurns(options), reason: event.Save, force: options.Force}
+	save := &Save{engine: e, plan: e.plan, turns: e.plan.saveTurns(options), reason: event.Save}
+	if options.Unasked {
+		save.asks = noAsk
+	} else if options.Force {
+		save.asks = anyAsk
+	}
 	if options.Timeout > 0 {
 		save.deadline = time.Now().Add(options.Timeout)
 	}
@@ -172,9 +177,9 @@ func (s *Save) startIfFree(t *saveTurn, now time.Time) {
 			}
 		}
 	case s.deadline.IsZero():
-		t.run = e.startPeriodic(t.spec, s.reason, s.force, now, periodicLimit(t.spec))
+		t.run = e.startPeriodic(t.spec, s.reason, s.asks, now, periodicLimit(t.spec))
 	default:
-		t.run = e.startPeriodic(t.spec, s.reason, s.force, now, s.deadline.Sub(now))
+		t.run = e.startPeriodic(t.spec, s.reason, s.asks, now, s.deadline.Sub(now))
 	}
 	if t.isWaiting() && !s.deadline.IsZero() {
 		e.wakeAt(s.deadline)

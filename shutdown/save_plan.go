@@ -16,6 +16,8 @@ type SaveOptions struct {
 	Names []string `json:"names"`
 	// Force also runs those that are unfit to run outside an event, and makes an ask that ends the job.
 	Force bool `json:"force"`
+	// Unasked leaves every ask out.
+	Unasked bool `json:"unasked,omitempty"`
 	// Timeout counts from the request. With 0, each handler has the limit of a periodic run.
 	Timeout time.Duration `json:"timeout"`
 }
@@ -29,7 +31,7 @@ func (p *Plan) CheckSave(options SaveOptions) error {
 		}
 	}
 	if len(checkpoints) == 0 {
-		return errors.New("the config has no handler of type checkpoint")
+		return errors.New("the config has no handler of type checkpoint or job")
 	}
 	for _, name := range options.Names {
 		i := slices.IndexFunc(p.steps, func(s step) bool { return strings.EqualFold(s.Name, name) })

@@ -14,7 +14,7 @@ var calledOff = event.Outcome{Result: event.Interrupted, Error: "it was called o
 // it, and waits for the outcome. Once ctx has ended no run begins, but one that has goes on.
 func (e *Engine) RunUnasked(ctx context.Context, spec *plugin.Spec) event.Outcome {
 	turn := &saveTurn{spec: spec}
-	save := &Save{engine: e, turns: []*saveTurn{turn}, reason: event.Watch, withdrawn: ctx.Err}
+	save := &Save{engine: e, turns: []*saveTurn{turn}, reason: event.Watch, asks: noAsk, withdrawn: ctx.Err}
 	e.mu.Lock()
 	if save.plan = e.plan; !slices.Contains(e.plan.Specs(), spec) {
 		turn.notRun = reloaded

@@ -25,27 +25,13 @@ func (h *checkpointer) Check(c *handlers.Config) {
 	h.Saver.Check(c, &h.Action)
 }
 
-func (h *checkpointer) Traits() handlers.Traits {
-	traits := handlers.Traits{Saves: true, Every: h.Saver.Every, OnlyAsks: true}
-	if h.Saver.Path != "" {
-		// A writer that is stopped would change the folder under its sync or upload.
-		traits.Files = []string{string(h.Saver.Path)}
-	}
-	if h.Saver.Upload != "" {
-		traits.Caution = "the upload is real, and becomes the latest checkpoint in " + string(h.Saver.Upload) + " unless another VM made that"
-	}
-	return traits
-}
+func (h *checkpointer) Traits() handlers.Traits { return h.Saver.Traits() }
 
-func (h *checkpointer) Describe() string {
-	if h.Saver.Watch != "" {
-		return h.Saver.Describe() + "; also at each new " + string(h.Saver.Watch)
-	}
-	return h.Saver.Describe()
-}
+func (h *checkpointer) Describe() string { return h.Saver.Describe() }
 
 func (h *checkpointer) Run(ctx context.Context, turn *handlers.Turn) error {
-	return h.Saver.Run(ctx, turn)
+	_, err := h.Saver.Run(ctx, turn, checkpoint.Manner{})
+	return err
 }
 
 func (h *checkpointer) Serve(ctx context.Context, host handlers.Host) { h.Saver.Serve(ctx, host) }
@@ -55,5 +41,5 @@ func (h *checkpointer) ObservePeriodic(host handlers.Host, run event.PeriodicRun
 }
 
 func (h *checkpointer) Diagnose(ctx context.Context, host handlers.Host) []finding.Finding {
-	return append(h.Saver.Diagnose(ctx, host), h.Saver.DiagnoseWatch()...)
+	return h.Saver.Diagnose(ctx, host)
 }

@@ -38,6 +38,12 @@ type script struct {
 	bourne bool
 }
 
+// IsScript reports whether a shell will read the argument at this index as code.
+func IsScript(args []string, at int) bool {
+	_, is := arguments(args).scripts()[at]
+	return is
+}
+
 // scripts finds them by index. A shell may stand anywhere: after env, sudo, timeout or docker exec.
 func (a arguments) scripts() map[int]script {
 	found := map[int]script{}

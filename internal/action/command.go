@@ -37,13 +37,19 @@ var wholeLine = regexp.MustCompile(`^[^/]*\s|\s-`)
 
 // DecodeYAML reads a string or a list.
 func (c *Command) DecodeYAML(d *strictyaml.Decoder, node *yaml.Node) {
-	before := d.Errors()
-	switch node.Kind {
-	case yaml.SequenceNode:
-		d.Decode("an argument", node, (*[]string)(&c.args))
+	if c.args, c.script = DecodeCommand(d, node); node.Kind == yaml.SequenceNode {
 		if err := c.args.check(); err != nil {
 			d.Reject(node, "%v", err)
 		}
+	}
+}
+
+// DecodeCommand returns the arguments of a list, or those that run a string, and that string.
+func DecodeCommand(d *strictyaml.Decoder, node *yaml.Node) (args []string, script string) {
+	before, c := d.Errors(), &Command{}
+	switch node.Kind {
+	case yaml.SequenceNode:
+		d.Decode("an argument", node, (*[]string)(&c.args))
 	case yaml.ScalarNode:
 		d.Decode("command", node, &c.script)
 		c.args = []string{"/bin/sh", "-c", c.script}
@@ -55,6 +61,7 @@ func (c *Command) DecodeYAML(d *strictyaml.Decoder, node *yaml.Node) {
 	} else if node.Kind == yaml.SequenceNode && wholeLine.MatchString(c.program()) {
 		d.Reject(node, "a list has the program first, and then one item for each argument; for a whole line, use a string in quotes")
 	}
+	return c.args, c.script
 }
 
 func (c *Command) prepare(shell *Shell) {

@@ -28,7 +28,9 @@ func (a *Action) Diagnose(ctx context.Context) (findings []finding.Finding) {
 
 func (a *Action) diagnoseProcess(ctx context.Context) []finding.Finding {
 	found, err := a.Process.find(ctx)
-	if err != nil {
+	if err != nil && a.Process.own != nil {
+		return nil // its type says why
+	} else if err != nil {
 		return []finding.Finding{missing("process", err, a.optional, remedyFor(err, "start it, correct `process`, or set `optional: true`"))}
 	}
 	found, lookAlikes := a.withoutLookAlikes(found)

@@ -17,11 +17,23 @@ type process struct {
 	Pidfile   strictyaml.Path `yaml:"pidfile"`
 	Name      string          `yaml:"name"`
 	Match     *regexp.Regexp  `yaml:"match"`
+
+	// own stands for them all if the handler's type knows the process.
+	own func(context.Context) (pid int, err error)
+}
+
+// ExpectProcess gives an ask or an `until` that has use for a `process`, and none, the one
+// that find returns. It comes before Check.
+func (a *Action) ExpectProcess(find func(context.Context) (pid int, err error)) {
+	if a.Process == nil && a.Stop == nil && (a.Asks() || a.Until != nil && a.Until.Exit) {
+		a.Process = &process{own: find}
+	}
 }
 
 func (p *process) prepare(d *strictyaml.Decoder, at any) {
 	given, all := givenKeys(d, p)
 	switch {
+	case p.own != nil:
 	case len(given) > 1:
 		d.Errorf(at, "process has both `%s` and `%s`: give one", given[0], given[1])
 	case len(given) == 0 && !d.Faulty():
@@ -49,6 +61,8 @@ func givenKeys(d *strictyaml.Decoder, target any) (given, all []string) {
 
 func (p *process) describe() string {
 	switch {
+	case p.own != nil:
+		return "the job"
 	case p.Unit != "":
 		return "the main process of " + string(p.Unit)
 	case p.Container != nil:
@@ -68,6 +82,13 @@ func (p *process) searches() bool { return p.Name != "" || p.Match != nil }
 // if there is simply none. A someAbsent comes with those that there are.
 func (p *process) find(ctx context.Context) ([]proc.Process, error) {
 	switch {
+	case p.own != nil:
+		pid, err := p.own(ctx)
+		if err != nil {
+			return nil, err
+		}
+		found, err := proc.Find(pid)
+		return []proc.Process{found}, err
 	case p.Unit != "":
 		return p.Unit.processes(ctx)
 	case p.Container != nil:

@@ -1,6 +1,7 @@
 package action
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -46,8 +47,17 @@ func (s *Shell) CheckShell(d *strictyaml.Decoder) {
 	}
 }
 
+// Use is for a type that starts programs of its own. It comes before CheckShell.
+func (s *Shell) Use(defaultDir strictyaml.Path) { s.used, s.Dir = true, cmp.Or(s.Dir, defaultDir) }
+
 // environment returns the turn's variables and those of `env`.
-func (s *Shell) environment(turn *turns.Turn) (variables []string, err error) {
+func (s *Shell) environment(turn *turns.Turn) ([]string, error) {
+	variables, err := s.Variables(turn)
+	return append(variables, template.Environment(turn)...), err
+}
+
+// Variables returns those of `env`.
+func (s *Shell) Variables(turn *turns.Turn) (variables []string, err error) {
 	for name, text := range s.Env {
 		value, err := text.Expand(turn, nil)
 		if err != nil {
@@ -55,7 +65,7 @@ func (s *Shell) environment(turn *turns.Turn) (variables []string, err error) {
 		}
 		variables = append(variables, name+"="+value)
 	}
-	return append(variables, template.Environment(turn)...), nil
+	return variables, nil
 }
 
 func (s *Shell) command(args, variables []string) (spawn.Command, error) {

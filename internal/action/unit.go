@@ -58,7 +58,7 @@ func (u Unit) list(ctx context.Context) (string, error) {
 		return "", err
 	}
 	if group.Includes(manager.Own()) {
-		return "", fmt.Errorf("cannot wait for %s to stop: %w", u, turns.ErrInside)
+		return "", fmt.Errorf("cannot wait for %s to stop: %w", u, turns.Skipped("the agent itself runs in it"))
 	}
 	listed, err := json.Marshal(group)
 	return string(listed), err

@@ -41,7 +41,9 @@ func (s *Saver) checkUpload(c *handlers.Config) {
 		if c.Has(&s.Keep) {
 			c.Errorf(&s.Keep, "`keep` counts uploaded checkpoints, so it needs an `upload`")
 		}
-		if c.Has(&s.Exclude) {
+		if s.ExcludesLocally {
+			s.checkGlobs(c, &s.Exclude)
+		} else if c.Has(&s.Exclude) {
 			c.Errorf(&s.Exclude, "`exclude` leaves files out of the upload, so it needs an `upload`")
 		}
 		return

@@ -39,6 +39,9 @@ func (s *Saver) Diagnose(ctx context.Context, host handlers.Host) (findings []fi
 	if s.Upload != "" {
 		findings = slices.Concat(findings, s.diagnoseEvidence(), s.diagnoseUpload(ctx, host))
 	}
+	if s.Watch != "" {
+		findings = append(findings, s.judgeMatches(string(s.Watch)))
+	}
 	return findings
 }
 

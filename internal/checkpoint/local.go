@@ -21,8 +21,8 @@ const (
 	openPoll = 50 * time.Millisecond
 )
 
-// saveLocally is Save with no `upload`. Nothing can be held back from the disk, so what is unfinished only shows in the result.
-func (s *Saver) saveLocally(ctx context.Context, turn *handlers.Turn) error {
+// saveLocally is save with no `upload`. Nothing can be held back from the disk, so what is unfinished only shows in the result.
+func (s *Saver) saveLocally(ctx context.Context, turn *handlers.Turn, manner Manner, receipt *Receipt) error {
 	began := time.Now()
 	shortAt := func() time.Time { return turn.Deadline().Add(-min(syncTime, turn.Deadline().Sub(began)/4)) }
 	saved, verdict := handlers.Evidence{}, error(nil)
@@ -34,6 +34,7 @@ func (s *Saver) saveLocally(ctx context.Context, turn *handlers.Turn) error {
 			go s.room.Follow(watching, folder)
 		}
 		saved, verdict = s.ask.Save(ctx, turn, s.saveOptions(turn))
+		receipt.Requests = saved.Requests
 		s.coverWholeSaves(turn, saved.Files) // the answer needs no run of its own
 	}
 	if verdict != nil && !errors.Is(verdict, handlers.ErrUnconfirmed) {
@@ -45,7 +46,11 @@ func (s *Saver) saveLocally(ctx context.Context, turn *handlers.Turn) error {
 	if err != nil || verdict != nil {
 		return cmp.Or(err, verdict)
 	}
-	hasWaited, open := s.awaitOpenSaves(ctx, turn, began, shortAt)
+	receipt.IsKept = true
+	hasWaited, open := false, ""
+	if !manner.IsExact {
+		hasWaited, open = s.awaitOpenSaves(ctx, turn, began, shortAt)
+	}
 	if hasWaited {
 		if _, err := s.sync(turn, saved, true); err != nil {
 			return err
@@ -72,7 +77,7 @@ func (s *Saver) saveLocally(ctx context.Context, turn *handlers.Turn) error {
 		return handlers.Unconfirmed("%s, but %s was still being written", done, open)
 	case len(files) > 0 && doubt != "":
 		return handlers.Unconfirmed("%s", doubt)
-	case s.SavesByItself():
+	case s.SavesByItself() && !manner.IsPartial:
 		s.NoteGood(turn.StateDir, turn.Instance(), turn.Log, time.Now(), time.Time{})
 	}
 	return nil

@@ -32,6 +32,8 @@ type Saver struct {
 
 	// RuntimeDir is the config's runtime_dir, and no key. It is set once every handler has been checked.
 	RuntimeDir string `yaml:"-"`
+	// ExcludesLocally says that its handler has a use for Exclude with no Upload.
+	ExcludesLocally bool `yaml:"-"`
 
 	// ask has the workload save.
 	ask      *handlers.Action
@@ -59,7 +61,7 @@ type Savers []*Saver
 // Name is that of the handler which holds the Saver.
 func (s *Saver) Name() string { return s.history.Handler }
 
-// Describe says in one line what Save does.
+// Describe says in one line what Run does.
 func (s *Saver) Describe() string {
 	steps := []string{s.ask.Describe()}
 	if s.Path != "" {
@@ -73,21 +75,61 @@ func (s *Saver) Describe() string {
 	if s.Export != nil {
 		steps = append(steps, "export to "+string(s.Export.To))
 	}
+	text := humanize.Join(", ", steps...)
 	if s.Every > 0 {
-		return humanize.Join(", ", steps...) + "; also every " + humanize.Duration(s.Every)
+		text += "; also every " + humanize.Duration(s.Every)
 	}
-	return humanize.Join(", ", steps...)
+	if s.Watch != "" {
+		text += "; also at each new " + string(s.Watch)
+	}
+	return text
 }
 
-// Save asks the workload to save, and gets `path` onto the disk and into the store.
-func (s *Saver) Save(ctx context.Context, turn *handlers.Turn) error {
+// Traits are for the handler that holds the Saver.
+func (s *Saver) Traits() handlers.Traits {
+	traits := handlers.Traits{Saves: true, Every: s.Every, OnlyAsks: true}
+	if s.Path != "" {
+		// A writer that is stopped would change the folder under its sync or upload.
+		traits.Files = []string{string(s.Path)}
+	}
+	if s.Upload != "" {
+		traits.Caution = "the upload is real, and becomes the latest checkpoint in " + string(s.Upload) + " unless another VM made that"
+	}
+	return traits
+}
+
+// Manner is what a handler that runs the workload itself knows of one save. The zero value knows nothing.
+type Manner struct {
+	// IsExact and HasCopy are those of live.Options.
+	IsExact, HasCopy bool
+	// IsPartial says that the workload's latest work is not in the folder, so the save is not dated as a good one.
+	IsPartial bool
+}
+
+// Receipt is what came of a save, beside its result.
+type Receipt struct {
+	// IsKept says that the folder is on the disk and, with an `upload`, the latest checkpoint.
+	IsKept bool
+	// ReplacedBy, if set, says which VM has taken over.
+	ReplacedBy string
+	// Sent is how many bytes were uploaded, in Elapsed.
+	Sent    int64
+	Elapsed time.Duration
+	// Requests are the files that the ask wrote to tell the job something.
+	Requests []string
+}
+
+// save asks the workload to save, and gets `path` onto the disk and into the store.
+func (s *Saver) save(ctx context.Context, turn *handlers.Turn, manner Manner) (receipt Receipt, err error) {
 	if s.Path != "" && !turn.Unasked && !s.ask.Idle() {
 		go openfiles.Look(time.Now()) // so that what the job opens for its answer is known to be new
 	}
 	if s.Upload != "" {
-		return s.saveAndUpload(ctx, turn)
+		err = s.saveAndUpload(ctx, turn, manner, &receipt)
+	} else {
+		err = s.saveLocally(ctx, turn, manner, &receipt)
 	}
-	return s.saveLocally(ctx, turn)
+	return receipt, err
 }
 
 // patience is how long a run waits for a save that is under way. Between events, the next run can take that.

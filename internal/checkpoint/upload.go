@@ -50,6 +50,7 @@ func (s *Saver) Archive(ctx context.Context, stateDir string, identify func() ev
 // uploading is one save that has an `upload`. The upload starts with the turn, and the ask goes on beside it.
 type uploading struct {
 	*Saver
+	Manner
 	turn *handlers.Turn
 	// ask is nil if the job is not asked.
 	ask  *asking
@@ -59,8 +60,8 @@ type uploading struct {
 	result archive.UploadResult
 }
 
-func (s *Saver) saveAndUpload(ctx context.Context, turn *handlers.Turn) error {
-	u := &uploading{Saver: s, turn: turn, disk: startSyncer(string(s.Path))}
+func (s *Saver) saveAndUpload(ctx context.Context, turn *handlers.Turn, manner Manner, receipt *Receipt) error {
+	u := &uploading{Saver: s, Manner: manner, turn: turn, disk: startSyncer(string(s.Path))}
 	defer u.disk.stop()
 	if !turn.Unasked && !s.ask.Idle() {
 		u.ask = s.startAsking(ctx, turn, u.disk)
@@ -70,6 +71,7 @@ func (s *Saver) saveAndUpload(ctx context.Context, turn *handlers.Turn) error {
 	}
 	uploadErr := u.upload(ctx)
 	saved, verdict := u.ask.await()
+	*receipt = u.receipt(saved, uploadErr)
 	detail, err := u.judge(saved, verdict, uploadErr)
 	if err != nil {
 		detail = err.Error()
@@ -83,6 +85,15 @@ func (s *Saver) saveAndUpload(ctx context.Context, turn *handlers.Turn) error {
 	}
 	turn.Progress("%s", detail)
 	return err
+}
+
+func (u *uploading) receipt(saved handlers.Evidence, uploadErr error) Receipt {
+	r := u.result
+	receipt := Receipt{IsKept: r.ID != "" && uploadErr == nil && r.Setback == nil && !r.IsFailure, Sent: r.Sent, Elapsed: r.Elapsed, Requests: saved.Requests}
+	if r.Setback != nil && r.Setback.IsTakenOver {
+		receipt.ReplacedBy = r.Setback.Cause
+	}
+	return receipt
 }
 
 // syncAndNote saves the state once the disk has all that it vouches for. The upload has not waited for that:
@@ -115,7 +126,7 @@ func (u *uploading) upload(ctx context.Context) (err error) {
 		Options: live.Options{
 			Evidence: u.underPath(u.evidence()), IsWatched: turn.Reason == event.Watch, Deadline: turn.Deadline, Patience: u.patience(turn),
 			Count: u.Saver.ask.Keys().Count, ExitCodes: u.Saver.ask.Keys().ExitCodes,
-			IsEvent: !turn.Reason.BetweenEvents(), Room: &u.room, ScratchDir: turn.StateDir, OnClosed: u.disk.hint,
+			IsExact: u.IsExact, HasCopy: u.HasCopy, IsEvent: !turn.Reason.BetweenEvents(), Room: &u.room, ScratchDir: turn.StateDir, OnClosed: u.disk.hint,
 		},
 	}
 	if turn.Rehearsal {
@@ -150,7 +161,7 @@ func (u *uploading) upload(ctx context.Context) (err error) {
 
 // noteGood dates the last checkpoint, unless the job's latest save is not in it.
 func (u *uploading) noteGood(result archive.UploadResult) {
-	if (result.Setback == nil || result.Setback.IsHarmless() && !u.turn.Rehearsal) && result.Shortfall == "" && (u.ask == nil || result.IsConfirmed) {
+	if (result.Setback == nil || result.Setback.IsHarmless() && !u.turn.Rehearsal) && result.Shortfall == "" && !u.IsPartial && (u.ask == nil || result.IsConfirmed) {
 		u.NoteGood(u.turn.StateDir, u.turn.Instance(), u.turn.Log, result.Taken, result.Created)
 	}
 }

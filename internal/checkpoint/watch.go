@@ -171,15 +171,15 @@ func (f *follower) awaitedRestore(ctx context.Context, newSince time.Time) (caus
 	return "", false
 }
 
-// Run is Save for the daemon. A run that ends well holds every save that was whole before its
+// Run saves. A run that ends well holds every save that was whole before its
 // moment, whatever it was run for, so `watch` asks for no second one.
-func (s *Saver) Run(ctx context.Context, turn *handlers.Turn) error {
+func (s *Saver) Run(ctx context.Context, turn *handlers.Turn, manner Manner) (Receipt, error) {
 	f := s.coverWholeSaves(turn, nil)
-	err := s.Save(ctx, turn)
+	receipt, err := s.save(ctx, turn, manner)
 	if f != nil && err == nil {
 		f.keepCovered(turn.Reason != event.Watch)
 	}
-	return err
+	return receipt, err
 }
 
 // coverWholeSaves is called before the turn takes its moment, with the files that answered its

@@ -29,7 +29,7 @@ func (s *Saver) checkWatch(c *handlers.Config) {
 		c.Errorf(&s.Watch, "watch %q is not a valid pattern: write a literal [ as \\[", pattern)
 	case strings.Contains(pattern, "**"):
 		c.Errorf(&s.Watch, "watch: ** is not supported: write one * for each level, or name a folder")
-	case !c.Has(&s.Path):
+	case !c.Has(&s.Path) && path == "":
 		c.Errorf(&s.Watch, "`watch` needs a `path`: the file or folder to save each time")
 	case path == "":
 	case !evidence.Reaches(pattern, path) && !evidence.Reaches(confine.RealPath(pattern), confine.RealPath(path)):
@@ -54,14 +54,7 @@ func (s *Saver) excludesAll(pattern, path string) bool {
 	return s.Exclude.Covers(below, false) && s.Exclude.Covers(strings.ReplaceAll(below, "*", "1000"), false)
 }
 
-// DiagnoseWatch says what `watch` matches now.
-func (s *Saver) DiagnoseWatch() []finding.Finding {
-	if s.Watch == "" {
-		return nil
-	}
-	return []finding.Finding{s.judgeMatches(string(s.Watch))}
-}
-
+// judgeMatches says what `watch` matches now.
 func (s *Saver) judgeMatches(pattern string) finding.Finding {
 	if err := evidence.Refused(pattern); err != nil {
 		return finding.Failed("watch", humanize.Line(err.Error()), "give `watch` the real path, with no symlink of another user's on the way")
@@ -73,15 +66,30 @@ func (s *Saver) judgeMatches(pattern string) finding.Finding {
 	if left := s.findLeftBehind(files); s.Upload != "" && left.isAll {
 		return finding.Warned("watch", fmt.Sprintf("%s would not be uploaded, because %s", left.file, left.cause()), "correct `watch`, `path` or `exclude`")
 	}
+	newest, written := newestOf(files)
+	return finding.Passed("watch", "%s matches %s; the newest is %s (%s old)",
+		pattern, humanize.Count(len(files), "file"), humanize.Line(newest), humanize.Duration(max(0, time.Since(written))))
+}
+
+func newestOf(files []string) (newest string, at time.Time) {
 	written := map[string]time.Time{}
 	for _, file := range files {
 		if info, err := confine.Stat(file); err == nil {
 			written[file] = info.ModTime()
 		}
 	}
-	newest := slices.MaxFunc(files, func(a, b string) int { return cmp.Or(written[a].Compare(written[b]), strings.Compare(a, b)) })
-	return finding.Passed("watch", "%s matches %s; the newest is %s (%s old)",
-		pattern, humanize.Count(len(files), "file"), humanize.Line(newest), humanize.Duration(max(0, time.Since(written[newest]))))
+	newest = slices.MaxFunc(files, func(a, b string) int { return cmp.Or(written[a].Compare(written[b]), strings.Compare(a, b)) })
+	return newest, written[newest]
+}
+
+// NewestSave returns the newest whole file that `until.file` or `watch` matches, or "".
+func (s *Saver) NewestSave() (newest string) {
+	if pattern := s.evidence(); pattern != "" {
+		if files := (&evidence.Watcher{Pattern: pattern}).Next(); len(files) > 0 {
+			newest, _ = newestOf(files)
+		}
+	}
+	return newest
 }
 
 // judgeNoMatch tells a job that has not saved yet from a pattern that is wrong, as far as it can.

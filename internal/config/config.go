@@ -15,6 +15,7 @@ import (
 	"spot-agent/internal/checkpoint"
 	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/job"
 	"spot-agent/internal/plugin"
 	"spot-agent/shutdown"
 )
@@ -30,6 +31,8 @@ type Config struct {
 	Plan *shutdown.Plan
 	// Savers are those that the plan's handlers hold.
 	Savers checkpoint.Savers
+	// Jobs are the handlers of that type.
+	Jobs job.List
 	// Path is the main file's absolute path.
 	Path string
 	// Digest changes when the content of any of the files does.
@@ -92,6 +95,7 @@ func build(settings Settings, dir, path string, sources []source) (*Config, erro
 		}
 	}
 	config.Savers = *plugin.Shared[checkpoint.Savers](&loader)
+	config.Jobs = *plugin.Shared[job.List](&loader)
 	config.SetRuntimeDir(config.RuntimeDir)
 	config.Plan = shutdown.NewPlan(d, config.PlanTiming(), specs)
 	if d.Errors() > 0 {

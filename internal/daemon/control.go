@@ -9,32 +9,37 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/internal/daemon/control"
+	"spot-agent/internal/job"
+	"spot-agent/internal/socket"
 )
 
 func (d *Daemon) serveControl(ctx context.Context) {
-	socket, err := control.Listen(string(d.config.current().RuntimeDir))
+	listener, err := socket.Listen(string(d.config.current().RuntimeDir))
 	if err != nil {
 		d.log.WithError(err).Warn("no control socket: other commands will not find this daemon")
 		return
 	}
 	mux := http.NewServeMux()
-	control.Route(mux, control.StatusRoute, func(ctx context.Context, _ struct{}, send func(any)) error {
+	socket.Route(mux, control.StatusRoute, func(ctx context.Context, _ struct{}, send func(any)) error {
 		d.watcher.AwaitFirstLook(ctx)
 		d.recovery.await(ctx)
 		d.system.AwaitFirstLock(ctx, d.started.Add(startTimeout))
 		send(d.Status())
 		return nil
 	})
-	control.Route(mux, control.RehearseRoute, d.serveRehearsal)
-	control.Route(mux, control.SaveRoute, d.serveSave)
-	control.Route(mux, control.StopSaveRoute, d.serveStopSave)
-	control.Route(mux, control.TriggerRoute, d.serveTrigger)
-	control.Route(mux, control.AbortRoute, func(_ context.Context, name string, _ func(any)) error {
+	socket.Route(mux, control.RehearseRoute, d.serveRehearsal)
+	socket.Route(mux, control.SaveRoute, d.serveSave)
+	socket.Route(mux, control.StopSaveRoute, d.serveStopSave)
+	socket.Route(mux, control.TriggerRoute, d.serveTrigger)
+	socket.Route(mux, control.AbortRoute, func(_ context.Context, name string, _ func(any)) error {
 		d.abortRehearsal(name)
 		return nil
 	})
+	if d.yield != nil {
+		socket.Route(mux, control.YieldRoute, func(context.Context, struct{}, func(any)) error { d.yield(); return nil })
+	}
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second}
-	go func() { _ = server.Serve(socket) }()
+	go func() { _ = server.Serve(listener) }()
 	d.tasks.Go(func() {
 		<-ctx.Done()
 		// Callers that waited for the handlers get their answers first.
@@ -61,6 +66,9 @@ func (d *Daemon) Status() control.Status {
 	for _, slot := range cfg.Plan.Schedule(event.Preemption) {
 		status.Plan = append(status.Plan, control.PlanEntry{Name: slot.Name, Type: string(slot.Type), Does: slot.Description, Seconds: slot.Most.Seconds()})
 	}
-	status.Checkpoints = d.checkpoints.read(cfg, status.Instance)
+	status.Checkpoints = d.checkpoints.read(func() []control.Checkpoint { return describeCheckpoints(cfg, status.Instance) })
+	status.Jobs = d.jobs.read(func() []job.Status {
+		return cfg.Jobs.Statuses(context.Background(), string(cfg.StateDir), status.Instance)
+	})
 	return status
 }

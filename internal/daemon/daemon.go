@@ -15,10 +15,12 @@ import (
 	"spot-agent/event"
 	"spot-agent/internal/async"
 	"spot-agent/internal/config"
+	"spot-agent/internal/daemon/control"
 	"spot-agent/internal/daemon/metrics"
 	"spot-agent/internal/daemon/probe"
 	"spot-agent/internal/daemon/publish"
 	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/job"
 	"spot-agent/internal/record"
 	"spot-agent/internal/systemd/notify"
 	"spot-agent/internal/systemd/system"
@@ -45,6 +47,8 @@ type Options struct {
 	Results io.Writer
 	// Isolated keeps the agent away from the machine's init system, for the demo.
 	Isolated bool
+	// Yield, if set, makes it a stand-in. It is called when another daemon wants to start, and should end Run.
+	Yield func()
 }
 
 // Daemon is used once: for Run, RunOnce, Rehearse, Save or Trigger.
@@ -52,6 +56,7 @@ type Daemon struct {
 	log     logrus.FieldLogger
 	version string
 	started time.Time
+	yield   func()
 
 	config     *liveConfig
 	watcher    *watcher.Watcher
@@ -71,7 +76,8 @@ type Daemon struct {
 	rehearsals sync.Map
 	// saves has, by its token, each *shutdown.Save that a caller is following.
 	saves       sync.Map
-	checkpoints checkpointReader
+	checkpoints patientReader[control.Checkpoint]
+	jobs        patientReader[job.Status]
 	// tasks are the goroutines that end with the agent.
 	tasks sync.WaitGroup
 }
@@ -83,7 +89,7 @@ func New(options Options) *Daemon {
 	if dir, err := confine.MkdirAll(string(cfg.RuntimeDir), 0o755); err == nil {
 		_ = dir.Close()
 	}
-	d := &Daemon{log: log, version: options.Version, started: time.Now(), watcher: watcher.New(log), config: newLiveConfig(options)}
+	d := &Daemon{log: log, version: options.Version, started: time.Now(), yield: options.Yield, watcher: watcher.New(log), config: newLiveConfig(options)}
 	d.system = system.New(log, string(cfg.RuntimeDir), options.Isolated)
 	d.journal = record.NewJournal(string(cfg.RuntimeDir), log)
 	d.recorder = record.NewRecorder(string(cfg.StateDir), log, d.journal.Flush)

@@ -48,7 +48,7 @@ func (d *Daemon) RunOnce(ctx context.Context) (report *event.Report, err error) 
 
 // run keeps the daemon up while stay runs.
 func (d *Daemon) run(ctx context.Context, stay func()) error {
-	unlock, err := lockRuntimeDir(string(d.config.current().RuntimeDir))
+	unlock, err := d.takeRuntimeDir(ctx)
 	if errors.Is(err, control.ErrAlreadyRunning) {
 		return err
 	}
@@ -103,6 +103,7 @@ func (d *Daemon) serveHandlers(ctx context.Context) {
 		armed, end := context.WithCancel(ctx)
 		var servers sync.WaitGroup
 		cfg := d.config.current()
+		servers.Go(func() { d.startJobs(armed, cfg) })
 		for _, slot := range cfg.Plan.Schedule(event.Preemption) {
 			host := plugin.Host{Log: d.log.WithField("handler", slot.Name), StateDir: string(cfg.StateDir), Instance: d.watcher.Instance, Allowance: slot.Most}
 			host.RunUnasked = func(ctx context.Context) event.Outcome { return d.engine.RunUnasked(ctx, slot.Spec) }

@@ -51,6 +51,38 @@ func lockRuntimeDir(dir string) (unlock func(), err error) {
 	return unlock, err
 }
 
+// takeRuntimeDir is lockRuntimeDir that waits for a stand-in to make way.
+func (d *Daemon) takeRuntimeDir(ctx context.Context) (unlock func(), err error) {
+	dir := string(d.config.current().RuntimeDir)
+	unlock, err = lockRuntimeDir(dir)
+	if !errors.Is(err, control.ErrAlreadyRunning) || d.yield != nil {
+		return unlock, err
+	}
+	asking, cancel := context.WithTimeout(ctx, exitTimeout)
+	defer cancel()
+	if control.AskToYield(asking, dir) != nil {
+		return unlock, err
+	}
+	d.log.Info("taking over from a `job exec` that has stood in for the daemon")
+	for errors.Is(err, control.ErrAlreadyRunning) && async.Sleep(ctx, soloLockPoll/5) == nil {
+		d.supervisor.askForTime(time.Minute) // it may be in the middle of an upload
+		unlock, err = lockRuntimeDir(dir)
+	}
+	return unlock, err
+}
+
+// IsRunning reports whether another process is the daemon of runtimeDir. It does not wake that.
+// In the daemon's own process it would drop the lock.
+func IsRunning(runtimeDir string) bool {
+	file, err := confine.OpenFile(filepath.Join(runtimeDir, "lock"), os.O_RDONLY, 0)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	return unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+}
+
 // awaitSoloLock takes the lock that a save or a rehearsal holds while it runs with no daemon.
 func (d *Daemon) awaitSoloLock(ctx context.Context) (unlock func(), err error) {
 	dir := string(d.config.current().RuntimeDir)

@@ -13,13 +13,15 @@ import (
 	"spot-agent/internal/async"
 	"spot-agent/internal/config"
 	"spot-agent/internal/daemon/control"
+	"spot-agent/internal/job"
 	"spot-agent/internal/plugin"
 	"spot-agent/internal/ui/logging"
 	"spot-agent/shutdown"
 )
 
-// checkTimeout bounds each group of checks, one of which may hang on a dead mount.
-const checkTimeout = 15 * time.Second
+// checkTimeout bounds each group of checks, one of which may hang on a dead mount. On a busy
+// machine, a real freeze and thaw needs freezeTimeout.
+const checkTimeout, freezeTimeout = 15 * time.Second, 3 * time.Minute
 
 const mendConfig = "once `spot-agent check` passes, systemctl reload spot-agent"
 
@@ -46,20 +48,24 @@ func Examine(ctx context.Context, cfg *config.Config) []finding.Finding {
 	}
 	checks = append(checks, e.checkHistory)
 
+	limit := checkTimeout
+	if slices.ContainsFunc(cfg.Jobs, func(j *job.Job) bool { return j.Freeze }) {
+		limit = freezeTimeout
+	}
 	results := make([][]finding.Finding, len(checks))
 	var running sync.WaitGroup
 	for i, c := range checks {
-		running.Go(func() { results[i] = c.bounded(ctx) })
+		running.Go(func() { results[i] = c.bounded(ctx, limit) })
 	}
 	running.Wait()
 	return append(findings, slices.Concat(results...)...)
 }
 
-func (c check) bounded(ctx context.Context) []finding.Finding {
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+func (c check) bounded(ctx context.Context, limit time.Duration) []finding.Finding {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	var findings []finding.Finding
-	if async.Within(checkTimeout+time.Second, func() { findings = c(ctx) }) {
+	if async.Within(limit+time.Second, func() { findings = c(ctx) }) {
 		return findings
 	}
 	return []finding.Finding{finding.Failed("stuck", "a check did not return", "look for a mount or a disk that does not answer")}

@@ -124,7 +124,7 @@ func (s *Spec) judge(turn *turns.Turn, work func() error) (outcome event.Outcome
 			outcome = turn.Outcome(event.OK, turn.LastProgress())
 		case isOnly(err, turns.ErrUnconfirmed):
 			outcome = turn.Outcome(event.Unconfirmed, err.Error())
-		case s.Optional && isOnly(err, proc.ErrNotRunning), errors.Is(err, turns.ErrInside):
+		case s.Optional && isOnly(err, proc.ErrNotRunning), errors.Is(err, turns.ErrSkipped):
 			outcome = turn.Outcome(event.Skipped, err.Error())
 		default:
 			outcome = turn.Outcome(event.Failed, err.Error())

@@ -127,7 +127,7 @@ func (s *Spec) checkCommonKeys(d *strictyaml.Decoder) {
 func (s *Spec) prepare(d *strictyaml.Decoder, l *Loader) {
 	h := s.Handler
 	if h.Check != nil {
-		checking := &Checking{Name: s.Name, StateDir: l.StateDir, Optional: s.Optional, decoder: d, loader: l}
+		checking := &Checking{Name: s.Name, StateDir: l.StateDir, Optional: s.Optional, Shell: &s.Shell, decoder: d, loader: l}
 		_, s.broken = guardLoad("Check", func() bool { h.Check(checking); return true })
 		checking.end()
 	}

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"spot-agent/internal/action"
 	"spot-agent/internal/async"
 	"spot-agent/internal/config/strictyaml"
 )
@@ -33,6 +34,7 @@ func guardLoad[T any](method string, call func() T) (none T, _ error) {
 type Checking struct {
 	Name, StateDir string
 	Optional       bool
+	Shell          *action.Shell
 
 	mu      sync.Mutex
 	decoder *strictyaml.Decoder

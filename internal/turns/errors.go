@@ -5,8 +5,14 @@ import "errors"
 // Wrapped by a handler's error, these give the results unconfirmed and skipped.
 var (
 	ErrUnconfirmed = errors.New("unconfirmed")
-	ErrInside      = errors.New("the agent itself runs in it")
+	ErrSkipped     = errors.New("skipped")
 )
+
+// Skipped is an ErrSkipped that says why.
+type Skipped string
+
+func (s Skipped) Error() string { return string(s) }
+func (Skipped) Unwrap() error   { return ErrSkipped }
 
 // Unconfirmed is an ErrUnconfirmed that says why.
 type Unconfirmed string

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"spot-agent/event"
-	"spot-agent/internal/daemon/control"
+	"spot-agent/internal/socket"
 	"spot-agent/internal/systemd/manager"
 	"spot-agent/internal/testutil/fakebus"
 	"spot-agent/test/internal/harness"
@@ -84,7 +84,7 @@ func callTrigger(t *testing.T, m *harness.Machine, unit string, receive func(*ev
 	}{[]string{unit}}
 	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
 	defer cancel()
-	return control.Call(ctx, m.RuntimeDir, "/trigger", request, receive)
+	return socket.Call(ctx, m.RuntimeDir, "/trigger", request, receive)
 }
 
 func wantWholeNotice(t *testing.T, report *event.Report) {

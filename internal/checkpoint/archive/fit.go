@@ -35,7 +35,7 @@ func (r *restore) fit(ctx context.Context) (err error) {
 		}
 	}
 	if r.result.Files, r.result.Bytes = index.Measure(ix.Entries); r.result.Files == 0 && len(r.Only) > 0 {
-		return fmt.Errorf("--only matches no file of checkpoint %s", r.checkpoint.ID)
+		return fmt.Errorf("--only %w of checkpoint %s", ErrNoMatch, r.checkpoint.ID)
 	}
 	r.renumberOwners()
 	if r.place == nil {
@@ -83,7 +83,7 @@ func (r *restore) narrowToOnly() error {
 	for i, glob := range r.Only {
 		matches := func(e index.Entry) bool { return r.Only[i:i+1].Selects(e.Path, e.Kind == index.Folder) }
 		if !strings.HasPrefix(glob.String(), "!") && !slices.ContainsFunc(r.index.Entries, matches) {
-			return fmt.Errorf("--only %q matches no file of checkpoint %s", glob, r.checkpoint.ID)
+			return fmt.Errorf("--only %q %w of checkpoint %s", glob, ErrNoMatch, r.checkpoint.ID)
 		}
 	}
 	wanted := selectOnly(r.index.Entries, r.Only)

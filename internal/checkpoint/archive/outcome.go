@@ -64,6 +64,8 @@ type RestoreResult struct {
 var (
 	// ErrNewerLocal means that Path holds newer work that does not come from the checkpoint.
 	ErrNewerLocal = errors.New("newer local work")
+	// ErrNoMatch means that RestoreOptions.Only asks for what the checkpoint lacks.
+	ErrNoMatch = errors.New("matches no file")
 	// ErrLostMount means that a disk which held part of the work is not mounted below Path.
 	ErrLostMount = errors.New("is missing")
 )

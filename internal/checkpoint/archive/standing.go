@@ -14,6 +14,8 @@ const ReasonRehearsal = "rehearsal"
 type Setback struct {
 	// Cause follows "because", and Remedy says what to do. With no Remedy, nothing is wrong.
 	Cause, Remedy string
+	// IsTakenOver says that another VM has carried the work on.
+	IsTakenOver bool
 }
 
 // IsHarmless reports whether new work of this VM's would become the latest in a real event.
@@ -25,16 +27,16 @@ const restoreOrKeep = "run `spot-agent restore`, or `spot-agent restore --keep-l
 func (a *Archive) standing(s *state, m *manifest.Manifest, local *tree.Tree) *Setback {
 	latest := m.Latest()
 	if latest != nil && a.isMarkedBeside() {
-		return &Setback{"a restore of " + a.Path + " was cut short", restoreOrKeep}
+		return &Setback{Cause: "a restore of " + a.Path + " was cut short", Remedy: restoreOrKeep}
 	}
 	if mount := a.lostMount(s, local); mount != "" && latest != nil {
 		return &Setback{
-			fmt.Sprintf("the disk that was mounted at %s is missing", mount),
-			"mount it again, or run `spot-agent restore --keep-local` to go on without it",
+			Cause:  fmt.Sprintf("the disk that was mounted at %s is missing", mount),
+			Remedy: "mount it again, or run `spot-agent restore --keep-local` to go on without it",
 		}
 	}
 	if replaced := a.replacedMounts(s, local); len(replaced) > 0 && latest != nil {
-		return &Setback{a.describeReplaced(replaced[0]), restoreOrKeep}
+		return &Setback{Cause: a.describeReplaced(replaced[0]), Remedy: restoreOrKeep}
 	}
 	isFresh := s.Base == "" && (s.Claim == nil || s.Rollback != "")
 	switch {
@@ -43,9 +45,9 @@ func (a *Archive) standing(s *state, m *manifest.Manifest, local *tree.Tree) *Se
 	case !a.MustRestore && (isFresh || s.Writer != "" && latest.Writer == s.Writer):
 		return nil
 	case isFresh:
-		return &Setback{"this VM has not restored", restoreOrKeep}
+		return &Setback{Cause: "this VM has not restored", Remedy: restoreOrKeep}
 	}
-	return &Setback{writerOf(latest) + " has taken over", restoreOrKeep}
+	return &Setback{Cause: writerOf(latest) + " has taken over", Remedy: restoreOrKeep, IsTakenOver: true}
 }
 
 func writerOf(c *Checkpoint) string {

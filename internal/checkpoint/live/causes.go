@@ -41,7 +41,7 @@ func (s *save) newInquiry(p *plan, committed func() []index.Entry) *inquiry {
 	q.job.IsRecord, q.openState = q.isRecord, sync.OnceValue(s.openState)
 	var lastStanding int64
 	for i := range p.Entries {
-		if e := &p.Entries[i]; e.Kind != index.File || s.store.IsCommitted(p.Tree, e) {
+		if e := &p.Entries[i]; e.Kind != index.File || s.store.IsCommitted(p.Tree, e) || isAgents(e.Path) {
 			continue
 		} else if q.job.IsStanding(e.Path) {
 			lastStanding = max(lastStanding, e.Changed)
@@ -89,9 +89,12 @@ func (q *inquiry) hold(cause unfinished.Cause, names ...string) {
 func (s *save) findCauses(p *plan, committed func() []index.Entry) unfinished.Job {
 	q, isConfirmed := s.newInquiry(p, committed), s.isConfirmedBy(p.Moment)
 	q.hold(unfinished.UnderWay, p.Saving...)
+	q.hold(unfinished.Unsteady, p.Unsteady...)
+	if p.causes = q.found; s.IsExact {
+		return q.job
+	}
 	q.holdBlank()
 	q.hold(unfinished.UnderWay, s.unfinishedFolders(p.Tree)...)
-	q.hold(unfinished.Unsteady, p.Unsteady...)
 	if p.Moment == s.fallback {
 		q.hold(unfinished.Unconfirmed, s.overwritten...)
 	}
@@ -114,7 +117,6 @@ func (s *save) findCauses(p *plan, committed func() []index.Entry) unfinished.Jo
 		p.inherited = q.stillMarked()
 		q.hold(unfinished.Failed, slices.Collect(maps.Keys(p.inherited))...)
 	}
-	p.causes = q.found
 	return q.job
 }
 

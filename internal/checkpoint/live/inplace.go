@@ -25,7 +25,9 @@ type halfSave struct {
 
 // halfSave has no files if there is none. isRecord spares the logs and databases that only their content shows to be such.
 func (s *save) halfSave(t *tree.Tree, committed func() []index.Entry, isRecord func(*index.Entry) bool) (h halfSave) {
-	changed := index.Select(t.Entries, func(e *index.Entry) bool { return e.Kind == index.File && !s.store.IsCommitted(t, e) })
+	changed := index.Select(t.Entries, func(e *index.Entry) bool {
+		return e.Kind == index.File && !s.store.IsCommitted(t, e) && !isAgents(e.Path)
+	})
 	h = s.sinceLastFile(t, changed, committed)
 	h.files = slices.DeleteFunc(h.files, isRecord)
 	if files, marker := s.sinceMarker(t, changed, committed, isRecord); files != nil {

@@ -99,6 +99,10 @@ type Options struct {
 	Patience time.Duration
 	// IsEvent says that the VM is about to go, so the job's last work matters more than its not being held up.
 	IsEvent bool
+	// IsExact says that the folder is wanted as it is, whatever in it looks unfinished.
+	IsExact bool
+	// HasCopy adds that tree.JobFolder holds all that matters, so that a file which cannot be taken is no loss.
+	HasCopy bool
 	// Room has watched the disk, if it is set.
 	Room *Room
 	// ScratchDir is for copies that do not fit in memory.

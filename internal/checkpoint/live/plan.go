@@ -29,9 +29,12 @@ type plan struct {
 	hasSent       bool
 }
 
+// isAgents reports whether the agent wrote a file, which then says nothing of the job's saves.
+func isAgents(name string) bool { return index.IsWithin(name, tree.JobFolder) }
+
 func (s *save) rules() unfinished.Job {
 	isStanding := func(name string) bool {
-		return s.folder.IsStanding(name) || s.folder.HasOnlyGrown(name) && s.first.Entry(name) != nil && !s.spellsOut(name)
+		return isAgents(name) || s.folder.IsStanding(name) || s.folder.HasOnlyGrown(name) && s.first.Entry(name) != nil && !s.spellsOut(name)
 	}
 	return unfinished.Job{Top: s.folder.Path, Evidence: s.Evidence, IsStanding: isStanding, IsHabitual: func(name string) bool {
 		return s.folder.IsHabitual(name) && !s.spellsOut(name) || isStanding(name)
@@ -56,7 +59,7 @@ func (s *save) plan(ctx context.Context, m *moment.Moment) (*plan, error) {
 	})
 	p := &plan{Moment: m, whole: m.Tree}
 	rules := s.findCauses(p, committed)
-	isLost := (s.Ask != nil || s.Watch != "") && !s.isConfirmedBy(m) && s.Evidence != "" && !slices.ContainsFunc(m.Entries, func(e index.Entry) bool { return rules.IsEvidence(&e) })
+	isLost := !s.IsExact && (s.Ask != nil || s.Watch != "") && !s.isConfirmedBy(m) && s.Evidence != "" && !slices.ContainsFunc(m.Entries, func(e index.Entry) bool { return rules.IsEvidence(&e) })
 	if len(p.causes) > 0 || isLost {
 		var entries []index.Entry
 		if entries, p.HeldBack = unfinished.Without(m.Entries, committed(), p.causes, rules); failure != nil {
@@ -71,7 +74,9 @@ func (s *save) plan(ctx context.Context, m *moment.Moment) (*plan, error) {
 	if s.isConfirmedBy(m) {
 		p.IsConfirmed, p.Evidence = true, s.answer.Files
 	}
-	s.judgeHeldBack(p)
+	if !s.HasCopy {
+		s.judgeHeldBack(p)
+	}
 	return p, nil
 }
 

@@ -42,7 +42,7 @@ func (s *save) verdict(ctx context.Context, p *plan) error {
 		*p = *now
 	}
 	hasTime := !isPast(s.shortAt()) && s.Patience > 0
-	isWorthIt := !isPast(s.patienceEnds()) && s.hasTimeForAnother() && !s.IsWatched && (s.IsEvent || s.folder.Paused == 0)
+	isWorthIt := !s.IsExact && !isPast(s.patienceEnds()) && s.hasTimeForAnother() && !s.IsWatched && (s.IsEvent || s.folder.Paused == 0)
 	missed, isOfAnswer := s.missed(p)
 	isStale := s.IsEvent && s.retakes == 0 && time.Since(p.At) > staleMoment && s.hasMovedOn(p)
 	if hasTime && ((isOfAnswer || p.hasLostAnswer) && s.retakes < maxRetakes || (missed != "" || isStale) && s.retakes < freeRetakes && isWorthIt) {

@@ -42,7 +42,7 @@ func (s *save) awaited(committed func() []index.Entry) string {
 	if isFirst {
 		s.waitBegan, s.awaitedFirst = time.Now(), map[string]bool{}
 	}
-	if s.folder.Tree == nil || s.answer != nil && s.answer.HasFailed {
+	if s.folder.Tree == nil || s.IsExact || s.answer != nil && s.answer.HasFailed {
 		return ""
 	}
 	folders, isQuiet := s.unfinishedFolders(s.folder.Tree), s.isQuiet()
@@ -94,7 +94,7 @@ func (s *save) isQuiet() bool {
 	var lastPath string
 	for i := range t.Entries {
 		e := &t.Entries[i]
-		if e.Kind != index.File || s.store.IsCommitted(t, e) || time.Since(s.folder.LastChange(e)) > quietTime {
+		if e.Kind != index.File || s.store.IsCommitted(t, e) || isAgents(e.Path) || time.Since(s.folder.LastChange(e)) > quietTime {
 			continue
 		}
 		s.isLogging = s.isLogging || s.folder.IsHabitual(e.Path) || s.folder.HasOnlyGrown(e.Path)

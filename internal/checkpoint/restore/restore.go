@@ -50,6 +50,8 @@ type Result struct {
 	// Unfinished is what left Path because it was no whole save, and what came in its place.
 	Unfinished *archive.Unfinished `json:"unfinished,omitempty"`
 	Error      string              `json:"error,omitempty"`
+	// HasNewerWork says that only newer files in the checkpoint's own path stood in the way.
+	HasNewerWork bool `json:"-"`
 
 	files          int
 	bytes, fetched int64
@@ -76,6 +78,7 @@ func Run(ctx context.Context, log logrus.FieldLogger, source Source, opts archiv
 		result.Damage = append(result.Damage, damage.Error())
 	}
 	isNewer, isUnrelated := errors.Is(err, archive.ErrNewerLocal), errors.Is(err, archive.ErrUnrelated)
+	result.HasNewerWork = isNewer && done.OtherSource == ""
 	switch {
 	case len(opts.Only) > 0 && (isNewer || isUnrelated):
 		result.Error = err.Error() + "; choose an empty folder, or move what is there aside with --force"

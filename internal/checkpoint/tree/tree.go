@@ -30,6 +30,9 @@ const (
 	AsideName = ".spot-agent-aside"
 )
 
+// JobFolder, at the top of a job's tree, holds what the agent knows of the job. It travels with the work.
+const JobFolder = ".spot-job"
+
 // Workers is how many files are worth reading at once.
 const Workers = 4
 

@@ -8,6 +8,7 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/internal/async"
+	"spot-agent/internal/socket"
 )
 
 const abortTimeout, abortPause = 10 * time.Second, 100 * time.Millisecond
@@ -32,12 +33,12 @@ func Rehearse(ctx context.Context, dir string, request RehearsalRequest, show fu
 		// An abort can overtake the request, so it is repeated for as long as the daemon answers.
 		for answered := true; answered; {
 			attempt, cancel := context.WithTimeout(call, abortTimeout)
-			answered = Call(attempt, dir, AbortRoute, name.Load(), func(struct{}) {}) == nil && async.Sleep(call, abortPause) == nil
+			answered = socket.Call(attempt, dir, AbortRoute, name.Load(), func(struct{}) {}) == nil && async.Sleep(call, abortPause) == nil
 			cancel()
 		}
 		hangUp()
 	})()
-	return Call(call, dir, RehearseRoute, request, func(report *event.Report) {
+	return socket.Call(call, dir, RehearseRoute, request, func(report *event.Report) {
 		name.Store(report.ID)
 		show(report)
 	})

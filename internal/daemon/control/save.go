@@ -9,6 +9,7 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/internal/async"
+	"spot-agent/internal/socket"
 	"spot-agent/shutdown"
 )
 
@@ -47,15 +48,15 @@ func Save(ctx, kill context.Context, dir string, options shutdown.SaveOptions, s
 		attempt, cancel := context.WithDeadline(call, time.Now().Add(abortTimeout))
 		defer cancel()
 		// A daemon that does not answer stops the save once it sees that its caller has gone.
-		if _, ok := async.Receive(attempt, known); !ok || Call(attempt, dir, StopSaveRoute, request, func(struct{}) {}) != nil && attempt.Err() != nil {
+		if _, ok := async.Receive(attempt, known); !ok || socket.Call(attempt, dir, StopSaveRoute, request, func(struct{}) {}) != nil && attempt.Err() != nil {
 			hangUp()
 		}
 	}
 	defer context.AfterFunc(ctx, func() { stop(StopSaveRequest{Token: token}) })()
 	defer context.AfterFunc(kill, func() { stop(StopSaveRequest{Token: token, Kill: true}) })()
 
-	answered, unfinished := sync.OnceFunc(func() { close(known) }), ErrBrokeOff
-	err := Call(call, dir, SaveRoute, SaveRequest{options, token}, func(answer SaveAnswer) {
+	answered, unfinished := sync.OnceFunc(func() { close(known) }), socket.ErrBrokeOff
+	err := socket.Call(call, dir, SaveRoute, SaveRequest{options, token}, func(answer SaveAnswer) {
 		if answered(); answer.Report == nil {
 			unfinished = Refusal{answer.Refusal}
 		} else if show(answer.Report); answer.Report.Over {
@@ -64,7 +65,7 @@ func Save(ctx, kill context.Context, dir string, options shutdown.SaveOptions, s
 	})
 	if err == nil || unfinished == nil {
 		return unfinished
-	} else if errors.Is(err, errNoRoute) {
+	} else if errors.Is(err, socket.ErrNoRoute) {
 		return errors.New("the daemon is of a version that cannot save on request: restart it")
 	}
 	return err

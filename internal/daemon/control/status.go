@@ -7,6 +7,8 @@ import (
 	"spot-agent/event"
 	"spot-agent/internal/checkpoint/history"
 	"spot-agent/internal/config"
+	"spot-agent/internal/job"
+	"spot-agent/internal/socket"
 	"spot-agent/internal/systemd/system"
 	"spot-agent/shutdown"
 	"spot-agent/watcher"
@@ -49,6 +51,7 @@ type Status struct {
 	LastEvent     *event.Report `json:"last_event"`
 	// Checkpoints has the handlers with `upload` or `every`.
 	Checkpoints []Checkpoint `json:"checkpoints"`
+	Jobs        []job.Status `json:"jobs"`
 }
 
 // Checkpoint is how one handler's saves have gone on this VM.
@@ -75,7 +78,7 @@ type PlanEntry struct {
 func AskStatus(ctx context.Context, runtimeDir string) (status Status, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	err = Call(ctx, runtimeDir, StatusRoute, struct{}{}, func(s Status) { status = s })
+	err = socket.Call(ctx, runtimeDir, StatusRoute, struct{}{}, func(s Status) { status = s })
 	return status, err
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"spot-agent/event"
+	"spot-agent/internal/socket"
 	"spot-agent/internal/systemd/manager"
 )
 
@@ -38,9 +39,9 @@ func Trigger(ctx context.Context, dir string, force, ifRunning bool, alone func(
 	request := TriggerRequest{force, manager.Own(), os.Getenv("SPOT_EVENT_ID") != ""}
 	var report *event.Report
 	for contact := time.Now(); ; time.Sleep(20 * time.Millisecond) {
-		err := Call(ctx, dir, TriggerRoute, request, func(r *event.Report) { report = r })
+		err := socket.Call(ctx, dir, TriggerRoute, request, func(r *event.Report) { report = r })
 		switch {
-		case errors.Is(err, ErrBrokeOff):
+		case errors.Is(err, socket.ErrBrokeOff):
 			// The daemon has crashed. Its successor carries on, or else this process.
 			ifRunning = false
 			if report != nil {

@@ -13,7 +13,7 @@ const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 var neverInherited = []string{
 	"NOTIFY_SOCKET", "LISTEN_PID", "LISTEN_PIDFDID", "LISTEN_FDS", "LISTEN_FDNAMES", "WATCHDOG_PID", "WATCHDOG_USEC",
 	"JOURNAL_STREAM", "INVOCATION_ID", "SYSTEMD_EXEC_PID", "FDSTORE", "MAINPID",
-	"SPOT_INSTANCE", "SPOT_ZONE", "SPOT_REHEARSAL", "SPOT_STEP", "SPOT_UNITS",
+	"SPOT_INSTANCE", "SPOT_ZONE", "SPOT_REHEARSAL", "SPOT_STEP", "SPOT_UNITS", "SPOT_RESTARTS", "SPOT_RESTORED", "SPOT_JOB_STATUS",
 }
 
 func inherited() []string {
@@ -23,9 +23,9 @@ func inherited() []string {
 	})
 }
 
-// environment gives another user only what a systemd unit would get, since the
+// Environment gives another user only what a systemd unit would get, since the
 // agent's own variables may hold credentials.
-func (c Command) environment() []string {
+func (c Command) Environment() []string {
 	if c.User == nil {
 		return slices.Concat(inherited(), c.Env)
 	}

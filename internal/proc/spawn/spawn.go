@@ -49,8 +49,8 @@ func (c Command) Start() (*Running, error) {
 	}
 	defer writer.Close()
 	cmd := &exec.Cmd{
-		Path: program.Path, Args: c.Args, Dir: dir, Env: c.environment(), Stdout: writer, Stderr: writer,
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Credential: c.User.credential()},
+		Path: program.Path, Args: c.Args, Dir: dir, Env: c.Environment(), Stdout: writer, Stderr: writer,
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Credential: c.User.Credential()},
 	}
 	if err := startUnshielded(cmd); err != nil {
 		_ = reader.Close()

@@ -44,7 +44,8 @@ func newUser(account *user.User, groups []string) (*User, error) {
 	return &User{account.Username, account.HomeDir, syscall.Credential{Uid: ids[0], Gid: ids[1], Groups: ids[2:]}}, nil
 }
 
-func (u *User) credential() *syscall.Credential {
+// Credential is nil if the process keeps the agent's own.
+func (u *User) Credential() *syscall.Credential {
 	// Setting groups needs privilege, even to what they are already.
 	if u == nil || os.Geteuid() != 0 && int(u.ids.Uid) == os.Geteuid() {
 		return nil

@@ -203,6 +203,17 @@ func (m *Manager) Start(ctx context.Context, names ...string) error {
 	return errors.Join(failures...)
 }
 
+// StartAtOnce is Start for a service that may be in the pause before its own restart, which a start would sit out.
+func (m *Manager) StartAtOnce(ctx context.Context, unit string) error {
+	if state, err := m.state(ctx, unit); err == nil && state.SubState == "auto-restart" {
+		if err := m.BeginStop(ctx, unit); err != nil {
+			return err
+		}
+		AwaitDown(ctx, []string{unit})
+	}
+	return m.Start(ctx, unit)
+}
+
 // Restart begins to restart a unit that is active, and leaves any other as it is.
 func (m *Manager) Restart(ctx context.Context, unit string) (restarted bool, err error) {
 	state, err := m.state(ctx, unit)

@@ -1,0 +1,96 @@
+package job
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+
+	"spot-agent/event"
+	"spot-agent/internal/action"
+	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/proc/spawn"
+)
+
+// The variables that a job and its `on_exit` get, beside SPOT_HANDLER, SPOT_INSTANCE and SPOT_ZONE.
+const (
+	RestartsVariable = "SPOT_RESTARTS"
+	RestoredVariable = "SPOT_RESTORED"
+	StatusVariable   = "SPOT_JOB_STATUS"
+)
+
+var (
+	variables = []string{RestartsVariable, RestoredVariable, StatusVariable, "SPOT_HANDLER", "SPOT_INSTANCE", "SPOT_ZONE"}
+	// placeholder matches ${SPOT_…} and its escape. Any other ${…} is the program's own.
+	placeholder = regexp.MustCompile(`\$?\$\{(SPOT_[^}]*)\}`)
+)
+
+// Command is a list, executed directly, or a string for /bin/sh.
+type Command []string
+
+// DecodeYAML reads a string or a list.
+func (c *Command) DecodeYAML(d *strictyaml.Decoder, node *yaml.Node) {
+	*c, _ = action.DecodeCommand(d, node)
+	for i, arg := range *c {
+		for _, match := range placeholder.FindAllStringSubmatch(arg, -1) {
+			if !strings.HasPrefix(match[0], "$$") && !slices.Contains(variables, match[1]) && !action.IsScript(*c, i) {
+				d.Reject(node, "a job has no variable ${%s}: %s", match[1], strictyaml.Hint(match[1], variables))
+			}
+		}
+	}
+}
+
+// Literal returns the Command that runs exactly these arguments.
+func Literal(args []string) Command {
+	c := slices.Clone(args)
+	for i := range c {
+		if !action.IsScript(args, i) {
+			c[i] = placeholder.ReplaceAllStringFunc(c[i], func(whole string) string { return strings.Replace(whole, "${", "$${", 1) })
+		}
+	}
+	return c
+}
+
+// expand leaves a script to its shell, which has the variables too.
+func (c Command) expand(values map[string]string) []string {
+	args := slices.Clone(c)
+	for i := range args {
+		if !action.IsScript(c, i) {
+			args[i] = placeholder.ReplaceAllStringFunc(args[i], func(whole string) string {
+				if strings.HasPrefix(whole, "$$") {
+					return whole[1:]
+				}
+				return values[whole[2:len(whole)-1]]
+			})
+		}
+	}
+	return args
+}
+
+// Digest tells a command from any other, and gives none of its secrets away.
+func (c Command) Digest() string {
+	text, _ := json.Marshal([]string(c))
+	return fmt.Sprintf("%.16x", sha256.Sum256(text))
+}
+
+// Prepare returns one of the job's commands as it is to run on this VM. A variable with no value is not set.
+func (j *Job) Prepare(c Command, vm event.Instance, values map[string]string) (command spawn.Command, err error) {
+	values["SPOT_HANDLER"], values["SPOT_INSTANCE"], values["SPOT_ZONE"] = j.Name(), vm.Name, vm.Zone
+	command = spawn.Command{Args: c.expand(values), Dir: j.Dir()}
+	if command.Env, err = j.shell.Env(vm); err != nil {
+		return command, err
+	}
+	for _, name := range variables {
+		if values[name] != "" {
+			command.Env = append(command.Env, name+"="+values[name])
+		}
+	}
+	if j.User() != "" {
+		command.User, err = spawn.LookupUser(j.User())
+	}
+	return command, err
+}

@@ -1,0 +1,189 @@
+package freeze
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"spot-agent/internal/async"
+	"spot-agent/internal/fsutil/durable"
+	"spot-agent/internal/job/jobdir"
+	"spot-agent/internal/proc"
+)
+
+const lastPIDFile = "/proc/sys/kernel/ns_last_pid"
+
+// dump is one call of Dump.
+type dump struct {
+	*Freezer
+	ctx context.Context
+	// leaving ends once the VM is known to go, which may be in the middle of a dump.
+	leaving context.Context
+	began   time.Time
+
+	draft *jobdir.Dir
+	// runsOn says that criu was told to leave the job running.
+	runsOn, keepsConnections bool
+	result                   Result
+	isCommitted              bool
+}
+
+// Dump makes a durable image. If leaving has ended by then, the job ends with it. Otherwise the job
+// runs on, as it does after any error.
+func (f *Freezer) Dump(ctx, leaving context.Context) (Result, error) {
+	d := &dump{Freezer: f, ctx: ctx, leaving: leaving, began: time.Now()}
+	defer f.sweepCopies()
+	err := d.run()
+	if errors.Is(err, errGaveWay) {
+		err = d.run()
+	}
+	if d.isCommitted {
+		return d.result, nil
+	}
+	f.discard(jobdir.Draft)
+	// With no processes to come back, the job goes on from its folder as it is saved now.
+	if leaving.Err() != nil && f.image != nil && !f.HasProcesses() {
+		_ = f.dir.Rename(imageFolder, jobdir.Previous)
+		f.image = nil
+		f.Tidy()
+	}
+	return Result{}, err
+}
+
+func (d *dump) run() error {
+	if err := d.checkWhole(); err != nil {
+		return err
+	}
+	before := d.survey()
+	if d.leaving.Err() == nil {
+		ahead, cancel := d.untilLeaving()
+		defer cancel()
+		if _, err := d.list(ahead, &image{}, before.written, copyAhead); errors.Is(err, errNoRoom) && d.leaving.Err() == nil {
+			return err
+		}
+		d.began = time.Now()
+	}
+	// An old criu cannot keep connections, and the job may have opened another by now.
+	if d.keepsConnections = before.inner > 0 && before.outer == 0; d.keepsConnections {
+		if err := d.try(); err == nil || d.isCommitted || d.ctx.Err() != nil {
+			return err
+		}
+		d.keepsConnections = false
+	}
+	return d.try()
+}
+
+func (d *dump) untilLeaving() (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(d.ctx)
+	stop := context.AfterFunc(d.leaving, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
+func (d *dump) try() (err error) {
+	if d.draft, err = d.newDraft(); err != nil {
+		return err
+	}
+	defer d.draft.Close()
+	flags := []string{"-t", strconv.Itoa(d.root), "--skip-in-flight", "--link-remap", "--ghost-limit", "1G"}
+	if d.runsOn = d.leaving.Err() == nil; d.runsOn {
+		flags = append(flags, "--leave-running")
+	}
+	dumping, stop := context.WithCancel(d.ctx)
+	defer stop()
+	go writeBack(dumping, d.draft)
+	return d.runCriu(d.ctx, call{verb: "dump", images: d.draft, flags: flags, keepsConnections: d.keepsConnections, step: "post-dump", hook: func() error {
+		stop()
+		return d.complete()
+	}})
+}
+
+// writeBack keeps the disk busy while criu is still writing, so that the sync has little left to do.
+func writeBack(ctx context.Context, draft *jobdir.Dir) {
+	for async.Sleep(ctx, 50*time.Millisecond) == nil {
+		names, _ := draft.Names()
+		for _, name := range names {
+			if !strings.HasPrefix(name, "pages-") {
+				continue
+			}
+			if pages, err := draft.Open(name); err == nil {
+				_ = unix.SyncFileRange(int(pages.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
+				_ = pages.Close()
+			}
+		}
+	}
+}
+
+// complete runs while the job is dumped and still alive. criu ends it only if this succeeds.
+func (d *dump) complete() (err error) {
+	held := d.survey()
+	if d.keepsConnections && held.outer > 0 {
+		return errors.New("the job has opened a connection")
+	}
+	im := d.newImage()
+	im.Processes = &processes{Root: d.root, Output: d.pipes, KeepsConnections: d.keepsConnections, Machine: thisMachine()}
+	lastPID, _ := os.ReadFile(lastPIDFile)
+	im.Processes.LastPID, _ = strconv.Atoi(strings.TrimSpace(string(lastPID)))
+	if err := d.packPrivate(d.draft); err != nil {
+		return err
+	}
+	if im.Outside, err = d.listOutside(held.outside); err != nil {
+		return err
+	}
+	disks, err := d.listFolder(im, held)
+	if err != nil {
+		return err
+	}
+	result := Result{Processes: held.processes - 1} // the shell at the top is the agent's
+	if !d.keepsConnections {
+		result.Connections = held.inner + held.outer
+	}
+	for _, file := range im.Outside {
+		if file.IsWritten {
+			result.Outside = append(result.Outside, string(file.Path))
+		}
+	}
+	synced := make(chan error, 1)
+	go func() {
+		synced <- durable.Sync(durable.Holding(append(append(disks, d.Folder), result.Outside...)), nil)
+	}()
+	names, err := d.draft.Names()
+	if err == nil {
+		im.Processes.Parts, err = describeParts(context.Background(), d.draft, names)
+	}
+	if err = errors.Join(err, <-synced); err != nil {
+		return err
+	}
+	if err := d.commit(d.draft, im); err != nil {
+		return err
+	}
+	result.Bytes, result.Took = im.Processes.size(), time.Since(d.began)
+	if result.IsFinal = d.leaving.Err() != nil; result.IsFinal && d.runsOn {
+		for _, p := range append(proc.ListChildren().Below(d.root), proc.Process{PID: d.root}) {
+			_ = syscall.Kill(p.PID, syscall.SIGKILL)
+		}
+	}
+	d.result, d.isCommitted = result, true
+	return nil
+}
+
+// listFolder makes copies only for a job that runs on, and gives those up if a notice comes.
+func (d *dump) listFolder(im *image, held survey) (mounts []string, err error) {
+	if im.RanOn = d.runsOn; !d.runsOn {
+		return d.list(d.ctx, im, held.written, copyNone)
+	}
+	copying, cancel := d.untilLeaving()
+	defer cancel()
+	if mounts, err = d.list(copying, im, held.written, copyAll); err != nil && d.leaving.Err() != nil {
+		return nil, errGaveWay
+	}
+	return mounts, err
+}
+
+// errGaveWay ends a dump between events that was still copying files when a notice came. Another is quicker.
+var errGaveWay = errors.New("the dump gave way to a notice")

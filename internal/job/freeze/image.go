@@ -1,0 +1,183 @@
+package freeze
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"spot-agent/internal/async"
+	"spot-agent/internal/job/jobdir"
+)
+
+const (
+	imageFolder                   = "image"
+	manifestName, manifestVersion = "image.json", 1
+	readers                       = 2
+)
+
+// image is the manifest. It is written last, and vouches for all else.
+type image struct {
+	Version int       `json:"version"`
+	Taken   time.Time `json:"taken"`
+	Folder  text      `json:"folder"`
+	Command string    `json:"command"`
+	UID     uint32    `json:"uid"`
+	// RanOn says that the job has run on past it, and so may have changed the folder.
+	RanOn bool `json:"ran_on"`
+	// Processes is nil if it is of the folder alone, as it was before the job's first start.
+	Processes *processes `json:"processes,omitempty"`
+	Files     []file     `json:"files"`
+	// Pipes are the named pipes in the folder, which no upload holds.
+	Pipes   []file        `json:"pipes,omitempty"`
+	Outside []outsideFile `json:"outside,omitempty"`
+	Shared  []text        `json:"shared,omitempty"`
+}
+
+// processes is criu's part of an image.
+type processes struct {
+	Root    int `json:"root"`
+	LastPID int `json:"last_pid"`
+	// Output names the pipes that were the job's stdout and stderr.
+	Output []string `json:"output"`
+	// KeepsConnections says that all were within the job, and were dumped as they are.
+	KeepsConnections bool    `json:"keeps_connections,omitempty"`
+	Machine          machine `json:"machine"`
+	Parts            []part  `json:"parts"`
+}
+
+// part is a file of the image.
+type part struct {
+	Name string `json:"name"`
+	Size int64  `json:"size"`
+	Hash string `json:"xxh64"`
+}
+
+// text is a path, which JSON could not hold if it is not UTF-8.
+type text string
+
+func (t text) MarshalText() ([]byte, error) {
+	quoted := strconv.Quote(string(t))
+	return []byte(quoted[1 : len(quoted)-1]), nil
+}
+
+func (t *text) UnmarshalText(data []byte) error {
+	unquoted, err := strconv.Unquote(`"` + string(data) + `"`)
+	*t = text(unquoted)
+	return err
+}
+
+func plain(texts []text) (paths []string) {
+	for _, t := range texts {
+		paths = append(paths, string(t))
+	}
+	return paths
+}
+
+func (f *Freezer) newImage() *image {
+	im := &image{Version: manifestVersion, Taken: time.Now().UTC(), Folder: text(f.Folder), Command: f.Command, UID: f.UID}
+	for _, path := range f.Shared {
+		im.Shared = append(im.Shared, text(path))
+	}
+	return im
+}
+
+// loadImage also clears up after a commit that was cut.
+func (f *Freezer) loadImage() error {
+	_ = f.dir.Rename(jobdir.Previous, imageFolder) // it fails unless the cut fell between the two renames
+	f.discard(jobdir.Draft)
+	f.discard(jobdir.Previous)
+	dir, err := f.dir.Enter(imageFolder, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer dir.Close()
+	f.image = &image{}
+	return dir.ReadJSON(manifestName, manifestVersion, f.image)
+}
+
+// discard leaves what it cannot remove for the next time.
+func (f *Freezer) discard(name string) { _ = f.dir.RemoveAll(name) }
+
+func (f *Freezer) newDraft() (*jobdir.Dir, error) {
+	f.discard(jobdir.Draft)
+	f.discard(jobdir.Previous)
+	return f.dir.Enter(jobdir.Draft, 0o700)
+}
+
+// commit makes the draft the image. All that its manifest vouches for is on the disk by now.
+func (f *Freezer) commit(draft *jobdir.Dir, im *image) error {
+	if err := draft.WriteJSON(manifestName, im, 0o600); err != nil {
+		return err
+	}
+	if err := f.dir.Rename(imageFolder, jobdir.Previous); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := f.dir.Rename(jobdir.Draft, imageFolder); err != nil {
+		_ = f.dir.Rename(jobdir.Previous, imageFolder)
+		return err
+	}
+	f.image = im
+	return f.dir.Sync()
+}
+
+// Tidy removes the image before the last. A large one takes a while, so no result waits for that.
+func (f *Freezer) Tidy() { f.discard(jobdir.Previous) }
+
+func formatHash(sum *xxhash.Digest) string { return fmt.Sprintf("%016x", sum.Sum64()) }
+
+func hashOf(from io.Reader) (hash string, size int64, err error) {
+	sum := xxhash.New()
+	size, err = io.CopyBuffer(sum, struct{ io.Reader }{from}, make([]byte, 256<<10))
+	return formatHash(sum), size, err
+}
+
+// describeParts reads the named files.
+func describeParts(ctx context.Context, dir *jobdir.Dir, names []string) ([]part, error) {
+	parts := make([]part, len(names))
+	return parts, async.ForEach(ctx, readers, len(names), func(_ context.Context, i int) error {
+		file, err := dir.Open(names[i])
+		if err != nil {
+			return fmt.Errorf("%s: %w", filepath.Join(dir.Path, names[i]), errors.Unwrap(err))
+		}
+		defer file.Close()
+		parts[i].Name = names[i]
+		parts[i].Hash, parts[i].Size, err = hashOf(file)
+		return err
+	})
+}
+
+// verify is needed since criu thaws pages that are damaged, and hangs on those that are cut short.
+func (p *processes) verify(dir *jobdir.Dir) error {
+	names := make([]string, len(p.Parts))
+	for i, stored := range p.Parts {
+		names[i] = stored.Name
+	}
+	found, err := describeParts(context.Background(), dir, names)
+	for i := 0; i < len(found) && err == nil; i++ {
+		if name, stored := filepath.Join(dir.Path, names[i]), p.Parts[i]; found[i].Size != stored.Size {
+			err = fmt.Errorf("%s has %d bytes, and had %d", name, found[i].Size, stored.Size)
+		} else if found[i] != stored {
+			err = fmt.Errorf("%s does not have its checksum", name)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("the image is damaged: %w", err)
+	}
+	return nil
+}
+
+func (p *processes) size() (bytes int64) {
+	for _, part := range p.Parts {
+		bytes += part.Size
+	}
+	return bytes
+}

@@ -1,0 +1,195 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"spot-agent/event"
+	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/job/jobdir"
+	"spot-agent/internal/ui/humanize"
+)
+
+// Phase is what a job is at.
+type Phase string
+
+// The phases. A keeper is there in those before Stopped.
+const (
+	// Starting covers the restore and the thaw.
+	Starting Phase = "starting"
+	Running  Phase = "running"
+	// Waiting is a job that has ended for an event, and goes on when that is over.
+	Waiting  Phase = "waiting"
+	Retrying Phase = "retrying"
+	// Finishing covers the last upload and `on_exit`.
+	Finishing Phase = "finishing"
+
+	Stopped  Phase = "stopped"
+	Finished Phase = "finished"
+	// Failed is finished with a status other than 0.
+	Failed Phase = "failed"
+	// Refused is a job whose restore, thaw or start has failed.
+	Refused Phase = "refused"
+	// Replaced is one that another VM carries on.
+	Replaced Phase = "replaced"
+	// New is one that has never run on this VM.
+	New Phase = "new"
+)
+
+// IsLive reports whether a keeper is at work in this phase.
+func (p Phase) IsLive() bool {
+	return p == Starting || p == Running || p == Waiting || p == Retrying || p == Finishing
+}
+
+// Status is a job on this VM. It is what `job list --json` prints.
+type Status struct {
+	Name  string `json:"name"`
+	Phase Phase  `json:"state"`
+	// Since is when the phase began, and Detail says why, if that is not plain.
+	Since       time.Time `json:"since,omitzero"`
+	Detail      string    `json:"detail,omitempty"`
+	Preemptions int       `json:"preemptions"`
+	Restarts    int       `json:"restarts"`
+	// LastSave dates the work that a new start would go on from.
+	LastSave time.Time `json:"last_save,omitzero"`
+	// ExitStatus is set once it has finished.
+	ExitStatus *int `json:"exit_status,omitempty"`
+}
+
+// SaveAge is for people.
+func (s Status) SaveAge() string {
+	if s.LastSave.IsZero() {
+		return "never"
+	}
+	return max(0, time.Since(s.LastSave)).Round(time.Second).String() + " ago"
+}
+
+// Describe says it all in one line, but for the name.
+func (s Status) Describe() string {
+	phase := string(s.Phase)
+	if s.Detail != "" {
+		phase += " (" + s.Detail + ")"
+	}
+	return fmt.Sprintf("%s; survived %s; last saved %s", phase, humanize.Count(s.Preemptions, "preemption"), s.SaveAge())
+}
+
+// AlreadyFinished tells a person why a job was not started.
+func (s Status) AlreadyFinished() string {
+	how := humanize.Join(", ", s.Since.Local().Format(time.DateTime), s.Detail)
+	return humanize.Line(fmt.Sprintf("job %s has already finished (%s), and is not run again; --again would run it anew", s.Name, how))
+}
+
+const stateVersion, maxStateSize = 1, 1 << 20
+
+// State is what a VM remembers of a job. Only the keeper writes it.
+type State struct {
+	Version int `json:"version"`
+	Status
+	// Instance is the VM that it is true of, and Subject the folder and store.
+	Instance event.Instance `json:"instance,omitzero"`
+	Subject  string         `json:"subject"`
+	// Holder is this VM's mark in the job's record.
+	Holder string `json:"holder,omitempty"`
+	// IsUnsaved says that the job has run since its folder was last saved at rest.
+	IsUnsaved bool `json:"unsaved,omitempty"`
+	// OwesEnd says that it has finished here, and that the last upload and `on_exit` are still to come.
+	OwesEnd bool `json:"owes_end,omitempty"`
+	// Requests are the files that an ask has written to stop the job. They go before it starts again.
+	Requests []string `json:"requests,omitempty"`
+	// The rates are in bytes a second, and 0 until they have been measured.
+	DumpRate   float64 `json:"dump_rate,omitempty"`
+	UploadRate float64 `json:"upload_rate,omitempty"`
+}
+
+// Orders are what a person has told a job on this VM. The keeper clears those that it has carried out.
+type Orders struct {
+	Version int `json:"version"`
+	// IsStopped keeps it from starting at boot.
+	IsStopped bool `json:"stopped,omitempty"`
+	// Again starts the command anew, Force thaws beside changed files, and TakeOver does not give way to another VM.
+	Again    bool `json:"again,omitempty"`
+	Force    bool `json:"force,omitempty"`
+	TakeOver bool `json:"take_over,omitempty"`
+	// Origin, from `job run`, is to go into the job's folder once that is restored.
+	Origin *jobdir.Origin `json:"origin,omitempty"`
+}
+
+func (j *Job) localDir(stateDir string) string {
+	return filepath.Join(stateDir, "jobs", strings.ToLower(j.Name()))
+}
+
+// State leaves out what is known to be of another VM, as in an image, or of another folder or store.
+func (j *Job) State(stateDir string, vm event.Instance) (state State) {
+	subject := j.Folder() + " " + string(j.Saver.Upload)
+	err := confine.ReadJSON(filepath.Join(j.localDir(stateDir), "state.json"), maxStateSize, &state)
+	if err != nil || state.Version != stateVersion || state.Subject != subject || vm.Disowns(state.Instance) {
+		state = State{}
+	}
+	if vm.Known() {
+		state.Instance = vm
+	}
+	state.Version, state.Name, state.Subject, state.Phase = stateVersion, j.Name(), subject, cmp.Or(state.Phase, New)
+	return state
+}
+
+// SetState waits for the disk only with sync.
+func (j *Job) SetState(stateDir string, state State, sync bool) error {
+	return writeLocal(filepath.Join(j.localDir(stateDir), "state.json"), state, sync)
+}
+
+func writeLocal(path string, value any, sync bool) error {
+	if err := confine.WriteJSON(path, value, sync); err != nil || !sync {
+		return err
+	}
+	folder, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}
+
+// Orders are none if they cannot be read.
+func (j *Job) Orders(stateDir string) (orders Orders) {
+	if confine.ReadJSON(filepath.Join(j.localDir(stateDir), "orders.json"), maxStateSize, &orders) != nil || orders.Version != stateVersion {
+		return Orders{}
+	}
+	orders.Version = 0
+	return orders
+}
+
+// SetOrders is durable.
+func (j *Job) SetOrders(stateDir string, orders Orders) error {
+	orders.Version = stateVersion
+	return writeLocal(filepath.Join(j.localDir(stateDir), "orders.json"), orders, true)
+}
+
+// Forget removes all that this VM remembers of the job.
+func (j *Job) Forget(stateDir string) error {
+	return errors.Join(os.RemoveAll(j.localDir(stateDir)), os.RemoveAll(j.SocketDir()))
+}
+
+// Status asks the keeper, and with none goes by what it left.
+func (j *Job) Status(ctx context.Context, stateDir string, vm event.Instance) Status {
+	if live, err := j.Look(ctx); err == nil {
+		return live.Status
+	}
+	status := j.State(stateDir, vm).Status
+	if status.Phase.IsLive() {
+		status.Phase, status.Detail = Stopped, "it was cut off while it was "+string(status.Phase)
+	}
+	return status
+}
+
+// Statuses has one for each job.
+func (l List) Statuses(ctx context.Context, stateDir string, vm event.Instance) (statuses []Status) {
+	for _, j := range l {
+		statuses = append(statuses, j.Status(ctx, stateDir, vm))
+	}
+	return statuses
+}

@@ -1,0 +1,129 @@
+package keeper
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"strconv"
+	"syscall"
+	"time"
+
+	"spot-agent/internal/async"
+	"spot-agent/internal/fsutil/durable"
+	"spot-agent/internal/job"
+	"spot-agent/internal/job/jobdir"
+	"spot-agent/internal/ui/humanize"
+	"spot-agent/shutdown"
+)
+
+// resultTime bounds one try at the last upload.
+const resultTime = 24 * time.Hour
+
+// finish records the job's end, has its result saved, and runs `on_exit`. If it is cut, the next keeper on this VM goes on with it.
+func (k *keeper) finish(ctx context.Context, status int) error {
+	k.Log.WithField("status", status).Info("the job has ended")
+	k.change(true, func(s *job.State) {
+		s.Phase, s.Detail, s.Since, s.ExitStatus, s.OwesEnd = job.Finishing, "saving its result", time.Now().UTC(), &status, true
+	})
+	for pauses := async.NewBackoff(firstRetry, longestRetry); ; {
+		err := k.saveResult(ctx, status)
+		if replacedBy := k.whoHasTakenOver(); replacedBy != "" {
+			return k.replaced(replacedBy)
+		} else if err == nil {
+			break
+		} else if ctx.Err() != nil {
+			return &ending{job.Stopped, ExitStopped, "it has finished, and its result is not saved yet"}
+		}
+		k.Log.WithError(err).Error("the job's result is not saved; trying again")
+		k.enter(job.Finishing, "its result is not saved: "+err.Error())
+		// An event's save may do it meanwhile.
+		for retry := time.Now().Add(pauses.NextBackOff()); time.Now().Before(retry) && ctx.Err() == nil && !k.hasKeptResult(); {
+			async.Await(ctx, k.news, retry)
+		}
+	}
+	// `on_exit` often ends the VM, so this cannot wait for it.
+	k.conclude(status)
+	if k.Job.OnExit != nil {
+		if err := k.runOnExit(status); err != nil {
+			k.Log.WithError(err).Error("`on_exit` has failed, and is not run again")
+			k.change(false, func(s *job.State) { s.Detail = humanize.Join("; ", s.Detail, "`on_exit` failed: "+err.Error()) })
+		}
+	}
+	return nil
+}
+
+func (k *keeper) hasKeptResult() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.isResultKept
+}
+
+func (k *keeper) saveResult(ctx context.Context, status int) error {
+	if err := k.recordEnd(ctx, status); err != nil || k.hasKeptResult() {
+		return err
+	}
+	// A stop does not cut it: it is what a stop would do.
+	outcome := k.save(k.Kill, shutdown.SaveOptions{Unasked: true, Timeout: resultTime})
+	if !k.hasKeptResult() {
+		k.awaitEvent()
+	}
+	if !k.hasKeptResult() {
+		return fmt.Errorf("%s: %s", outcome.Result, outcome.Error)
+	}
+	k.Log.WithField("detail", outcome.Detail+outcome.Error).Info("the job's result is saved")
+	return nil
+}
+
+// recordEnd says that the job has finished only where its whole result is: not on a disk that
+// lacks some of it, and not in an upload that began while the job ran.
+func (k *keeper) recordEnd(ctx context.Context, status int) error {
+	select {
+	case <-k.recorded:
+		return nil
+	default:
+	}
+	if err := k.awaitTurns(context.WithoutCancel(ctx)); err != nil {
+		return err
+	}
+	if record := k.record; record.Finished == nil {
+		record.Finished = &jobdir.Finish{Status: status, At: time.Now().UTC()}
+		if err := durable.Trees(k.Job.Folder()); err != nil {
+			return err
+		} else if err := k.setRecord(record); err != nil {
+			return err
+		}
+	}
+	if err := k.dir.RemoveAll(jobdir.Frozen); err != nil {
+		k.Log.WithError(err).Warn("cannot remove the job's last image")
+	}
+	close(k.recorded)
+	return nil
+}
+
+func (k *keeper) conclude(status int) {
+	k.change(true, func(s *job.State) {
+		s.Phase, s.Detail, s.ExitStatus, s.OwesEnd, s.IsUnsaved = job.Finished, "", &status, false, false
+		if s.Since = k.record.Finished.At; status != 0 {
+			s.Phase, s.Detail = job.Failed, fmt.Sprint("status ", status)
+		}
+		if k.record.Holder != s.Holder {
+			s.Detail = humanize.Join(", ", s.Detail, fmt.Sprintf("on VM %q", k.record.VM))
+		}
+	})
+}
+
+func (k *keeper) runOnExit(status int) error {
+	values := map[string]string{job.StatusVariable: strconv.Itoa(status), job.RestartsVariable: strconv.Itoa(k.record.Starts - 1)}
+	command, err := k.Job.Prepare(*k.Job.OnExit, k.vm, values)
+	if err != nil {
+		return err
+	}
+	program, err := command.Program()
+	if err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(k.Kill, program.Path)
+	cmd.Args, cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = command.Args, command.Dir, command.Environment(), k.Stdout, k.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: command.User.Credential()}
+	return cmd.Run()
+}
