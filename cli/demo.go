@@ -9,7 +9,7 @@ import (
 func newDemoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Preempt a working job, save it and resume it, on this machine",
+		Short: "Preempt a working job, and see it finish on a second VM, all on this machine",
 		Long: `Runs the real agent against the built-in simulator, with a job and a web server of its own.
 It needs no config, root or cloud, and touches only a temporary folder.`,
 		Example: "  spot-agent demo",

@@ -1,4 +1,4 @@
-TEST_TAGS := vm,kube,recipes,dist,tools,bench
+TEST_TAGS := vm,kube,recipes,dist,tools,bench,criu
 LINT_TOOLS := $(TOOLS)/lint
 SETUP += setup-lint
 

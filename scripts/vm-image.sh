@@ -24,7 +24,7 @@ mmdebstrap --quiet --variant=apt \
 	--include='systemd systemd-sysv libpam-systemd dbus dbus-user-session udev kmod
 		iproute2 procps passwd curl tmux busybox-static e2fsprogs qemu-guest-agent
 		tiny-initramfs linux-image-cloud-amd64 google-guest-agent docker.io rpm acpid
-		criu python3-minimal libpython3-stdlib lame' \
+		criu python3-minimal libpython3-stdlib lame sudo' \
 	bookworm "$root" "$(mirror)"
 
 echo '/dev/vda / ext4 defaults 0 0' >"$root/etc/fstab"

@@ -8,14 +8,42 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/action/evidence"
+	"spot-agent/internal/checkpoint/unfinished"
 	"spot-agent/internal/fsutil/confine"
 )
 
 // evidence is the pattern of the file that shows a save, or "".
 func (s *Saver) evidence() string { return cmp.Or(s.ask.Keys().UntilFile, string(s.Watch)) }
+
+// NewestSave returns the newest file that `until.file` or `watch` matches while the job is not running, or "".
+// It passes over one that a crash has evidently cut short, unless there is no other.
+func (s *Saver) NewestSave() string {
+	if s.evidence() == "" {
+		return ""
+	}
+	files := evidence.AtRest(s.evidence())
+	if i := slices.IndexFunc(files, func(file string) bool { return !isCutShort(file) }); len(files) > 0 {
+		return files[max(i, 0)]
+	}
+	return ""
+}
+
+func isCutShort(file string) bool {
+	opened, err := confine.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return false
+	}
+	defer opened.Close()
+	info, err := opened.Stat()
+	return err == nil && unfinished.LacksEnding(file, info.Size(), func(p []byte, offset int64) bool {
+		_, err := opened.ReadAt(p, offset)
+		return err == nil
+	})
+}
 
 // evidenceFolder is where the job saves, as far as the config says.
 func (s *Saver) evidenceFolder() string {

@@ -66,30 +66,15 @@ func (s *Saver) judgeMatches(pattern string) finding.Finding {
 	if left := s.findLeftBehind(files); s.Upload != "" && left.isAll {
 		return finding.Warned("watch", fmt.Sprintf("%s would not be uploaded, because %s", left.file, left.cause()), "correct `watch`, `path` or `exclude`")
 	}
-	newest, written := newestOf(files)
-	return finding.Passed("watch", "%s matches %s; the newest is %s (%s old)",
-		pattern, humanize.Count(len(files), "file"), humanize.Line(newest), humanize.Duration(max(0, time.Since(written))))
-}
-
-func newestOf(files []string) (newest string, at time.Time) {
 	written := map[string]time.Time{}
 	for _, file := range files {
 		if info, err := confine.Stat(file); err == nil {
 			written[file] = info.ModTime()
 		}
 	}
-	newest = slices.MaxFunc(files, func(a, b string) int { return cmp.Or(written[a].Compare(written[b]), strings.Compare(a, b)) })
-	return newest, written[newest]
-}
-
-// NewestSave returns the newest whole file that `until.file` or `watch` matches, or "".
-func (s *Saver) NewestSave() (newest string) {
-	if pattern := s.evidence(); pattern != "" {
-		if files := (&evidence.Watcher{Pattern: pattern}).Next(); len(files) > 0 {
-			newest, _ = newestOf(files)
-		}
-	}
-	return newest
+	newest := slices.MaxFunc(files, func(a, b string) int { return cmp.Or(written[a].Compare(written[b]), strings.Compare(a, b)) })
+	return finding.Passed("watch", "%s matches %s; the newest is %s (%s old)",
+		pattern, humanize.Count(len(files), "file"), humanize.Line(newest), humanize.Duration(max(0, time.Since(written[newest]))))
 }
 
 // judgeNoMatch tells a job that has not saved yet from a pattern that is wrong, as far as it can.

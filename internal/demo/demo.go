@@ -3,6 +3,7 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,12 +11,14 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"sync"
 	"text/tabwriter"
 	"time"
 
 	"spot-agent/event"
 	"spot-agent/internal/config"
 	"spot-agent/internal/daemon"
+	"spot-agent/internal/job"
 	"spot-agent/internal/simulator"
 	"spot-agent/internal/ui/humanize"
 	"spot-agent/internal/ui/logging"
@@ -27,7 +30,7 @@ import (
 // preemptAt falls between two of the job's own saves.
 const preemptAt = 135
 
-// The budget is short so that the bars are long enough to see.
+// Both VMs have this config. The budget is short so that the bars are long enough to see.
 const configText = `budget: 8s
 os_reserve: 2s
 state_dir: state
@@ -35,25 +38,29 @@ runtime_dir: run
 listen: 127.0.0.1:0
 handlers:
   - name: job
-    type: checkpoint
+    type: job
+    run: [%q, demo, ` + JobCommand + `, .]
+    dir: work
     signal: SIGUSR1
-    process: {pidfile: protected/` + pidfileName + `}
-    until: {file: protected/` + checkpointName + `}
+    until: {file: work/` + checkpointName + `}
+    upload: %q
   - name: web
     type: drain
     delay: 500ms
     until: {connections: %d}
   - name: disk
     type: flush
-    paths: [protected]
+    paths: [work]
 `
 
-// stage is the simulated VM.
+// stage holds the VMs, each in a folder, and a folder that stands for their bucket.
 type stage struct {
-	out      io.Writer
-	dir      string
+	out       io.Writer
+	dir, self string
+	web       *web
+	// metadata and config are those of the VM that runs now.
 	metadata *simulator.Server
-	web      *web
+	config   string
 	agent    *daemon.Daemon
 }
 
@@ -64,14 +71,11 @@ func Run(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	s := &stage{out: out, dir: dir, metadata: simulator.New()}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
+	s := &stage{out: out, dir: dir}
+	if s.self, err = os.Executable(); err != nil {
 		return err
 	}
-	go func() { _ = s.metadata.Serve(listener) }()
-	defer s.metadata.Close()
-	if err := os.Setenv("GCE_METADATA_HOST", listener.Addr().String()); err != nil {
+	if err := errors.Join(os.Mkdir(filepath.Join(dir, "bucket"), 0o700), os.Mkdir(filepath.Join(dir, "twin"), 0o700)); err != nil {
 		return err
 	}
 	if s.web, err = startWeb(); err != nil {
@@ -79,45 +83,46 @@ func Run(ctx context.Context, out io.Writer) error {
 	}
 	running, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stopped, err := s.startAgent(running)
-	if err != nil {
-		return err
-	}
-	err = s.play(running)
-	cancel()
-	<-stopped
-	if ctx.Err() != nil {
+	if err = s.play(running); ctx.Err() != nil {
 		return errors.New("interrupted")
 	}
 	return err
 }
 
-func (s *stage) startAgent(ctx context.Context) (stopped <-chan error, err error) {
-	path := filepath.Join(s.dir, "config.yaml")
-	if err := os.WriteFile(path, fmt.Appendf(nil, configText, s.web.port()), 0o600); err != nil {
-		return nil, err
-	}
-	cfg, err := config.Load(path)
+// boot makes a VM with an empty disk, and starts its agent.
+func (s *stage) boot(ctx context.Context, name string) (cutPower func(), err error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
-	s.agent = daemon.New(daemon.Options{Config: cfg, Log: logging.Discard(), Isolated: true})
-	done := make(chan error, 1)
-	go func() { done <- s.agent.Run(ctx) }()
+	metadata := simulator.New()
+	metadata.Set(gce.Name, name)
+	go func() { _ = metadata.Serve(listener) }()
+	s.metadata, s.config = metadata, filepath.Join(s.dir, name, "config.yaml")
+	text := fmt.Appendf(nil, configText, s.self, "file://"+filepath.Join(s.dir, "bucket"), s.web.port())
+	err = errors.Join(os.Setenv("GCE_METADATA_HOST", listener.Addr().String()), os.Mkdir(filepath.Dir(s.config), 0o700), os.WriteFile(s.config, text, 0o600))
+	cfg, loadErr := config.Load(s.config)
+	if err = cmp.Or(err, loadErr); err != nil {
+		return nil, errors.Join(err, metadata.Close())
+	}
+	agent, stopped := daemon.New(daemon.Options{Config: cfg, Log: logging.Discard(), Isolated: true}), make(chan error, 1)
+	ctx, cancel := context.WithCancel(ctx)
+	go func() { stopped <- agent.Run(ctx) }()
+	s.agent, cutPower = agent, sync.OnceFunc(func() { cancel(); <-stopped; _ = metadata.Close() })
 	for range 1000 {
-		if _, waiting := s.metadata.Requests(gce.Preempted); waiting > 0 && s.agent.Status().Listen != "" {
-			s.web.balance(ctx, "http://"+s.agent.Status().Listen+"/ready")
-			return done, nil
+		if _, waiting := metadata.Requests(gce.Preempted); waiting > 0 && agent.Status().Listen != "" {
+			return cutPower, nil
 		}
 		time.Sleep(5 * time.Millisecond)
 	}
+	cutPower()
 	return nil, errors.New("the agent did not start")
 }
 
 // startJobs starts the job that the agent knows of, and its twin.
 func (s *stage) startJobs(ctx context.Context) (protected, exposed *worker, err error) {
-	if protected, err = startWorker(ctx, filepath.Join(s.dir, "protected")); err == nil {
-		exposed, err = startWorker(ctx, filepath.Join(s.dir, "exposed"))
+	if protected, err = startWorker(ctx, s.self, "job", "exec", "job", "--config", s.config); err == nil {
+		exposed, err = startWorker(ctx, s.self, "demo", JobCommand, filepath.Join(s.dir, "twin"))
 	}
 	return protected, exposed, err
 }
@@ -125,6 +130,12 @@ func (s *stage) startJobs(ctx context.Context) (protected, exposed *worker, err 
 func (s *stage) play(ctx context.Context) error {
 	fmt.Fprintf(s.out, "1. A simulated Spot VM serves slow web requests and runs a job of %d steps.\n", totalSteps)
 	fmt.Fprintf(s.out, "   The job saves every %d steps. A twin of it runs with no agent.\n\n", saveEvery)
+	cutFirst, err := s.boot(ctx, "vm-1")
+	if err != nil {
+		return err
+	}
+	defer cutFirst()
+	s.web.balance(ctx, "http://"+s.agent.Status().Listen+"/ready")
 	protected, exposed, err := s.startJobs(ctx)
 	if err != nil {
 		return err
@@ -137,8 +148,18 @@ func (s *stage) play(ctx context.Context) error {
 	report := s.watchEvent(ctx)
 	protected.cutPower()
 	s.web.cutPower()
+	cutFirst()
 
-	fmt.Fprint(s.out, "\n3. The power is cut. The VM comes back, and both jobs start again.\n\n")
+	fmt.Fprint(s.out, "\n3. The VM is deleted with its disk. A second VM boots, and carries the job on from the bucket.\n")
+	fmt.Fprint(s.out, "   The twin is luckier, and gets its disk back.\n\n")
+	if err := os.RemoveAll(filepath.Dir(s.config)); err != nil {
+		return err
+	}
+	cutSecond, err := s.boot(ctx, "vm-2")
+	if err != nil {
+		return err
+	}
+	defer cutSecond()
 	resumed, redone, err := s.startJobs(ctx)
 	if err != nil {
 		return err
@@ -153,8 +174,13 @@ func (s *stage) play(ctx context.Context) error {
 	row("steps lost", protected.last.Step-resumed.first.Step, exposed.last.Step-redone.first.Step)
 	row(fmt.Sprintf("primes below %d", totalSteps*numbersPerStep), resumed.last.Primes, redone.last.Primes)
 	_ = table.Flush()
-	fmt.Fprintf(s.out, "\n   Web requests that failed: %d\n", s.web.failed.Load())
-	if report == nil || report.FellShort() || resumed.first != protected.last || resumed.last != redone.last {
+	status := s.agent.Status()
+	if len(status.Jobs) == 0 {
+		return errors.New("the demo fell short")
+	}
+	fmt.Fprintf(s.out, "\n   On %s the job is %s.\n", status.Instance.Name, status.Jobs[0].Describe())
+	fmt.Fprintf(s.out, "   Web requests that failed: %d\n", s.web.failed.Load())
+	if report == nil || report.FellShort() || resumed.first != protected.last || resumed.last != redone.last || status.Jobs[0].Phase != job.Finished {
 		return errors.New("the demo fell short")
 	}
 	return nil

@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -26,7 +25,6 @@ const (
 	numbersPerStep = 500
 	stepTime       = 15 * time.Millisecond
 	checkpointName = "checkpoint.json"
-	pidfileName    = "job.pid"
 )
 
 // progress is the job's whole state.
@@ -40,9 +38,6 @@ type progress struct {
 func Job(ctx context.Context, dir string, out io.Writer) error {
 	asked := make(chan os.Signal, 1)
 	signal.Notify(asked, syscall.SIGUSR1)
-	if err := os.WriteFile(filepath.Join(dir, pidfileName), []byte(strconv.Itoa(os.Getpid())), 0o600); err != nil {
-		return err
-	}
 	var p progress
 	if saved, err := os.ReadFile(filepath.Join(dir, checkpointName)); err == nil {
 		if err := json.Unmarshal(saved, &p); err != nil {

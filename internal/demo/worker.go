@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"os"
 	"os/exec"
 	"syscall"
 )
@@ -17,15 +16,9 @@ type worker struct {
 	first, last progress
 }
 
-func startWorker(ctx context.Context, dir string) (*worker, error) {
-	self, err := os.Executable()
-	if err == nil {
-		err = os.MkdirAll(dir, 0o700)
-	}
-	if err != nil {
-		return nil, err
-	}
-	w := &worker{cmd: exec.CommandContext(ctx, self, "demo", JobCommand, dir), steps: make(chan progress, totalSteps+1)}
+// startWorker takes a command that runs Job, directly or through `job exec`.
+func startWorker(ctx context.Context, program string, args ...string) (*worker, error) {
+	w := &worker{cmd: exec.CommandContext(ctx, program, args...), steps: make(chan progress, totalSteps+1)}
 	w.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	output, err := w.cmd.StdoutPipe()
 	if err == nil {

@@ -3,27 +3,35 @@ package keeper
 import "time"
 
 // afterAsk is how long after an ask a job may still be on its way out because of it.
-const afterAsk = 10 * time.Second
+const afterAsk = time.Minute
 
 // askHistory is what the agent has done to one life of a job.
 type askHistory struct {
-	// isInEvent says that an event has had its turn, and is not over.
-	isInEvent bool
-	// lastEnds is when the latest ask between events ended, or must have. firstEnded is that of the first.
+	// isInEvent says that an event has had its turn and is not over, and isAskedInEvent that it has asked the job.
+	isInEvent, isAskedInEvent bool
+	// isTerminated says that it has had SIGTERM.
+	isTerminated bool
+	// lastEnds is when the latest ask ended, or must have. firstEnded is that of the first.
 	lastEnds, firstEnded time.Time
+	answers              int
 }
 
-func (h *askHistory) begin(deadline time.Time) { h.lastEnds = deadline }
+func (h *askHistory) begin(deadline time.Time, isEvent bool) {
+	h.lastEnds, h.isAskedInEvent = deadline, h.isAskedInEvent || isEvent
+}
 
-func (h *askHistory) end(now time.Time) {
+func (h *askHistory) end(now time.Time, wasAnswered bool) {
 	if h.lastEnds = now; h.firstEnded.IsZero() {
 		h.firstEnded = now
 	}
+	if wasAnswered {
+		h.answers++
+	}
 }
 
-// explains reports whether an ask between events may be why the job has ended. One that has
-// lived on after an ask is not ended by them, so its success is its own.
+// explains reports whether an ask may be why the job has ended. One that has answered a second ask, or
+// has long outlived its first, is not ended by them. So between events its success is its own.
 func (h askHistory) explains(status int, now time.Time) bool {
-	hasLivedOn := !h.firstEnded.IsZero() && now.Sub(h.firstEnded) > afterAsk
-	return !h.lastEnds.IsZero() && now.Sub(h.lastEnds) <= afterAsk && (status != 0 || !hasLivedOn)
+	livesOn := h.answers > 1 || !h.firstEnded.IsZero() && now.Sub(h.firstEnded) > afterAsk
+	return h.isTerminated || h.isAskedInEvent || !h.lastEnds.IsZero() && now.Sub(h.lastEnds) <= afterAsk && (status != 0 || !livesOn)
 }

@@ -133,7 +133,7 @@ func (k *keeper) endEventIfOver(ctx context.Context) {
 		return
 	}
 	k.mu.Lock()
-	k.asks.isInEvent = false
+	k.asks.isInEvent, k.asks.isAskedInEvent = false, false
 	k.mu.Unlock()
 	if record := k.record; hasPreemption(k.dir.Left()) {
 		record.Preemptions++
@@ -146,10 +146,10 @@ func (k *keeper) endEventIfOver(ctx context.Context) {
 // so: to run the last steps again costs little, and a false end loses the job.
 func (k *keeper) wasInterrupted(ctx context.Context) bool {
 	k.mu.Lock()
-	isInEvent, isAsked := k.asks.isInEvent, k.asks.explains(k.run.Exit.Status, time.Now())
-	k.diesOfAsks = k.diesOfAsks || isAsked && !isInEvent
+	isAsked := k.asks.explains(k.run.Exit.Status, time.Now())
+	k.diesOfAsks = k.diesOfAsks || isAsked && !k.asks.isAskedInEvent
 	k.mu.Unlock()
-	if isInEvent || isAsked || k.run.IsFrozen() {
+	if isAsked || k.run.IsFrozen() {
 		return true
 	}
 	// Another handler may have ended it before its turn, or it may watch for the notice itself.
@@ -160,7 +160,7 @@ func (k *keeper) wasInterrupted(ctx context.Context) bool {
 
 func (k *keeper) pauseAfterFailure(ctx context.Context, status int) error {
 	record := k.record
-	pause := RetryPause(record.Failures)
+	pause := retryPause(record.Failures)
 	record.Failures++
 	detail := fmt.Sprintf("it failed with status %d; retry %d of %d comes after %s", status, record.Failures, k.Job.Retries, humanize.Duration(pause))
 	k.enter(job.Retrying, detail)
@@ -172,8 +172,8 @@ func (k *keeper) pauseAfterFailure(ctx context.Context, status int) error {
 	return async.Sleep(ctx, pause)
 }
 
-// RetryPause is the one that follows so many earlier failures.
-func RetryPause(failures int) time.Duration { return min(firstRetry<<min(failures, 16), longestRetry) }
+// retryPause is the one that follows so many earlier failures.
+func retryPause(failures int) time.Duration { return min(firstRetry<<min(failures, 16), longestRetry) }
 
 func (k *keeper) hasEnded() bool {
 	select {

@@ -86,8 +86,8 @@ func (k *keeper) beginTurn(ctx context.Context, b job.Beginning) (job.Live, erro
 	if phase != job.Finishing {
 		k.turns[b.ID] = turn{Beginning: b}
 	}
-	if k.asks.isInEvent = k.asks.isInEvent || b.IsEnding(); b.Asks && !b.IsEnding() && !k.diesOfAsks && phase == job.Running {
-		k.asks.begin(b.Deadline)
+	if k.asks.isInEvent = k.asks.isInEvent || b.IsEnding(); b.Asks && (b.IsEnding() || !k.diesOfAsks) && phase == job.Running {
+		k.asks.begin(b.Deadline, b.IsEnding())
 	}
 	k.mu.Unlock()
 	defer async.Nudge(k.news)
@@ -108,7 +108,7 @@ func (k *keeper) endTurn(_ context.Context, end job.Ending) (none struct{}, _ er
 	k.mu.Lock()
 	t := k.turns[end.ID]
 	if t.Asks && k.asks.lastEnds.Equal(t.Deadline) {
-		k.asks.end(time.Now())
+		k.asks.end(time.Now(), end.IsGood)
 	}
 	k.isResultKept = k.isResultKept || t.holdsResult && end.IsKept
 	if end.ReplacedBy != "" {
@@ -158,6 +158,9 @@ func (k *keeper) endJob(ctx context.Context, grace time.Duration) (runner.Exit, 
 	if run == nil {
 		return runner.Exit{}, errNotStarted
 	}
+	k.mu.Lock()
+	k.asks.isTerminated = true
+	k.mu.Unlock()
 	run.Terminate(grace)
 	if _, hasEnded := async.Receive(ctx, run.Done); !hasEnded {
 		return runner.Exit{}, ctx.Err()

@@ -10,11 +10,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"unicode/utf8"
 
 	"gopkg.in/yaml.v3"
 
+	"spot-agent/internal/action/template"
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/job"
 	"spot-agent/internal/job/jobdir"
@@ -108,7 +108,7 @@ func (l Line) Config(origin jobdir.Origin, env map[string]string) ([]byte, error
 	maps.Copy(l.Env, env)
 	maps.Copy(l.Env, origin.Env)
 	for name, value := range l.Env {
-		l.Env[name] = strings.ReplaceAll(value, "${", "$${")
+		l.Env[name] = string(template.Literal(value))
 	}
 	// These are the shell's user's, who may not be the job's.
 	if err == nil && l.Env["USER"] != account.Username {

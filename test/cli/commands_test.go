@@ -25,7 +25,7 @@ func TestTheDemoSavesWhatItsTwinLoses(t *testing.T) {
 	if !regexp.MustCompile(`steps lost +0 +[1-9]\d*\n`).MatchString(out) {
 		t.Errorf("no steps were saved:\n%s", out)
 	}
-	harness.WantText(t, out, "3 ok;", "Web requests that failed: 0")
+	harness.WantText(t, out, "3 ok;", "On vm-2 the job is finished; survived 1 preemption", "Web requests that failed: 0")
 }
 
 func TestEveryCommandShowsExamples(t *testing.T) {

@@ -118,7 +118,7 @@ func (b *schemaBuilder) value(t reflect.Type) *schema {
 		})
 	case "action.signal":
 		return &schema{Types: []string{"string", "integer"}, Examples: []any{"SIGTERM", "SIGINT", "SIGQUIT", "SIGHUP", "SIGUSR1", "SIGUSR2"}}
-	case "action.Command":
+	case "action.Command", "job.Command":
 		return b.define(strings.ToLower(t.Name()), func() *schema { return oneOrMore(scalar) })
 	case "template.JSON":
 		return &schema{Types: []string{"object", "array", "string", "number", "boolean"}}

@@ -121,11 +121,11 @@ func (g *Guest) Cut() *Disk {
 	return g.disk
 }
 
-// Boot starts the guest again from its disk, after a cut or a power-off.
-func (g *Guest) Boot() {
+// Boot starts the guest again from its disk, after a cut or a power-off. flags go to QEMU.
+func (g *Guest) Boot(flags ...string) {
 	g.t.Helper()
 	g.machine.cut()
-	machine, err := powerOn(g.image, g.dir, nil)
+	machine, err := powerOn(g.image, g.dir, nil, flags...)
 	g.must(err)
 	g.machine, g.pressed, g.disk = machine, time.Time{}, nil
 }
@@ -153,6 +153,21 @@ func (d *Disk) Read(path string) string {
 	content, err := host("debugfs", "-R", fmt.Sprintf(`cat "%s"`, path), d.path)
 	d.guest.must(err)
 	return strings.TrimSpace(content)
+}
+
+// CopyTo gives another disk a folder of this one's, as the tar file at archive.
+func (d *Disk) CopyTo(other *Disk, folder, archive string) {
+	d.guest.t.Helper()
+	scratch := d.guest.t.TempDir()
+	packed := filepath.Join(scratch, "packed.tar")
+	for _, call := range [][]string{
+		{"debugfs", "-R", fmt.Sprintf(`rdump "%s" "%s"`, folder, scratch), d.path},
+		{"tar", "-C", scratch, "-cf", packed, filepath.Base(folder)},
+		{"debugfs", "-w", "-R", fmt.Sprintf(`write "%s" "%s"`, packed, archive), other.path},
+	} {
+		_, err := host(call[0], call[1:]...)
+		d.guest.must(err)
+	}
 }
 
 // lastRecord returns the text of the latest event's record.

@@ -28,8 +28,8 @@ type machine struct {
 }
 
 // powerOn starts QEMU on the disk in dir with the kernel in image. With a
-// memory file, the guest carries on from there instead of booting.
-func powerOn(image, dir string, memory *os.File) (*machine, error) {
+// memory file, the guest carries on from there instead of booting. flags go to QEMU.
+func powerOn(image, dir string, memory *os.File, flags ...string) (*machine, error) {
 	monitor, monitorPeer, err := socketPair()
 	if err != nil {
 		return nil, err
@@ -53,7 +53,7 @@ func powerOn(image, dir string, memory *os.File) (*machine, error) {
 		"-chardev", "socket,id=monitor,fd=3", "-mon", "monitor,mode=control",
 		"-chardev", "socket,id=agent,fd=4",
 		"-device", "virtio-serial-pci", "-device", "virtserialport,chardev=agent,name=control")
-	cmd.Dir = dir
+	cmd.Dir, cmd.Args = dir, append(cmd.Args, flags...)
 	cmd.ExtraFiles = []*os.File{monitorPeer, agentPeer}
 	if memory != nil {
 		cmd.Args = append(cmd.Args, "-incoming", "fd:5")

@@ -91,7 +91,7 @@ func explain(t *testing.T, g *Guest) {
 		g.Cut()
 		g.Boot()
 	}
-	journal, _ := g.Try("cat /data/log; journalctl -b 1 -o short-monotonic | grep -E 'spot-agent|logind|google|trainer' | tail -n 80")
+	journal, _ := g.Try("cat /data/log; journalctl -b 1 -o short-monotonic | grep -E 'spot-agent|spot-job|logind|google|trainer' | tail -n 80")
 	t.Log(journal)
 }
 

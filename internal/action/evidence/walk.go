@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/confine"
 )
 
@@ -187,6 +188,7 @@ func (w *walker) list(here *confine.Path, folder *entry, each func(names []strin
 	for batch := firstBatch; err == nil && !w.stopped; batch = min(2*batch, largestBatch) {
 		var names []string
 		names, err = opened.Readdirnames(batch)
+		names = slices.DeleteFunc(names, func(name string) bool { return name == tree.JobFolder || tree.IsForeign(name) }) // the agent's own
 		if w.count(folder, len(names)); !w.stopped && len(names) > 0 {
 			w.markers[folder] = append(w.markers[folder], markersAmong(here, names)...)
 			each(names)

@@ -40,6 +40,11 @@ func (t *Text) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// Literal returns the Text that stands for exactly this text.
+func Literal(text string) Text {
+	return Text(placeholder.ReplaceAllStringFunc(text, func(whole string) string { return "$" + whole }))
+}
+
 // WithPlaceholdersAs returns the text with filler in the place of each.
 func (t Text) WithPlaceholdersAs(filler string) string {
 	return placeholder.ReplaceAllString(string(t), filler)

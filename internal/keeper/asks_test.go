@@ -1,0 +1,49 @@
+package keeper
+
+import (
+	"testing"
+	"time"
+)
+
+func TestWhichEndsAnAskExplains(t *testing.T) {
+	began := time.Unix(1e9, 0)
+	at := func(seconds int) time.Time { return began.Add(time.Duration(seconds) * time.Second) }
+	asked := func(wasAnswered bool, ends ...int) (h askHistory) {
+		for _, end := range ends {
+			h.begin(at(end+300), false)
+			h.end(at(end), wasAnswered)
+		}
+		return h
+	}
+	var underWay, inEvent askHistory
+	underWay.begin(at(300), false)
+	inEvent = asked(true, 0, 600)
+	inEvent.begin(at(700), true)
+	for name, c := range map[string]struct {
+		history     askHistory
+		status, end int
+		want        bool
+	}{
+		"never asked":                        {askHistory{}, 0, 0, false},
+		"in its first ask":                   {underWay, 0, 200, true},
+		"a slow way out after its first":     {asked(true, 0), 0, 50, true},
+		"long after its first":               {asked(true, 0), 1, 70, false},
+		"success after a second answer":      {asked(true, 0, 1), 0, 2, false},
+		"success after asks with no answer":  {asked(false, 0, 1), 0, 2, true},
+		"a failure right after a second one": {asked(true, 0, 600), 1, 601, true},
+		"success in an event":                {inEvent, 0, 5000, true},
+		"after SIGTERM":                      {askHistory{isTerminated: true}, 0, 5000, true},
+	} {
+		if got := c.history.explains(c.status, at(c.end)); got != c.want {
+			t.Errorf("%s: %v", name, got)
+		}
+	}
+}
+
+func TestThePauseBeforeARetryGrowsToItsLimit(t *testing.T) {
+	for failures, want := range map[int]time.Duration{0: time.Second, 3: 8 * time.Second, 9: longestRetry, 1000: longestRetry} {
+		if got := retryPause(failures); got != want {
+			t.Errorf("after %d: %s, want %s", failures, got, want)
+		}
+	}
+}

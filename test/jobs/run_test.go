@@ -1,0 +1,121 @@
+package jobs
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"spot-agent/internal/keeper"
+	"spot-agent/test/internal/harness"
+)
+
+// typed runs `job run` in a folder, on a VM whose config has no handler.
+func (v *vm) typed(dir string, env []string, args ...string) *exec.Cmd {
+	v.Configure("budget: 10m")
+	for i := range args {
+		args[i] = v.w.expand(args[i])
+	}
+	cmd := v.Command(harness.Binary(), append([]string{"job", "run", "sim", "--config", v.Path("config.yaml")}, args...)...)
+	cmd.Dir, cmd.Env = dir, append(cmd.Env, env...)
+	return cmd
+}
+
+func TestJobRunKeepsWhatWasTypedAsText(t *testing.T) {
+	w := newWorld(t, "")
+	v := w.newVM()
+	args := []string{"a b", "${SPOT_RESTARTS}", "$${SPOT_X}", "${file:/etc/passwd}", "it's: \"#\n", "010", "", "--freeze", "~"}
+	value := "${SPOT_HANDLER} $${x} ${file:/etc/passwd} ${\n: #"
+	line := append([]string{"--", python, "-c", "import os, sys; print(sys.argv[1:], repr(os.environ['ODD']), os.getcwd())"}, args...)
+	direct := exec.Command(line[1], line[2:]...)
+	direct.Dir, direct.Env = w.Path("work"), []string{"ODD=" + value}
+	unprotected, err := direct.Output()
+	harness.Must(t, err)
+
+	p := harness.Start(t, v.typed(w.Path("work"), []string{"ODD=" + value}, line...))
+	want(t, "the status", p.Wait(), 0)
+	harness.WantText(t, p.Stdout.String(), string(unprotected), "it gets SIGTERM", w.Path("work")+" (4 files, ", "on this disk only")
+	info, err := os.Stat(v.Path("conf.d/sim.yaml"))
+	harness.Must(t, err)
+	want(t, "the config's mode", info.Mode(), 0o600)
+}
+
+func TestJobRunLooksBehindSudo(t *testing.T) {
+	w := newWorld(t, "")
+	v := w.newVM()
+	// The guest has the real one. This resets the environment as that does.
+	harness.Must(t, os.Symlink("/bin/sh", w.Path("sudo")))
+	w.Write("venv/bin/tool", "#!/bin/sh\necho \"$VIRTUAL_ENV $TYPED $SSH_AUTH_SOCK.\"\n")
+	harness.Must(t, os.Chmod(w.Path("venv/bin/tool"), 0o755))
+	cmd := v.typed(w.Path("work"), []string{"VIRTUAL_ENV=" + w.Path("venv"), "PATH=" + w.Path("venv/bin") + ":/usr/bin:/bin", "SSH_AUTH_SOCK=/gone"}, "--", "tool")
+	cmd.Path, cmd.Args = w.Path("sudo"), append([]string{"sudo", "-c", `env -u VIRTUAL_ENV PATH=/usr/bin TYPED=after "$@"; exit $?`, "sudo"}, cmd.Args...)
+	p := harness.Start(t, cmd)
+	want(t, "the status", p.Wait(), 0)
+	harness.WantText(t, p.Stdout.String(), w.Path("venv")+" after .\n")
+}
+
+func TestJobRunRefusesAndWritesNothing(t *testing.T) {
+	w := newWorld(t, "")
+	for text, c := range map[string]struct {
+		dir  string
+		args []string
+	}{
+		"is the whole machine":     {"/", []string{"--upload", "$STORE", "--", "true"}},
+		"is a whole home folder":   {w.Path("gates"), []string{"--upload", "$STORE", "--", "true"}},
+		`no program "no-such"`:     {w.Path("work"), []string{"--", "no-such"}},
+		`there is no user "nemo"`:  {w.Path("work"), []string{"--user", "nemo", "--", "true"}},
+		"then --, then the":        {w.Path("work"), []string{"true"}},
+		"a job saves in one way":   {w.Path("work"), []string{"--freeze", "--watch", "done", "--", "true"}},
+		"every: ":                  {w.Path("work"), []string{"--every", "often", "--", "true"}},
+		"path holds this store":    {w.Dir, []string{"--upload", "$STORE", "--", "true"}},
+		"--signal needs --watch, ": {w.Path("work"), []string{"--signal", "USR1", "--", "true"}},
+	} {
+		v := w.newVM()
+		p := harness.Start(t, v.typed(c.dir, []string{"HOME=" + w.Path("gates")}, c.args...))
+		want(t, "the status", p.Wait(), 2)
+		harness.WantText(t, p.Stderr.String(), text)
+		want(t, "the job's config", v.Read("conf.d/sim.yaml"), "")
+	}
+}
+
+func TestTheSameLineInAStartupScriptCarriesTheJobOn(t *testing.T) {
+	const secret = "hunter2-of-the-shell"
+	w := newWorld(t, "")
+	line := func() []string {
+		return []string{"--upload", "$STORE", "--signal", "USR1", "--watch", "save-*.json", "--", "sh", "-c", `echo "model $MODEL"; exec ` + python + " saver.py $GATES"}
+	}
+	first := w.newVM()
+	for step := range 2 {
+		first.keeper = harness.Start(t, first.typed(w.Path("work"), []string{"MODEL=small", "API_TOKEN=" + secret, "DB=pg://u:" + secret + "@h"}, line()...))
+		first.awaitStarts(1)
+		w.workTo(step + 1)
+		want(t, "the status", first.keeper.Stop(syscall.SIGTERM), keeper.ExitStopped)
+	}
+	other := harness.Start(t, first.typed(w.Path("gates"), nil, line()...))
+	want(t, "the status in another folder", other.Wait(), 2)
+	harness.WantText(t, other.Stderr.String(), "job sim works in "+w.Path("work"))
+	for _, top := range []string{w.Path("store"), w.Path("work"), first.StateDir} {
+		harness.Must(t, filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
+			text, _ := os.ReadFile(path)
+			if info, _ := entry.Info(); strings.Contains(string(text), secret) && (top != first.StateDir || info.Mode()&0o077 != 0) {
+				return fmt.Errorf("%s has the secret", path)
+			}
+			return err
+		}))
+	}
+
+	w.loseDisk()
+	second := w.newVM()
+	second.keeper = harness.Start(t, second.typed("/", nil, line()...))
+	second.finish()
+	harness.WantText(t, second.keeper.Stdout.String(), "runs in "+w.Path("work"), "API_TOKEN DB", "model small\nstart 2 after 2\n")
+	want(t, "the result", w.fetch("out.txt"), everyStepOnce)
+
+	harness.WantText(t, second.Run(0, "job", "remove", "sim").Stdout.String(), "is removed")
+	want(t, "the list", second.Run(0, "job", "list").Stdout.String(), "")
+	want(t, "the folder", w.Read("work/out.txt"), everyStepOnce)
+}

@@ -1,0 +1,6 @@
+# Each part is written in two halves, with its gate between them.
+out.txt: part-1 part-2 part-3 part-4 part-5
+	cat $^ >$@
+
+part-%:
+	printf '$* ' >$@; echo $$(($* - 1)) >step; echo $* >>begun; until [ -e $(GATES)/$* ]; do sleep 0.01; done; echo $$(($* * ($* + 1) / 2)) >>$@
