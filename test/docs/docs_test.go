@@ -5,8 +5,11 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/spf13/cobra"
 
 	"spot-agent/cli"
 	"spot-agent/internal/config"
@@ -112,9 +115,14 @@ func TestEveryMetricIsInTheManual(t *testing.T) {
 
 func TestEveryFlagThatIsShownExists(t *testing.T) {
 	root, flag := cli.NewRootCommand(), regexp.MustCompile(` --([a-z-]+)`)
+	commands := root.Commands()
+	for _, cmd := range root.Commands() {
+		commands = append(commands, cmd.Commands()...)
+	}
 	for path, text := range pages(t) {
-		for _, cmd := range root.Commands() {
-			for _, shown := range regexp.MustCompile("(?:spot-agent |`)"+cmd.Name()+" [^`|;&#\n]*").FindAllString(text, -1) {
+		for _, cmd := range slices.DeleteFunc(slices.Clone(commands), (*cobra.Command).HasAvailableSubCommands) {
+			called := strings.TrimPrefix(cmd.CommandPath(), "spot-agent ")
+			for _, shown := range regexp.MustCompile("(?:spot-agent |`)"+called+" [^`|;&#\n]*").FindAllString(text, -1) {
 				for _, name := range flag.FindAllStringSubmatch(shown, -1) {
 					if cmd.Flag(name[1]) == nil && name[1] != "help" {
 						t.Errorf("%s shows %q, but there is no --%s", path, shown, name[1])

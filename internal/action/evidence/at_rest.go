@@ -16,7 +16,9 @@ func AtRest(pattern string) (files []string) {
 		}
 	}}
 	walk.walk(pattern)
-	slices.SortFunc(found, func(a, b *entry) int { return cmp.Or(cmp.Compare(b.modified, a.modified), strings.Compare(b.path(), a.path())) })
+	slices.SortFunc(found, func(a, b *entry) int {
+		return cmp.Or(cmp.Compare(b.modified, a.modified), strings.Compare(b.path(), a.path()))
+	})
 	for _, e := range found {
 		if walk.markerOver(e, kernelNow()) == "" {
 			files = append(files, e.path())

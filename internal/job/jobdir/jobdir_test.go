@@ -1,0 +1,67 @@
+package jobdir
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"spot-agent/internal/fsutil/ignore"
+)
+
+func TestVersion1OpensWhole(t *testing.T) {
+	root, err := os.OpenRoot("testdata/v1")
+	if err != nil {
+		t.Fatal(err)
+	}
+	golden := &Dir{Root: root}
+	defer golden.Close()
+	record, recordErr := golden.Record()
+	origin, originErr := golden.Origin()
+	written, err := Create(t.TempDir(), "Sim")
+	if err = errors.Join(err, recordErr, originErr); err != nil {
+		t.Fatal(err)
+	}
+	defer written.Close()
+	if err := errors.Join(written.SetRecord(record), written.SetOrigin(origin)); err != nil {
+		t.Fatal(err)
+	}
+	for _, name := range []string{recordName, OriginName} {
+		want, _ := golden.ReadFile(name)
+		if got, _ := written.ReadFile(name); string(got) != string(want) {
+			t.Errorf("got %swant %s", got, want)
+		}
+	}
+	// To take either for a job that has never run would start it from nothing.
+	for _, text := range []string{`{"version":2}`, ""} {
+		if err := written.WriteFile(recordName, []byte(text), 0o644); err != nil {
+			t.Fatal(err)
+		} else if _, err := written.Record(); err == nil || !strings.Contains(err.Error(), recordName) {
+			t.Errorf("%q gives %v", text, err)
+		}
+	}
+}
+
+func TestALinkIsNotTheAgentsFolder(t *testing.T) {
+	folder := t.TempDir()
+	if err := errors.Join(os.MkdirAll(filepath.Join(folder, "other/sim"), 0o755), os.Symlink("other", filepath.Join(folder, ".spot-job"))); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Open(folder, "sim"); err == nil || !strings.Contains(err.Error(), "not the agent's own") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestNoPatternExcludesAPartOfAnImage(t *testing.T) {
+	all, _ := ignore.Parse("*")
+	patterns := append(ignore.Patterns{all}, Rules()...)
+	for path, want := range map[string]bool{
+		"out.txt": true, ".spot-job/sim/job.json": false, ".spot-job/sim/frozen/image/pages-1.img": false,
+		".spot-job/sim/frozen/draft/pages-1.img": true, ".spot-job/sim/frozen/previous/image.json": true,
+	} {
+		if patterns.Covers(path, false) != want {
+			t.Errorf("%s: excluded is %v", path, !want)
+		}
+	}
+}
