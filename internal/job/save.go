@@ -155,7 +155,11 @@ func (s *save) awaitEarlierUpload(ctx context.Context) {
 }
 
 func describeImage(image freeze.Result) string {
-	text := fmt.Sprintf("froze %s: %s on the disk in %s", countProcesses(image.Processes), humanize.Bytes(image.Bytes), humanize.Duration(image.Took))
+	size := humanize.Bytes(image.Bytes)
+	if image.NewBytes < image.Bytes {
+		size += " (" + humanize.Bytes(image.NewBytes) + " new)"
+	}
+	text := fmt.Sprintf("froze %s: %s on the disk in %s", countProcesses(image.Processes), size, humanize.Duration(image.Took))
 	if !image.IsFinal {
 		text += ", and the job runs on"
 	}

@@ -145,7 +145,7 @@ func (k *keeper) freeze(ctx context.Context, request job.FreezeRequest) (result 
 	if run == nil || !k.Job.Freeze {
 		return result, errors.New("the job was started without `freeze`: stop it, and start it again")
 	}
-	if result, err = run.Freeze(ctx, request.IsFinal, request.Limit); err == nil && result.Bytes >= leastMeasured {
+	if result, err = run.Freeze(ctx, request.IsFinal, request.Limit); err == nil && result.NewBytes >= max(leastMeasured, result.Bytes/2) { // any page may change by the next
 		k.mu.Lock()
 		k.state.DumpRate = float64(result.Bytes) / result.Took.Seconds()
 		k.mu.Unlock()

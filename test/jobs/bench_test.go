@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"regexp"
 	"slices"
 	"strconv"
 	"syscall"
@@ -22,7 +21,7 @@ import (
 	"spot-agent/test/internal/target"
 )
 
-const rounds = 7
+const rounds = 15
 
 // large holds 1 GiB that does not compress. At its second step it changes a tenth: in runs of argv[2] bytes, at random places.
 const large = `
@@ -37,16 +36,14 @@ for step in steps():
         memory[at:at + run] = os.urandom(run)
 `
 
-// busy says how long a fixed amount of computing, writing and printing took.
+// busy computes, writes and prints.
 const busy = `
-import time
-began, total = time.perf_counter(), 0
+total = 0
 with open("out.txt", "w") as out:
-    for step in range(2000):
-        total += sum(i * i % 7 for i in range(50000))
+    for step in range(3000):
+        total += sum(i * i % 7 for i in range(250000))
         print(step, total, file=out, flush=True)
         print("step", step, flush=True)
-print("took", time.perf_counter() - began)
 `
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
@@ -76,8 +73,10 @@ func TestSpeedOfAFreeze(t *testing.T) {
 			v.exec()
 			w.workTo(1)
 			noticed := time.Now()
-			v.preempt(event.OK)
+			v.Metadata.Preempt()
+			v.keeper.AwaitLog("handler ended")
 			agent = append(agent, time.Since(noticed).Seconds())
+			v.preempt(event.OK)
 			v.cut()
 		})
 		alone(t, "bare", "", func(w *world) {
@@ -112,28 +111,32 @@ func TestSpeedOfASecondImage(t *testing.T) {
 			var listing restore.Listing
 			harness.Must(w.t, json.Unmarshal([]byte(v.Run(0, "restore", "--list", "--json").Stdout.String()), &listing))
 			latest := listing.Checkpoints[0]
-			share := 100 * float64(latest.NewBytes+latest.Index.Size) / float64(latest.Bytes)
+			share := 100 * float64(latest.NewBytes+latest.Index.Size) / (1 << 30)
 			target.AtMost(w.t, fmt.Sprintf("a tenth of 1 GiB changed in runs of %d KiB", run>>10), share, 25, "% sent")
 		})
 	}
 }
 
+// A core's speed drifts by more than the agent costs. So the job runs with and without it on one core at
+// once, and all that the agent's processes use counts as the job's, from its restore to its last upload.
 func TestSpeedOfAJob(t *testing.T) {
-	took := func(w *world, p *harness.Process) float64 {
-		want(w.t, "the status", p.Wait(), 0)
-		seconds, err := strconv.ParseFloat(regexp.MustCompile(`took (\S+)`).FindStringSubmatch(p.Stdout.String())[1], 64)
-		harness.Must(w.t, err)
-		return seconds
-	}
-	var agent, bare []float64
-	for range 2*rounds + 1 {
-		alone(t, "both", "freeze: true, run: ["+python+", busy.py], upload: $STORE", func(w *world) {
-			agent = append(agent, took(w, w.newVM().Start("job", "exec", "sim")))
-			job := exec.Command(python, "busy.py")
-			job.Dir = w.Path("work")
-			bare = append(bare, took(w, harness.Start(w.t, job)))
-		})
-	}
-	t.Logf("seconds: agent %.2f, bare %.2f", agent, bare)
-	target.AtMost(t, "a job's own time under the agent", median(agent)/median(bare), 1.02, "x without")
+	alone(t, "both", "freeze: true, run: ["+python+", busy.py], upload: $STORE", func(w *world) {
+		v := w.newVM()
+		bare := exec.Command("taskset", "-c", "0", python, w.Path("work/busy.py"))
+		bare.Dir = w.Path("gates")
+		// With a session each, they get equal shares of the core.
+		bare.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+		var seconds []float64
+		for _, p := range []*harness.Process{
+			harness.Start(w.t, v.Command("taskset", append([]string{"-c", "0"}, v.Agent("job", "exec", "sim").Args...)...)), harness.Start(w.t, bare),
+		} {
+			for !p.Exited() {
+				time.Sleep(time.Second)
+			}
+			want(w.t, "the status", p.Wait(), 0)
+			seconds = append(seconds, (p.Cmd.ProcessState.UserTime() + p.Cmd.ProcessState.SystemTime()).Seconds())
+		}
+		w.t.Logf("seconds of CPU, with and without: %.2f", seconds)
+		target.AtMost(w.t, "a job's CPU time with the agent's", seconds[0]/seconds[1], 1.02, "x without")
+	})
 }

@@ -43,8 +43,8 @@ func TestAnImageIsNotThawedDamagedOrBesideOtherFiles(t *testing.T) {
 		change func([]byte) []byte
 		says   string
 	}{
-		"a page is changed":                 {frozenFolder + "image/pages-2.img", flip, "does not have its checksum"},
-		"the pages are cut short":           {frozenFolder + "image/pages-2.img", func(data []byte) []byte { return data[:len(data)/2] }, "bytes, and had"},
+		"a page is changed":                 {frozenFolder + "packs/*", flip, "does not have its checksum"},
+		"the pages are cut short":           {frozenFolder + "packs/*", func(data []byte) []byte { return data[:len(data)/2] }, "bytes, and had"},
 		"a part is missing":                 {frozenFolder + "image/files.img", nil, "damaged"},
 		"the manifest is cut short":         {frozenFolder + "image/image.json", func(data []byte) []byte { return data[:9] }, "reading"},
 		"a closed file keeps its size":      {"work/same-size", flip, "has changed since"},
@@ -56,7 +56,9 @@ func TestAnImageIsNotThawedDamagedOrBesideOtherFiles(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, frozen("rewritten", "reading=$GATES/input"))
 			w.Write("gates/input", "12345")
-			v, path := frozenAt(w, 2), w.Path(c.file)
+			v := frozenAt(w, 2)
+			matches, _ := filepath.Glob(w.Path(c.file))
+			path := matches[0]
 			data, err := os.ReadFile(path)
 			harness.Must(t, err)
 			harness.Must(t, os.Rename(path, w.Path("original")))

@@ -121,15 +121,9 @@ func (f *Freezer) sweepCopies() {
 			delete(f.seen, name)
 		}
 	}
-	copies, err := f.dir.Enter(copiesFolder, 0)
-	if err != nil {
-		return
-	}
-	defer copies.Close()
-	names, _ := copies.Names()
-	for _, name := range names {
+	for _, name := range f.namesIn(copiesFolder) {
 		if !needed[name] {
-			_ = copies.Remove(name)
+			f.discard(path.Join(copiesFolder, name))
 		}
 	}
 }

@@ -6,12 +6,10 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"spot-agent/internal/async"
 	"spot-agent/internal/fsutil/durable"
 	"spot-agent/internal/job/jobdir"
 	"spot-agent/internal/proc"
@@ -27,7 +25,8 @@ type dump struct {
 	leaving context.Context
 	began   time.Time
 
-	draft *jobdir.Dir
+	draft  *jobdir.Dir
+	packer *packer
 	// runsOn says that criu was told to leave the job running.
 	runsOn, keepsConnections bool
 	result                   Result
@@ -39,6 +38,7 @@ type dump struct {
 func (f *Freezer) Dump(ctx, leaving context.Context) (Result, error) {
 	d := &dump{Freezer: f, ctx: ctx, leaving: leaving, began: time.Now()}
 	defer f.sweepCopies()
+	defer f.sweepPacks()
 	err := d.run()
 	if errors.Is(err, errGaveWay) {
 		err = d.run()
@@ -94,29 +94,18 @@ func (d *dump) try() (err error) {
 	if d.runsOn = d.leaving.Err() == nil; d.runsOn {
 		flags = append(flags, "--leave-running")
 	}
-	dumping, stop := context.WithCancel(d.ctx)
+	dumping, cancel := context.WithCancel(d.ctx)
+	var following sync.WaitGroup
+	stop := func() { cancel(); following.Wait() }
 	defer stop()
-	go writeBack(dumping, d.draft)
+	following.Go(func() {
+		d.packer = newPacker(d.dir, d.draft, d.image)
+		d.packer.follow(dumping)
+	})
 	return d.runCriu(d.ctx, call{verb: "dump", images: d.draft, flags: flags, keepsConnections: d.keepsConnections, step: "post-dump", hook: func() error {
 		stop()
 		return d.complete()
 	}})
-}
-
-// writeBack keeps the disk busy while criu is still writing, so that the sync has little left to do.
-func writeBack(ctx context.Context, draft *jobdir.Dir) {
-	for async.Sleep(ctx, 50*time.Millisecond) == nil {
-		names, _ := draft.Names()
-		for _, name := range names {
-			if !strings.HasPrefix(name, "pages-") {
-				continue
-			}
-			if pages, err := draft.Open(name); err == nil {
-				_ = unix.SyncFileRange(int(pages.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
-				_ = pages.Close()
-			}
-		}
-	}
 }
 
 // complete runs while the job is dumped and still alive. criu ends it only if this succeeds.
@@ -129,6 +118,9 @@ func (d *dump) complete() (err error) {
 	im.Processes = &processes{Root: d.root, Output: d.pipes, KeepsConnections: d.keepsConnections, Machine: thisMachine()}
 	lastPID, _ := os.ReadFile(lastPIDFile)
 	im.Processes.LastPID, _ = strconv.Atoi(strings.TrimSpace(string(lastPID)))
+	if im.Processes.Packs, err = d.packer.finish(); err != nil {
+		return err
+	}
 	if err := d.packPrivate(d.draft); err != nil {
 		return err
 	}
@@ -159,10 +151,14 @@ func (d *dump) complete() (err error) {
 	if err = errors.Join(err, <-synced); err != nil {
 		return err
 	}
+	im.Processes.Bytes, result.NewBytes = d.packer.size(), d.packer.written
+	for _, part := range im.Processes.Parts {
+		im.Processes.Bytes, result.NewBytes = im.Processes.Bytes+part.Size, result.NewBytes+part.Size
+	}
 	if err := d.commit(d.draft, im); err != nil {
 		return err
 	}
-	result.Bytes, result.Took = im.Processes.size(), time.Since(d.began)
+	result.Bytes, result.Took = im.Processes.Bytes, time.Since(d.began)
 	if result.IsFinal = d.leaving.Err() != nil; result.IsFinal && d.runsOn {
 		for _, p := range append(proc.ListChildren().Below(d.root), proc.Process{PID: d.root}) {
 			_ = syscall.Kill(p.PID, syscall.SIGKILL)

@@ -65,7 +65,8 @@ type Freezer struct {
 // Result describes an image that is durable.
 type Result struct {
 	Processes int
-	Bytes     int64
+	// NewBytes is the part of Bytes that the image before did not have.
+	Bytes, NewBytes int64
 	// Took is from the start of the dump to the end of the sync.
 	Took time.Duration
 	// IsFinal says that the job has ended with it.

@@ -50,6 +50,9 @@ type processes struct {
 	KeepsConnections bool    `json:"keeps_connections,omitempty"`
 	Machine          machine `json:"machine"`
 	Parts            []part  `json:"parts"`
+	Packs            []pack  `json:"packs"`
+	// Bytes is the size of all that criu wrote.
+	Bytes int64 `json:"bytes"`
 }
 
 // part is a file of the image.
@@ -91,8 +94,7 @@ func (f *Freezer) newImage() *image {
 // loadImage also clears up after a commit that was cut.
 func (f *Freezer) loadImage() error {
 	_ = f.dir.Rename(jobdir.Previous, imageFolder) // it fails unless the cut fell between the two renames
-	f.discard(jobdir.Draft)
-	f.discard(jobdir.Previous)
+	f.Tidy()
 	dir, err := f.dir.Enter(imageFolder, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -108,8 +110,7 @@ func (f *Freezer) loadImage() error {
 func (f *Freezer) discard(name string) { _ = f.dir.RemoveAll(name) }
 
 func (f *Freezer) newDraft() (*jobdir.Dir, error) {
-	f.discard(jobdir.Draft)
-	f.discard(jobdir.Previous)
+	f.Tidy()
 	return f.dir.Enter(jobdir.Draft, 0o700)
 }
 
@@ -129,8 +130,21 @@ func (f *Freezer) commit(draft *jobdir.Dir, im *image) error {
 	return f.dir.Sync()
 }
 
-// Tidy removes the image before the last. A large one takes a while, so no result waits for that.
-func (f *Freezer) Tidy() { f.discard(jobdir.Previous) }
+// Tidy removes all but the image. What is large takes a while, so no result waits for that.
+func (f *Freezer) Tidy() {
+	f.discard(jobdir.Draft)
+	f.discard(jobdir.Previous)
+}
+
+func (f *Freezer) namesIn(folder string) []string {
+	dir, err := f.dir.Enter(folder, 0)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Names()
+	return names
+}
 
 func formatHash(sum *xxhash.Digest) string { return fmt.Sprintf("%016x", sum.Sum64()) }
 
@@ -156,18 +170,17 @@ func describeParts(ctx context.Context, dir *jobdir.Dir, names []string) ([]part
 }
 
 // verify is needed since criu thaws pages that are damaged, and hangs on those that are cut short.
-func (p *processes) verify(dir *jobdir.Dir) error {
+func (f *Freezer) verify(p *processes, dir *jobdir.Dir) error {
 	names := make([]string, len(p.Parts))
 	for i, stored := range p.Parts {
 		names[i] = stored.Name
 	}
 	found, err := describeParts(context.Background(), dir, names)
 	for i := 0; i < len(found) && err == nil; i++ {
-		if name, stored := filepath.Join(dir.Path, names[i]), p.Parts[i]; found[i].Size != stored.Size {
-			err = fmt.Errorf("%s has %d bytes, and had %d", name, found[i].Size, stored.Size)
-		} else if found[i] != stored {
-			err = fmt.Errorf("%s does not have its checksum", name)
-		}
+		err = p.Parts[i].differsFrom(found[i], filepath.Join(dir.Path, names[i]))
+	}
+	if err == nil {
+		err = f.readPacks(p.Packs)
 	}
 	if err != nil {
 		return fmt.Errorf("the image is damaged: %w", err)
@@ -175,9 +188,11 @@ func (p *processes) verify(dir *jobdir.Dir) error {
 	return nil
 }
 
-func (p *processes) size() (bytes int64) {
-	for _, part := range p.Parts {
-		bytes += part.Size
+func (stored part) differsFrom(found part, path string) error {
+	if found.Size != stored.Size {
+		return fmt.Errorf("%s has %d bytes, and had %d", path, found.Size, stored.Size)
+	} else if found != stored {
+		return fmt.Errorf("%s does not have its checksum", path)
 	}
-	return bytes
+	return nil
 }

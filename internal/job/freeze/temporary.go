@@ -73,9 +73,9 @@ func (f *Freezer) pack(folder string, out io.Writer) error {
 	return errors.Join(err, archive.Close())
 }
 
-func unpackPrivate(dir *jobdir.Dir) error {
+func (f *Freezer) unpackPrivate() error {
 	for folder, name := range private {
-		in, err := dir.Open(name)
+		in, err := f.dir.Open(filepath.Join(imageFolder, name))
 		if err == nil {
 			err = errors.Join(unpack(in, folder), in.Close())
 		}

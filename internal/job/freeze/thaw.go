@@ -2,6 +2,7 @@ package freeze
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -29,6 +30,8 @@ func (f *Freezer) Prepare(note func(format string, args ...any)) error {
 		return Refusal{err}
 	}
 	f.sweepCopies()
+	f.sweepPacks()
+	f.Tidy()
 	if !f.HasProcesses() {
 		return setLastPID(firstPID)
 	}
@@ -80,7 +83,7 @@ func (f *Freezer) prepareImage(note func(string, ...any)) error {
 	}
 	defer dir.Close()
 	if f.HasProcesses() {
-		if err := im.Processes.verify(dir); err != nil {
+		if err := f.verify(im.Processes, dir); err != nil {
 			return err
 		} else if err := f.matchOutside(note); err != nil {
 			return err
@@ -109,10 +112,16 @@ func (f *Freezer) prepareImage(note func(string, ...any)) error {
 // Thaw follows Prepare. output stands in for the job's stdout and stderr. Its error is a Refusal.
 func (f *Freezer) Thaw(output []*os.File) (root int, ended <-chan syscall.WaitStatus, err error) {
 	p := f.image.Processes
-	dir, err := f.dir.Enter(imageFolder, 0)
+	held, err := f.dir.Open(".")
+	if err != nil {
+		return 0, nil, Refusal{err}
+	}
+	defer held.Close()
+	dir, err := f.newDraft()
 	if err == nil {
+		defer f.Tidy()
 		defer dir.Close()
-		err = unpackPrivate(dir)
+		err = errors.Join(f.layOut(p, ownPath(held)), f.unpackPrivate())
 	}
 	if err != nil {
 		return 0, nil, Refusal{err}
@@ -121,7 +130,7 @@ func (f *Freezer) Thaw(output []*os.File) (root int, ended <-chan syscall.WaitSt
 	for i, name := range p.Output {
 		flags = append(flags, "--inherit-fd", fmt.Sprintf("fd[%d]:%s", 3+i, name))
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), thawTime+time.Duration(p.size()/slowDisk)*time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), thawTime+time.Duration(p.Bytes/slowDisk)*time.Second)
 	defer cancel()
 	ended = f.reaper.Await(p.Root)
 	err = f.runCriu(ctx, call{
