@@ -74,6 +74,7 @@ func (a jobArgument) find(name string) (*config.Config, *job.Job, error) {
 func addOrderFlags(cmd *cobra.Command) *job.Orders {
 	orders := &job.Orders{}
 	cmd.Flags().BoolVar(&orders.Again, "again", false, "start the command anew in its folder, though it has finished; its image is given up")
+	cmd.Flags().BoolVar(&orders.Retry, "retry", false, "go on from its last save or image, though it has failed")
 	cmd.Flags().BoolVar(&orders.Force, "force", false, "thaw it even beside files that have changed since its image")
 	return orders
 }

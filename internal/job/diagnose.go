@@ -116,7 +116,8 @@ func (r Rates) Judge(memory int64, allowance time.Duration) finding.Finding {
 	const remedy = "use a faster disk or less memory, or create the VM with a 120s notice; until then a notice loses the work since the last image"
 	at := func(rate float64) time.Duration { return time.Duration(float64(memory) / rate * float64(time.Second)) }
 	perSecond := func(rate float64) string { return humanize.Rate(int64(rate), time.Second) }
-	took, how := dumpStart, ""
+	took := dumpStart
+	var how string
 	if r.Dump > 0 {
 		took, how = took+at(r.Dump), "its last dump ran at "+perSecond(r.Dump)
 	} else {

@@ -82,7 +82,11 @@ func (s Status) Describe() string {
 // AlreadyFinished tells a person why a job was not started.
 func (s Status) AlreadyFinished() string {
 	how := humanize.Join(", ", s.Since.Local().Format(time.DateTime), s.Detail)
-	return humanize.Line(fmt.Sprintf("job %s has already finished (%s), and is not run again; --again would run it anew", s.Name, how))
+	remedy := "--again would run it anew"
+	if s.Phase == Failed {
+		remedy = "`job start --retry` would go on from its last save, and " + remedy
+	}
+	return humanize.Line(fmt.Sprintf("job %s has already finished (%s), and is not run again; %s", s.Name, how, remedy))
 }
 
 const stateVersion, maxStateSize = 1, 1 << 20
@@ -112,12 +116,20 @@ type Orders struct {
 	Version int `json:"version"`
 	// IsStopped keeps it from starting at boot.
 	IsStopped bool `json:"stopped,omitempty"`
+	// Retry gives a job that has failed another try.
+	Retry bool `json:"retry,omitempty"`
 	// Again starts the command anew, Force thaws beside changed files, and TakeOver does not give way to another VM.
 	Again    bool `json:"again,omitempty"`
 	Force    bool `json:"force,omitempty"`
 	TakeOver bool `json:"take_over,omitempty"`
 	// Origin, from `job run`, is to go into the job's folder once that is restored.
 	Origin *jobdir.Origin `json:"origin,omitempty"`
+}
+
+// With adds the orders of a command line.
+func (o Orders) With(given Orders) Orders {
+	o.Retry, o.Again, o.Force, o.TakeOver = o.Retry || given.Retry, o.Again || given.Again, o.Force || given.Force, o.TakeOver || given.TakeOver
+	return o
 }
 
 func (j *Job) localDir(stateDir string) string {

@@ -44,6 +44,9 @@ func (k *keeper) arrive(ctx context.Context) error {
 	if k.Orders.Again {
 		record, err = jobdir.Record{}, dir.RemoveAll(jobdir.Frozen)
 		dir.ClearLeft()
+	} else if k.Orders.Retry && record.Finished != nil && record.Finished.Status != 0 {
+		record.Finished, record.Failures, k.Orders.TakeOver = nil, 0, true
+		_ = dir.NoteLeft(leftStopped) // without it, the pause counts as a preemption
 	}
 	if err != nil {
 		return err

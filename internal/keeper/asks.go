@@ -2,8 +2,8 @@ package keeper
 
 import "time"
 
-// afterAsk is how long after an ask a job may still be on its way out because of it.
-const afterAsk = time.Minute
+// afterAsk is how long after an ask a job may still be on its way out because of it, and afterDump the same for a dump that failed.
+const afterAsk, afterDump = time.Minute, 5 * time.Second
 
 // askHistory is what the agent has done to one life of a job.
 type askHistory struct {
@@ -14,6 +14,9 @@ type askHistory struct {
 	// lastEnds is when the latest ask ended, or must have. firstEnded is that of the first.
 	lastEnds, firstEnded time.Time
 	answers              int
+	// dumps counts those under way, and dumpFailed is when the last one did. A criu that is cut can take the job with it.
+	dumps      int
+	dumpFailed time.Time
 }
 
 func (h *askHistory) begin(deadline time.Time, isEvent bool) {
@@ -33,5 +36,6 @@ func (h *askHistory) end(now time.Time, wasAnswered bool) {
 // has long outlived its first, is not ended by them. So between events its success is its own.
 func (h askHistory) explains(status int, now time.Time) bool {
 	livesOn := h.answers > 1 || !h.firstEnded.IsZero() && now.Sub(h.firstEnded) > afterAsk
-	return h.isTerminated || h.isAskedInEvent || !h.lastEnds.IsZero() && now.Sub(h.lastEnds) <= afterAsk && (status != 0 || !livesOn)
+	isDumped := h.dumps > 0 || now.Sub(h.dumpFailed) <= afterDump
+	return h.isTerminated || status != 0 && isDumped || h.isAskedInEvent || !h.lastEnds.IsZero() && now.Sub(h.lastEnds) <= afterAsk && (status != 0 || !livesOn)
 }

@@ -32,6 +32,9 @@ func TestWhichEndsAnAskExplains(t *testing.T) {
 		"success after asks with no answer":  {asked(false, 0, 1), 0, 2, true},
 		"a failure right after a second one": {asked(true, 0, 600), 1, 601, true},
 		"success in an event":                {inEvent, 0, 5000, true},
+		"a crash in a dump":                  {askHistory{dumps: 1}, 139, 0, true},
+		"success in a dump":                  {askHistory{dumps: 1}, 0, 0, false},
+		"a crash long after a failed dump":   {askHistory{dumpFailed: at(0)}, 139, 60, false},
 		"after SIGTERM":                      {askHistory{isTerminated: true}, 0, 5000, true},
 	} {
 		if got := c.history.explains(c.status, at(c.end)); got != c.want {

@@ -93,8 +93,11 @@ func (k *keeper) recordEnd(ctx context.Context, status int) error {
 			return err
 		}
 	}
-	if err := k.dir.RemoveAll(jobdir.Frozen); err != nil {
-		k.Log.WithError(err).Warn("cannot remove the job's last image")
+	// After a failure, the image may be the only copy of days of work.
+	if status == 0 {
+		if err := k.dir.RemoveAll(jobdir.Frozen); err != nil {
+			k.Log.WithError(err).Warn("cannot remove the job's last image")
+		}
 	}
 	close(k.recorded)
 	return nil

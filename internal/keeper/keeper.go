@@ -172,9 +172,7 @@ func (k *keeper) lock() (unlock func(), err error) {
 }
 
 func (k *keeper) takeOrders() {
-	given := k.Orders
-	k.Orders = k.Job.Orders(k.stateDir)
-	k.Orders.Again, k.Orders.Force, k.Orders.TakeOver = k.Orders.Again || given.Again, k.Orders.Force || given.Force, k.Orders.TakeOver || given.TakeOver
+	k.Orders = k.Job.Orders(k.stateDir).With(k.Orders)
 	if k.Orders.IsStopped {
 		k.changeOrders(func(o *job.Orders) { o.IsStopped = false })
 	}
@@ -192,7 +190,7 @@ func (k *keeper) changeOrders(change func(*job.Orders)) {
 
 // hasFinishedHere needs no store. It holds once the folder is cleared away, but not after a rollback.
 func (k *keeper) hasFinishedHere() bool {
-	if k.Orders.Again || k.state.Phase != job.Finished && k.state.Phase != job.Failed {
+	if k.Orders.Again || k.state.Phase != job.Finished && (k.state.Phase != job.Failed || k.Orders.Retry) {
 		return false
 	}
 	dir, err := jobdir.Open(k.Job.Folder(), k.Job.Name())

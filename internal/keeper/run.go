@@ -9,6 +9,7 @@ import (
 	"spot-agent/event"
 	"spot-agent/internal/async"
 	"spot-agent/internal/job"
+	"spot-agent/internal/job/freeze"
 	"spot-agent/internal/job/runner"
 	"spot-agent/internal/ui/humanize"
 	"spot-agent/shutdown"
@@ -66,6 +67,8 @@ func (k *keeper) start(ctx context.Context) error {
 	}
 	if spec.Freeze != nil {
 		spec.Freeze.Force = k.Orders.Force
+	} else if freeze.HasImage(k.dir) {
+		return errors.New("not started, since it has an image and no `freeze`. To give that up, and start from nothing, add --again to `job start` or `job exec`")
 	}
 	if err := k.noteStart(); err != nil {
 		return fmt.Errorf("not started: %w", err)
@@ -146,7 +149,8 @@ func (k *keeper) endEventIfOver(ctx context.Context) {
 // so: to run the last steps again costs little, and a false end loses the job.
 func (k *keeper) wasInterrupted(ctx context.Context) bool {
 	k.mu.Lock()
-	isAsked := k.asks.explains(k.run.Exit.Status, time.Now())
+	// A dump is its excuse only once, or a job that always fails could be started for ever.
+	isAsked := k.asks.explains(k.run.Exit.Status, time.Now()) && (!k.Job.Freeze || !k.diesOfAsks)
 	k.diesOfAsks = k.diesOfAsks || isAsked && !k.asks.isAskedInEvent
 	k.mu.Unlock()
 	if isAsked || k.run.IsFrozen() {

@@ -145,10 +145,16 @@ func (k *keeper) freeze(ctx context.Context, request job.FreezeRequest) (result 
 	if run == nil || !k.Job.Freeze {
 		return result, errors.New("the job was started without `freeze`: stop it, and start it again")
 	}
-	if result, err = run.Freeze(ctx, request.IsFinal, request.Limit); err == nil && result.NewBytes >= max(leastMeasured, result.Bytes/2) { // any page may change by the next
-		k.mu.Lock()
+	k.mu.Lock()
+	k.asks.dumps++
+	k.mu.Unlock()
+	result, err = run.Freeze(context.WithoutCancel(ctx), request.IsFinal, request.Limit)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.asks.dumps = max(k.asks.dumps-1, 0); err != nil && k.run == run {
+		k.asks.dumpFailed = time.Now()
+	} else if result.NewBytes >= max(leastMeasured, result.Bytes/2) { // any page may change by the next
 		k.state.DumpRate = float64(result.Bytes) / result.Took.Seconds()
-		k.mu.Unlock()
 	}
 	return result, err
 }

@@ -3,6 +3,7 @@ package oneliner
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/config"
 	"spot-agent/internal/config/strictyaml"
+	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/fsutil/durable"
 	"spot-agent/internal/job"
 	"spot-agent/internal/job/jobdir"
@@ -152,6 +154,12 @@ func (r *Request) chooseOrigin(ctx context.Context) (origin jobdir.Origin, isAdo
 	}
 	if stored != nil && stored.Command == origin.Command && (r.isScript() || !r.Again && (r.Freeze || stored.Dir == origin.Dir)) {
 		r.say("%s has this job, so it keeps the folder, the user and the settings that it first had.", r.Upload)
+		// Without it, PATH would lead to another Python.
+		for _, name := range []string{"VIRTUAL_ENV", "CONDA_PREFIX"} {
+			if env := stored.Env[name]; env != "" && !confine.IsWithin(env, cmp.Or(stored.Path, stored.Dir)) && confine.LookUp(env) != nil {
+				return origin, false, fmt.Errorf("the job runs in the environment %s, which this VM lacks: make it there first", env)
+			}
+		}
 		if missing := slices.DeleteFunc(slices.Clone(stored.Withheld), func(name string) bool { _, has := r.Shell.Env[name]; return has }); len(missing) > 0 {
 			r.say("Warning: these variables may be secrets, so the store lacks them, and they are not set here: %s", strings.Join(missing, " "))
 		}

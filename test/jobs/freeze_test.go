@@ -74,6 +74,11 @@ func TestAThawedJobsStatusArrivesAndARetryThawsItAgain(t *testing.T) {
 	w.allow(1)
 	want(t, "the output after the thaws", v.Run(7, "job", "exec", "sim").Stdout.String(), "")
 	want(t, "the log", w.Read("work/log"), "x")
+
+	// The image outlives the failure.
+	harness.WantText(t, v.Run(0, "job", "exec", "sim").Stdout.String(), "already finished", "--retry")
+	p := v.Run(7, "job", "exec", "sim", "--retry")
+	want(t, "the thaws after --retry", strings.Count(p.Stderr.String(), "the job is thawed"), 2)
 }
 
 // With no notice, the image and the folder come back from one moment, though the job has gone on.
@@ -181,6 +186,7 @@ func TestAFailedDumpLeavesTheJobRunningAndSavesItsFolder(t *testing.T) {
 	t.Parallel()
 	for cause, c := range map[string]struct{ holding, criu string }{
 		"connected to a local service": {"outer-unix=$GATES/service", `exec $criu "$@"`},
+		"uses io_uring":                {"io_uring", `exec $criu "$@"`},
 		"died of SIGKILL":              {"ballast=300", `(until [ -s $3/pages-2.img ]; do :; done; kill -KILL $$) & exec $criu "$@"`},
 		"No space left":                {"ballast=8", `mount -t tmpfs -o size=1m full $3/. && set -- "$@" -D $3/../draft && exec $criu "$@"`},
 	} {

@@ -90,7 +90,7 @@ func TestTheSameLineInAStartupScriptCarriesTheJobOn(t *testing.T) {
 	}
 	first := w.newVM()
 	for step := range 2 {
-		first.keeper = harness.Start(t, first.typed(w.Path("work"), []string{"MODEL=small", "API_TOKEN=" + secret, "DB=pg://u:" + secret + "@h"}, line()...))
+		first.keeper = harness.Start(t, first.typed(w.Path("work"), []string{"VIRTUAL_ENV=" + w.Path("venv"), "MODEL=small", "API_TOKEN=" + secret, "DB=pg://u:" + secret + "@h"}, line()...))
 		first.awaitStarts(1)
 		w.workTo(step + 1)
 		want(t, "the status", first.keeper.Stop(syscall.SIGTERM), keeper.ExitStopped)
@@ -110,6 +110,10 @@ func TestTheSameLineInAStartupScriptCarriesTheJobOn(t *testing.T) {
 
 	w.loseDisk()
 	second := w.newVM()
+	early := harness.Start(t, second.typed("/", nil, line()...))
+	want(t, "the status with no virtualenv", early.Wait(), 1)
+	harness.WantText(t, early.Stderr.String(), w.Path("venv")+", which this VM lacks")
+	w.Write("venv/pyvenv.cfg", "")
 	second.keeper = harness.Start(t, second.typed("/", nil, line()...))
 	second.finish()
 	harness.WantText(t, second.keeper.Stdout.String(), "runs in "+w.Path("work"), "API_TOKEN DB", "model small\nstart 2 after 2\n")

@@ -83,7 +83,10 @@ func TestOnlyAPersonsWordThawsBesideAChangeOrStartsFromNothing(t *testing.T) {
 	v.preempt(event.OK)
 	v.cut()
 
-	v.Write("config.yaml", strings.Replace(v.Read("config.yaml"), "-B, ", "-B, -u, ", 1))
+	config := v.Read("config.yaml")
+	v.Write("config.yaml", strings.Replace(config, "freeze: true", "freeze: false", 1))
+	harness.WantText(t, v.Run(keeper.ExitRefused, "job", "exec", "sim").Stderr.String(), "it has an image and no `freeze`")
+	v.Write("config.yaml", strings.Replace(config, "-B, ", "-B, -u, ", 1))
 	v.wantRefusal("another `run`")
 	v.exec("--again")
 	v.finish()

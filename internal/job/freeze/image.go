@@ -106,6 +106,16 @@ func (f *Freezer) loadImage() error {
 	return dir.ReadJSON(manifestName, manifestVersion, f.image)
 }
 
+// HasImage reports whether a job has been frozen, and may be thawed.
+func HasImage(own *jobdir.Dir) bool {
+	frozen, err := own.Enter(jobdir.Frozen, 0)
+	if err != nil {
+		return false
+	}
+	defer frozen.Close()
+	return len((&Freezer{dir: frozen}).namesIn(packsFolder)) > 0
+}
+
 // discard leaves what it cannot remove for the next time.
 func (f *Freezer) discard(name string) { _ = f.dir.RemoveAll(name) }
 

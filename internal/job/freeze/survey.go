@@ -86,8 +86,8 @@ func (s *survey) countConnections(sockets map[string]bool) {
 	if err != nil || len(sockets) == 0 {
 		return
 	}
-	v4, _ := system.NetTCP()
-	v6, _ := system.NetTCP6()
+	v4, _ := system.NetTCP()  //nolint:staticcheck // netlink is quicker, but needs a module that a kernel may lack
+	v6, _ := system.NetTCP6() //nolint:staticcheck // the same
 	type ends struct{ near, far string }
 	own := map[ends]bool{}
 	for _, c := range slices.Concat(v4, v6) {

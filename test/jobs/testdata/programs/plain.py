@@ -140,6 +140,11 @@ def reading(path):
     return lambda n: f.read(1) == b"%d" % n
 
 
+def io_uring():
+    ring = ctypes.CDLL(None).syscall(425, 4, ctypes.create_string_buffer(120))
+    return lambda n: ring >= 0
+
+
 def ballast(mebibytes):
     memory = bytearray(os.urandom(int(mebibytes) << 20))
     return lambda n: len(memory) > 0
@@ -151,7 +156,7 @@ HOLDINGS = {
     "deleted": lambda: growing(tempfile.TemporaryFile(dir=".")), "sqlite": database, "inotify": watching, "fifo": named_pipe,
     "tcp": lambda: listening(socket.AF_INET, ("127.0.0.1", 0)), "unix": lambda: listening(socket.AF_UNIX, "/tmp/socket"), "inner-tcp": inner_tcp,
     "outer-tcp": lambda port: outer(socket.AF_INET, ("127.0.0.1", int(port))), "outer-unix": lambda path: outer(socket.AF_UNIX, path),
-    "daemon": daemon, "rewritten": rewritten, "library": library, "reading": reading, "ballast": ballast,
+    "daemon": daemon, "rewritten": rewritten, "library": library, "reading": reading, "ballast": ballast, "io_uring": io_uring,
     "writing": lambda path: growing(open(path, "w+b")),
 }
 
