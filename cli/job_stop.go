@@ -1,22 +1,21 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"spot-agent/event"
 	"spot-agent/internal/async"
 	"spot-agent/internal/config"
-	"spot-agent/internal/fsutil/durable"
+	"spot-agent/internal/daemon/control"
 	"spot-agent/internal/job"
-	"spot-agent/internal/oneliner"
 	"spot-agent/internal/systemd/manager"
 	"spot-agent/internal/ui/humanize"
+	"spot-agent/shutdown"
 )
 
 func newJobStopCommand() *cobra.Command {
@@ -24,27 +23,50 @@ func newJobStopCommand() *cobra.Command {
 		Use:   "stop NAME",
 		Short: "Save a job as a notice would, and stop it",
 		Long: `The job stays stopped on this VM, across boots too, until "job start" or the same "job run".
-The exit status is 1 if it has stopped without being saved.`,
+A job with freeze whose dump fails is left running. The exit status is 1 then, and if it has stopped without being saved.`,
 		Example: "  sudo spot-agent job stop sim",
 	}
-	argument := addJobArgument(cmd)
+	argument, force := addJobArgument(cmd), addStopForceFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		cfg, j, err := argument.find(args[0])
 		if err != nil {
 			return err
 		}
-		status, wasLive, err := stopJob(cmd.Context(), cfg, j)
+		status, isUnsaved, err := stopJob(cmd.Context(), cfg, j, *force)
 		if err != nil {
 			return err
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), humanize.Line(fmt.Sprintf("Job %s is %s", j.Name(), status.Describe())))
-		return fellShortIf(wasLive && status.Phase == job.Stopped && status.Detail != "")
+		return fellShortIf(isUnsaved)
 	}
 	return cmd
 }
 
-func stopJob(ctx context.Context, cfg *config.Config, j *job.Job) (status job.Status, wasLive bool, err error) {
-	stateDir := string(cfg.StateDir)
+func addStopForceFlag(cmd *cobra.Command) *bool {
+	return cmd.Flags().Bool("force", false, "stop it even if it cannot be frozen, which loses its work since its last image")
+}
+
+// tryDump takes an image that the job runs on from. The one that ends it then has little to add.
+func tryDump(ctx context.Context, cfg *config.Config, j *job.Job) error {
+	if live, err := j.Look(ctx); err != nil || live.Phase != job.Running || live.IsStopping {
+		return nil //nolint:nilerr // there is nothing to lose
+	}
+	var outcome event.Outcome
+	options := shutdown.SaveOptions{Names: []string{j.Name()}, Force: true}
+	err := control.Save(ctx, ctx, string(cfg.RuntimeDir), options, func(report *event.SaveReport) { outcome = report.Handlers[0].Outcome })
+	if err == nil && outcome.Result != event.Failed && outcome.Result != event.Timeout {
+		return nil
+	}
+	return fmt.Errorf("job %s is left running, since it could not be saved: %w. --force would stop it all the same", j.Name(), cmp.Or(err, errors.New(outcome.Error)))
+}
+
+func stopJob(ctx context.Context, cfg *config.Config, j *job.Job, force bool) (status job.Status, isUnsaved bool, err error) {
+	stateDir, wasLive := string(cfg.StateDir), false
+	if j.Freeze && !force {
+		if err := tryDump(ctx, cfg, j); err != nil {
+			return status, false, err
+		}
+	}
 	if err := j.SetOrders(stateDir, job.Orders{IsStopped: true, Origin: j.Orders(stateDir).Origin}); err != nil {
 		return status, false, err
 	}
@@ -57,49 +79,10 @@ func stopJob(ctx context.Context, cfg *config.Config, j *job.Job) (status job.St
 		manager.AwaitDown(ctx, []string{j.Unit()})
 	}
 	if ctx.Err() != nil {
-		return status, wasLive, errors.New("interrupted; the job goes on stopping")
+		return status, false, errors.New("interrupted; the job goes on stopping")
 	} else if !errors.Is(err, job.ErrNoKeeper) {
-		return status, wasLive, err
+		return status, false, err
 	}
-	return j.Status(ctx, stateDir, event.Instance{}), wasLive, nil
-}
-
-func newJobRemoveCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "remove NAME",
-		Short: "Stop a job, and take it out of the config",
-		Long: `Saves and stops a job that "job run" made, and deletes its file in conf.d. The job's folder and
-its uploads stay, so the same "job run" would carry it on.`,
-		Example: "  sudo spot-agent job remove sim",
-	}
-	argument := addJobArgument(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		cfg, j, err := argument.find(args[0])
-		if err != nil {
-			return err
-		}
-		file := oneliner.File(cfg, j.Name())
-		if !oneliner.IsOwn(file) {
-			return usageError{fmt.Errorf("`job run` did not write job %s: stop it, take it out of the config, and reload", j.Name())}
-		}
-		status, _, err := stopJob(cmd.Context(), cfg, j)
-		if err != nil {
-			return err
-		}
-		// Another handler may name it in `after`.
-		if err := os.Rename(file, file+".disabled"); err != nil {
-			return err
-		}
-		rest, err := config.Load(cfg.Path)
-		if err != nil {
-			return errors.Join(err, os.Rename(file+".disabled", file))
-		}
-		if err := errors.Join(os.Remove(file+".disabled"), durable.Trees(filepath.Dir(file)), reloadDaemon(cmd.Context(), rest), j.Forget(string(cfg.StateDir))); err != nil {
-			return err
-		}
-		stays := humanize.Join(" and ", j.Folder(), string(j.Saver.Upload))
-		fmt.Fprintln(cmd.OutOrStdout(), humanize.Line(fmt.Sprintf("Job %s is removed. It was %s. Its work stays in %s.", j.Name(), status.Describe(), stays)))
-		return nil
-	}
-	return cmd
+	status = j.Status(ctx, stateDir, event.Instance{})
+	return status, wasLive && status.Phase == job.Stopped && status.Detail != "", nil
 }

@@ -4,14 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
+	"spot-agent/internal/checkpoint"
 	"spot-agent/internal/checkpoint/archive"
 	"spot-agent/internal/checkpoint/restore"
 	"spot-agent/internal/fsutil/ignore"
+	"spot-agent/internal/systemd/notify"
 	"spot-agent/internal/ui/logging"
 	"spot-agent/watcher/gce"
 )
@@ -109,7 +112,12 @@ func (c *restoreCommand) sources(names []string) ([]restore.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	sources, err := restore.Host{StateDir: string(cfg.StateDir), Identify: gce.Identify}.Select(cfg.Savers, names)
+	savers := cfg.Savers
+	if len(names) == 0 && c.opts.Checkpoint == "" && !c.list && notify.LogsToJournal() {
+		// At boot a job's keeper restores it, and knows better what to keep.
+		savers = slices.DeleteFunc(slices.Clone(savers), func(s *checkpoint.Saver) bool { j, _ := cfg.Jobs.Find(s.Name()); return j != nil })
+	}
+	sources, err := restore.Host{StateDir: string(cfg.StateDir), Identify: gce.Identify}.Select(savers, names)
 	switch {
 	case err != nil:
 		return nil, usageError{err}

@@ -29,7 +29,7 @@ func (s *Saver) saveOptions(turn *handlers.Turn) handlers.SaveOptions {
 	return handlers.SaveOptions{Usual: s.usualCommandTime(turn), Folder: string(s.Path), IsStanding: standingFiles(time.Now())}
 }
 
-func (s *Saver) startAsking(ctx context.Context, turn *handlers.Turn, disk *syncer) *asking {
+func (s *Saver) startAsking(ctx context.Context, turn *handlers.Turn, disk *syncer, manner Manner) *asking {
 	a := &asking{Ask: live.NewAsk(), began: time.Now(), ended: make(chan struct{}), handedOn: make(chan struct{})}
 	earlier := s.lastAsk.Swap(a)
 	cutInFlight := sync.OnceValue(func() time.Time { return a.cutInFlight(ctx, earlier) })
@@ -43,7 +43,7 @@ func (s *Saver) startAsking(ctx context.Context, turn *handlers.Turn, disk *sync
 		var saved handlers.Evidence
 		verdict := async.Guard(func() (err error) {
 			options := s.saveOptions(turn)
-			options.BeforeAsk, options.OnSent = a.Send, a.Delivered
+			options.BeforeAsk, options.OnSent = a.Send, func(requests []string) { a.Delivered(requests); manner.tellRequests(requests) }
 			saved, err = s.ask.Save(ctx, turn, options)
 			s.coverWholeSaves(turn, saved.Files) // the answer needs no run of its own
 			return err

@@ -19,10 +19,13 @@ import (
 // evidence is the pattern of the file that shows a save, or "".
 func (s *Saver) evidence() string { return cmp.Or(s.ask.Keys().UntilFile, string(s.Watch)) }
 
+// HasEvidence reports whether the config names the file that shows a save.
+func (s *Saver) HasEvidence() bool { return s.evidence() != "" }
+
 // NewestSave returns the newest file that `until.file` or `watch` matches while the job is not running, or "".
 // It passes over one that a crash has evidently cut short, unless there is no other.
 func (s *Saver) NewestSave() string {
-	if s.evidence() == "" {
+	if !s.HasEvidence() {
 		return ""
 	}
 	files := evidence.AtRest(s.evidence())

@@ -33,8 +33,12 @@ func (s *Saver) saveLocally(ctx context.Context, turn *handlers.Turn, manner Man
 		if folder := s.evidenceFolder(); folder != "" && !s.ask.Idle() {
 			go s.room.Follow(watching, folder)
 		}
-		saved, verdict = s.ask.Save(ctx, turn, s.saveOptions(turn))
-		receipt.Requests = saved.Requests
+		options := s.saveOptions(turn)
+		if !s.ask.Idle() {
+			options.BeforeAsk, options.OnSent = func(time.Time) { receipt.WasAsked = true }, manner.tellRequests
+		}
+		saved, verdict = s.ask.Save(ctx, turn, options)
+		receipt.WasAnswered = receipt.WasAsked && (verdict == nil || saved.Whole)
 		s.coverWholeSaves(turn, saved.Files) // the answer needs no run of its own
 	}
 	if verdict != nil && !errors.Is(verdict, handlers.ErrUnconfirmed) {

@@ -104,6 +104,10 @@ type Manner struct {
 	IsExact, HasCopy bool
 	// IsPartial says that the workload's latest work is not in the folder, so the save is not dated as a good one.
 	IsPartial bool
+	// IsResult is that of archive.UploadOptions.
+	IsResult bool
+	// OnRequests, if set, is told at once of the files that the ask has written to tell the job something. It must not block.
+	OnRequests func(files []string)
 }
 
 // Receipt is what came of a save, beside its result.
@@ -115,8 +119,14 @@ type Receipt struct {
 	// Sent is how many bytes were uploaded, in Elapsed.
 	Sent    int64
 	Elapsed time.Duration
-	// Requests are the files that the ask wrote to tell the job something.
-	Requests []string
+	// WasAsked says that the ask went out, and WasAnswered that its evidence came.
+	WasAsked, WasAnswered bool
+}
+
+func (m Manner) tellRequests(files []string) {
+	if m.OnRequests != nil && len(files) > 0 {
+		m.OnRequests(files)
+	}
 }
 
 // save asks the workload to save, and gets `path` onto the disk and into the store.

@@ -64,14 +64,14 @@ func (s *Saver) saveAndUpload(ctx context.Context, turn *handlers.Turn, manner M
 	u := &uploading{Saver: s, Manner: manner, turn: turn, disk: startSyncer(string(s.Path))}
 	defer u.disk.stop()
 	if !turn.Unasked && !s.ask.Idle() {
-		u.ask = s.startAsking(ctx, turn, u.disk)
+		u.ask = s.startAsking(ctx, turn, u.disk, manner)
 		defer u.ask.close(ctx, &s.unanswered)
 	} else {
 		u.disk.begin(nil)
 	}
 	uploadErr := u.upload(ctx)
 	saved, verdict := u.ask.await()
-	*receipt = u.receipt(saved, uploadErr)
+	*receipt = u.receipt(verdict == nil || saved.Whole, uploadErr)
 	detail, err := u.judge(saved, verdict, uploadErr)
 	if err != nil {
 		detail = err.Error()
@@ -87,9 +87,12 @@ func (s *Saver) saveAndUpload(ctx context.Context, turn *handlers.Turn, manner M
 	return err
 }
 
-func (u *uploading) receipt(saved handlers.Evidence, uploadErr error) Receipt {
+func (u *uploading) receipt(isWhole bool, uploadErr error) Receipt {
 	r := u.result
-	receipt := Receipt{IsKept: r.ID != "" && uploadErr == nil && r.Setback == nil && !r.IsFailure, Sent: r.Sent, Elapsed: r.Elapsed, Requests: saved.Requests}
+	receipt := Receipt{IsKept: r.ID != "" && uploadErr == nil && r.Setback == nil && !r.IsFailure, Sent: r.Sent, Elapsed: r.Elapsed}
+	if u.ask != nil && !u.ask.SentAt().IsZero() {
+		receipt.WasAsked, receipt.WasAnswered = true, isWhole
+	}
 	if r.Setback != nil && r.Setback.IsTakenOver {
 		receipt.ReplacedBy = r.Setback.Cause
 	}
@@ -122,7 +125,7 @@ func (u *uploading) upload(ctx context.Context) (err error) {
 	ctx, cancel := context.WithDeadline(ctx, turn.Deadline().Add(cutGrace))
 	defer cancel()
 	options := archive.UploadOptions{
-		Reason: string(turn.Reason), IsElsewhere: u.savedElsewhere, Unsynced: true,
+		Reason: string(turn.Reason), IsElsewhere: u.savedElsewhere, Unsynced: true, IsResult: u.IsResult,
 		Options: live.Options{
 			Evidence: u.underPath(u.evidence()), IsWatched: turn.Reason == event.Watch, Deadline: turn.Deadline, Patience: u.patience(turn),
 			Count: u.Saver.ask.Keys().Count, ExitCodes: u.Saver.ask.Keys().ExitCodes,

@@ -21,6 +21,7 @@ const (
 	LookRoute      = "/look"
 	BeginRoute     = "/begin"
 	EndRoute       = "/end"
+	RequestsRoute  = "/requests"
 	FreezeRoute    = "/freeze"
 	TerminateRoute = "/terminate"
 	StopRoute      = "/stop"
@@ -37,6 +38,8 @@ type Live struct {
 	IsStopping bool
 	// DiesOfAsks says that an ask between events has ended it.
 	DiesOfAsks bool
+	// HasResult says that its folder holds the record of its end.
+	HasResult bool
 }
 
 // Beginning tells the keeper of a turn, before that touches the job.
@@ -61,8 +64,8 @@ func (b Beginning) IsEnding() bool { return !b.Reason.BetweenEvents() && b.Reaso
 type Ending struct {
 	ID string
 	checkpoint.Receipt
-	// IsGood says that the job's latest work is saved.
-	IsGood bool
+	// SavedAt dates the work that a new start would now go on from. It is zero if the turn has not changed that.
+	SavedAt time.Time
 }
 
 // FreezeRequest is runner.Run.Freeze's.

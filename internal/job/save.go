@@ -11,6 +11,7 @@ import (
 
 	"spot-agent/handlers"
 	"spot-agent/internal/checkpoint"
+	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/fsutil/durable"
 	"spot-agent/internal/job/freeze"
 	"spot-agent/internal/ui/humanize"
@@ -30,8 +31,9 @@ type save struct {
 	*Job
 	turn *handlers.Turn
 	Beginning
-	live    Live
-	receipt checkpoint.Receipt
+	live     Live
+	receipt  checkpoint.Receipt
+	hasImage bool
 }
 
 // Save is the handler's Run.
@@ -49,10 +51,31 @@ func (j *Job) Save(ctx context.Context, turn *handlers.Turn) (err error) {
 	defer func() {
 		telling, cancel := context.WithTimeout(context.WithoutCancel(ctx), lookTimeout)
 		defer cancel()
-		isGood := err == nil && s.receipt.IsKept && (!j.Freeze || !turn.Unasked)
-		_, _ = call[struct{}](telling, j, EndRoute, Ending{s.ID, s.receipt, isGood}) // a keeper that does not hear goes by the deadline
+		_, _ = call[struct{}](telling, j, EndRoute, Ending{s.ID, s.receipt, s.savedAt(err)}) // a keeper that does not hear goes by the deadline
 	}()
 	return s.run(ctx)
+}
+
+// savedAt does not take an upload of the folder for a save of the job's.
+func (s *save) savedAt(verdict error) time.Time {
+	switch {
+	case !s.receipt.IsKept:
+	case s.live.HasResult, s.hasImage, s.receipt.WasAnswered, s.endsWithSIGTERM() && verdict == nil:
+		return time.Now()
+	case s.Saver.HasEvidence():
+		return s.OwnSaveDate()
+	}
+	return time.Time{}
+}
+
+// OwnSaveDate is that of the newest file that `until.file` or `watch` matches, or zero.
+func (j *Job) OwnSaveDate() time.Time {
+	if newest := j.Saver.NewestSave(); newest != "" {
+		if info, err := confine.Stat(newest); err == nil {
+			return info.ModTime()
+		}
+	}
+	return time.Time{}
 }
 
 func (s *save) run(ctx context.Context) error {
@@ -62,7 +85,7 @@ func (s *save) run(ctx context.Context) error {
 		// What a failure has left may hold a save that is torn.
 		s.turn.LeaveUnasked()
 		s.turn.Note("the job has finished")
-		return s.saveFolder(ctx, checkpoint.Manner{IsExact: *s.live.ExitStatus == 0 || s.Freeze})
+		return s.saveFolder(ctx, checkpoint.Manner{IsExact: *s.live.ExitStatus == 0 || s.Freeze, IsResult: s.live.HasResult})
 	case !s.live.Phase.IsLive() || s.live.Phase == Starting:
 		return handlers.Skipped("the job has not started, so it has no work to lose")
 	case s.Freeze && (s.turn.Unasked || !isRunning && s.Reason.BetweenEvents()):
@@ -80,6 +103,10 @@ func (s *save) run(ctx context.Context) error {
 }
 
 func (s *save) saveFolder(ctx context.Context, manner checkpoint.Manner) (err error) {
+	// The power may go before the job has answered.
+	manner.OnRequests = func(files []string) {
+		go func() { _, _ = call[struct{}](context.WithoutCancel(ctx), s.Job, RequestsRoute, files) }()
+	}
 	s.saving.Add(1)
 	defer s.saving.Add(-1)
 	s.receipt, err = s.Saver.Run(ctx, s.turn, manner)
@@ -137,7 +164,7 @@ func (s *save) saveImage(ctx context.Context) error {
 		}
 		return errors.New("only its folder is saved, and not its memory")
 	}
-	if s.Saver.Upload == "" {
+	if s.hasImage = true; s.Saver.Upload == "" {
 		s.turn.Progress("%s", describeImage(image))
 		s.receipt.IsKept = true
 		s.Saver.NoteGood(s.turn.StateDir, s.turn.Instance(), s.turn.Log, time.Now(), time.Time{})

@@ -1,24 +1,24 @@
 package keeper
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
-	"spot-agent/event"
+	"github.com/sirupsen/logrus"
+
 	"spot-agent/internal/checkpoint"
 	"spot-agent/internal/checkpoint/archive"
+	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/checkpoint/restore"
 	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/job"
+	"spot-agent/internal/job/freeze"
 	"spot-agent/internal/job/jobdir"
-	"spot-agent/internal/proc"
 	"spot-agent/internal/proc/spawn"
 	"spot-agent/internal/ui/humanize"
 	"spot-agent/watcher/gce"
@@ -29,7 +29,7 @@ const leftStopped = "stopped"
 
 // arrive brings the job's folder to this VM, and reads its record.
 func (k *keeper) arrive(ctx context.Context) error {
-	latest, err := k.restore(ctx)
+	restored, err := k.restore(ctx)
 	if err != nil {
 		return err
 	}
@@ -54,12 +54,21 @@ func (k *keeper) arrive(ctx context.Context) error {
 	k.mu.Lock()
 	k.dir, k.record = dir, record
 	k.mu.Unlock()
+	if err := k.checkFallback(restored.Damage); err != nil {
+		return err
+	}
+	latest, saved := restored.Checkpoint, restored.Checkpoint.Created
+	if k.Job.Saver.HasEvidence() {
+		saved = k.Job.OwnSaveDate()
+	} else if k.Job.Freeze && record.Finished == nil {
+		saved = time.Time{} // a thaw says
+	}
 	k.change(false, func(s *job.State) {
 		s.Preemptions, s.Restarts, s.ExitStatus = record.Preemptions, max(record.Starts-1, 0), nil
 		if record.Starts == 0 {
 			s.LastSave = time.Time{}
 		} else if record.Holder != s.Holder {
-			s.LastSave = latest.Created
+			s.LastSave = saved
 		}
 	})
 	if k.isCarriedOn(latest) {
@@ -68,16 +77,42 @@ func (k *keeper) arrive(ctx context.Context) error {
 	return nil
 }
 
-func (k *keeper) restore(ctx context.Context) (archive.Checkpoint, error) {
-	if !k.Job.Saver.Restore {
-		return archive.Checkpoint{}, nil
+// chooseRestore keeps the folder where it is ahead of the store, though this VM has not made it.
+func (k *keeper) chooseRestore(ctx context.Context, source restore.Source) archive.RestoreOptions {
+	if k.Orders.Again { // the person means the program that is here
+		files, _ := os.ReadDir(k.Job.Folder())
+		return archive.RestoreOptions{KeepLocal: slices.ContainsFunc(files, func(f os.DirEntry) bool { return !tree.IsForeign(f.Name()) })}
 	}
-	host := restore.Host{StateDir: k.stateDir, Identify: gce.Identify}
-	sources, err := host.Select(checkpoint.Savers{&k.Job.Saver}, nil)
+	dir, err := jobdir.Open(k.Job.Folder(), k.Job.Name())
 	if err != nil {
-		return archive.Checkpoint{}, err
+		return archive.RestoreOptions{}
 	}
-	result := restore.Run(ctx, k.Log, sources[0], archive.RestoreOptions{})
+	defer dir.Close()
+	record, _ := dir.Record()
+	if record.Holder == k.state.Holder || record.VM == "" {
+		return archive.RestoreOptions{}
+	}
+	// The disk has come from the VM that made the latest checkpoint, and that wrote to it afterwards.
+	listing, _ := restore.List(ctx, source)
+	latest := slices.IndexFunc(listing.Checkpoints, func(c archive.Checkpoint) bool { return !c.Aside })
+	if latest < 0 || listing.Checkpoints[latest].Instance != record.VM || !dir.LastNote().After(listing.Checkpoints[latest].Created) {
+		return archive.RestoreOptions{}
+	}
+	if record.Finished != nil {
+		k.change(true, func(s *job.State) { s.Holder, s.OwesEnd = record.Holder, true })
+	}
+	return archive.RestoreOptions{KeepLocal: true}
+}
+
+func (k *keeper) restore(ctx context.Context) (result restore.Result, _ error) {
+	if !k.Job.Saver.Restore {
+		return result, nil
+	}
+	sources, err := restore.Host{StateDir: k.stateDir, Identify: gce.Identify}.Select(checkpoint.Savers{&k.Job.Saver}, nil)
+	if err != nil {
+		return result, err
+	}
+	result = restore.Run(ctx, k.Log, sources[0], k.chooseRestore(ctx, sources[0]))
 	// The store's work is the job's. What is newer here is a startup script's copy of the program,
 	// or work that another VM has done again since. It is moved aside, and named.
 	if result.HasNewerWork {
@@ -85,15 +120,29 @@ func (k *keeper) restore(ctx context.Context) (archive.Checkpoint, error) {
 	}
 	switch {
 	case ctx.Err() != nil:
-		return result.Checkpoint, ctx.Err()
+		return result, ctx.Err()
 	case result.Outcome == restore.Failed:
-		return result.Checkpoint, &ending{job.Refused, ExitTryAgain, "not started, since its restore failed: " + result.Error}
+		return result, &ending{job.Refused, ExitTryAgain, "not started, since its restore failed: " + result.Error}
 	}
-	result.Handler = ""
+	level := logrus.InfoLevel
+	if result.Handler = ""; len(result.Damage) > 0 {
+		level = logrus.WarnLevel
+	}
 	for _, line := range result.Lines() {
-		k.Log.Info(line)
+		k.Log.WithFields(nil).Log(level, line)
 	}
-	return result.Checkpoint, nil
+	return result, nil
+}
+
+// checkFallback refuses to start from nothing because all that held the job's work is damaged.
+func (k *keeper) checkFallback(damage []string) error {
+	i := slices.IndexFunc(damage, func(text string) bool { return !strings.HasPrefix(text, format.ManifestName) })
+	if i < 0 || k.Orders.Again || k.record.Finished != nil {
+		return nil
+	} else if k.Job.Freeze && !freeze.HasImage(k.dir) || k.Job.Saver.HasEvidence() && k.Job.Saver.NewestSave() == "" {
+		return fmt.Errorf("not started, since the checkpoint that is left has no save of the job's: %s. To start from nothing, add --again to `job start` or `job exec`", damage[i])
+	}
+	return nil
 }
 
 func (k *keeper) makeFolders() error {
@@ -127,56 +176,4 @@ func (k *keeper) isCarriedOn(latest archive.Checkpoint) bool {
 func (k *keeper) replaced(cause string) error {
 	k.change(false, func(s *job.State) { s.IsUnsaved, s.OwesEnd = false, false })
 	return &ending{job.Replaced, ExitRefused, fmt.Sprintf("this VM has been replaced: %s. To run the job here instead, use `spot-agent job start %s`", cause, k.Job.Name())}
-}
-
-// noteStart comes before each start, so that the record has it even if the power goes at once.
-func (k *keeper) noteStart() error {
-	record, holder := k.record, cmp.Or(k.state.Holder, rand.Text())
-	// With no word of why it left off, a job that comes to another boot has lost its VM with no notice.
-	if left := k.dir.Left(); hasPreemption(left) || len(left) == 0 && record.Starts > 0 && (record.Holder != holder || record.Boot != proc.BootID()) {
-		record.Preemptions++
-	}
-	record.Starts++
-	record.Holder, record.VM, record.Boot = holder, k.vm.Name, proc.BootID()
-	requests := k.state.Requests
-	k.change(true, func(s *job.State) {
-		s.Holder, s.IsUnsaved, s.OwesEnd, s.Requests, s.Restarts = holder, true, false, nil, record.Starts-1
-	})
-	for _, file := range requests {
-		moveRequestAside(file)
-	}
-	if origin := k.Orders.Origin; origin != nil {
-		if err := k.dir.SetOrigin(*origin); err != nil {
-			return err
-		}
-	}
-	if err := k.setRecord(record); err != nil {
-		return err
-	}
-	k.dir.ClearLeft()
-	k.changeOrders(func(o *job.Orders) { *o = job.Orders{IsStopped: o.IsStopped} })
-	return nil
-}
-
-func hasPreemption(left []string) bool {
-	return slices.Contains(left, string(event.Preemption)) || slices.Contains(left, string(event.Maintenance))
-}
-
-// moveRequestAside is for a file such as STOP. The job would find it, and exit at once as if it had finished.
-func moveRequestAside(file string) {
-	if folder, err := confine.Resolve(filepath.Dir(file)+"/", confine.Write|confine.Enter); err == nil {
-		defer folder.Close()
-		name := filepath.Base(file)
-		_ = os.Rename(filepath.Join(folder.Pinned(), name), filepath.Join(folder.Pinned(), tree.AsideName+"."+name)) // a `resume` may have removed it
-	}
-}
-
-func (k *keeper) setRecord(record jobdir.Record) error {
-	if err := k.dir.SetRecord(record); err != nil {
-		return err
-	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.record, k.state.Preemptions = record, record.Preemptions
-	return nil
 }

@@ -11,20 +11,27 @@ type askHistory struct {
 	isInEvent, isAskedInEvent bool
 	// isTerminated says that it has had SIGTERM.
 	isTerminated bool
-	// lastEnds is when the latest ask ended, or must have. firstEnded is that of the first.
-	lastEnds, firstEnded time.Time
-	answers              int
+	// isOpen says that a turn with an ask has begun, and has not been heard to end.
+	isOpen                bool
+	lastEnded, firstEnded time.Time
+	answers               int
+	// isOwed says that the latest has had no answer. A job may give that at the end of its epoch.
+	isOwed bool
 	// dumps counts those under way, and dumpFailed is when the last one did. A criu that is cut can take the job with it.
 	dumps      int
 	dumpFailed time.Time
 }
 
-func (h *askHistory) begin(deadline time.Time, isEvent bool) {
-	h.lastEnds, h.isAskedInEvent = deadline, h.isAskedInEvent || isEvent
+func (h *askHistory) begin(isEvent bool) {
+	h.isOpen, h.isAskedInEvent = true, h.isAskedInEvent || isEvent
 }
 
-func (h *askHistory) end(now time.Time, wasAnswered bool) {
-	if h.lastEnds = now; h.firstEnded.IsZero() {
+// end is told whether the ask went out at all.
+func (h *askHistory) end(now time.Time, wasSent, wasAnswered bool) {
+	if h.isOpen = false; !wasSent {
+		return
+	}
+	if h.lastEnded, h.isOwed = now, !wasAnswered; h.firstEnded.IsZero() {
 		h.firstEnded = now
 	}
 	if wasAnswered {
@@ -37,5 +44,5 @@ func (h *askHistory) end(now time.Time, wasAnswered bool) {
 func (h askHistory) explains(status int, now time.Time) bool {
 	livesOn := h.answers > 1 || !h.firstEnded.IsZero() && now.Sub(h.firstEnded) > afterAsk
 	isDumped := h.dumps > 0 || now.Sub(h.dumpFailed) <= afterDump
-	return h.isTerminated || status != 0 && isDumped || h.isAskedInEvent || !h.lastEnds.IsZero() && now.Sub(h.lastEnds) <= afterAsk && (status != 0 || !livesOn)
+	return h.isTerminated || status != 0 && isDumped || h.isAskedInEvent || h.isOwed || (h.isOpen || now.Sub(h.lastEnded) <= afterAsk) && (status != 0 || !livesOn)
 }

@@ -10,15 +10,17 @@ func TestWhichEndsAnAskExplains(t *testing.T) {
 	at := func(seconds int) time.Time { return began.Add(time.Duration(seconds) * time.Second) }
 	asked := func(wasAnswered bool, ends ...int) (h askHistory) {
 		for _, end := range ends {
-			h.begin(at(end+300), false)
-			h.end(at(end), wasAnswered)
+			h.begin(false)
+			h.end(at(end), true, wasAnswered)
 		}
 		return h
 	}
 	var underWay, inEvent askHistory
-	underWay.begin(at(300), false)
+	underWay.begin(false)
+	neverSent := underWay
+	neverSent.end(at(0), false, false)
 	inEvent = asked(true, 0, 600)
-	inEvent.begin(at(700), true)
+	inEvent.begin(true)
 	for name, c := range map[string]struct {
 		history     askHistory
 		status, end int
@@ -31,6 +33,8 @@ func TestWhichEndsAnAskExplains(t *testing.T) {
 		"success after a second answer":      {asked(true, 0, 1), 0, 2, false},
 		"success after asks with no answer":  {asked(false, 0, 1), 0, 2, true},
 		"a failure right after a second one": {asked(true, 0, 600), 1, 601, true},
+		"an answer that comes hours late":    {asked(false, 0), 0, 9000, true},
+		"an ask that was never sent":         {neverSent, 0, 1, false},
 		"success in an event":                {inEvent, 0, 5000, true},
 		"a crash in a dump":                  {askHistory{dumps: 1}, 139, 0, true},
 		"success in a dump":                  {askHistory{dumps: 1}, 0, 0, false},

@@ -1,10 +1,12 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os/exec"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 
@@ -25,8 +27,9 @@ func (k *keeper) finish(ctx context.Context, status int) error {
 	k.change(true, func(s *job.State) {
 		s.Phase, s.Detail, s.Since, s.ExitStatus, s.OwesEnd = job.Finishing, "saving its result", time.Now().UTC(), &status, true
 	})
+	afterTry := sync.OnceFunc(func() { close(k.recordTried) })
 	for pauses := async.NewBackoff(firstRetry, longestRetry); ; {
-		err := k.saveResult(ctx, status)
+		err := k.saveResult(ctx, status, afterTry)
 		if replacedBy := k.whoHasTakenOver(); replacedBy != "" {
 			return k.replaced(replacedBy)
 		} else if err == nil {
@@ -58,9 +61,11 @@ func (k *keeper) hasKeptResult() bool {
 	return k.isResultKept
 }
 
-func (k *keeper) saveResult(ctx context.Context, status int) error {
-	if err := k.recordEnd(ctx, status); err != nil || k.hasKeptResult() {
-		return err
+// saveResult has the folder saved even if the job's end cannot be recorded, as on a full disk.
+func (k *keeper) saveResult(ctx context.Context, status int, afterTry func()) error {
+	recordErr := k.recordEnd(ctx, status)
+	if afterTry(); k.hasKeptResult() {
+		return nil
 	}
 	// A stop does not cut it: it is what a stop would do.
 	outcome := k.save(k.Kill, shutdown.SaveOptions{Unasked: true, Timeout: resultTime})
@@ -68,19 +73,17 @@ func (k *keeper) saveResult(ctx context.Context, status int) error {
 		k.awaitEvent()
 	}
 	if !k.hasKeptResult() {
-		return fmt.Errorf("%s: %s", outcome.Result, outcome.Error)
+		return cmp.Or(recordErr, fmt.Errorf("%s: %s", outcome.Result, outcome.Error))
 	}
-	k.Log.WithField("detail", outcome.Detail+outcome.Error).Info("the job's result is saved")
+	k.Log.Info("the job's result is saved")
 	return nil
 }
 
 // recordEnd says that the job has finished only where its whole result is: not on a disk that
 // lacks some of it, and not in an upload that began while the job ran.
 func (k *keeper) recordEnd(ctx context.Context, status int) error {
-	select {
-	case <-k.recorded:
+	if k.isRecorded {
 		return nil
-	default:
 	}
 	if err := k.awaitTurns(context.WithoutCancel(ctx)); err != nil {
 		return err
@@ -95,11 +98,13 @@ func (k *keeper) recordEnd(ctx context.Context, status int) error {
 	}
 	// After a failure, the image may be the only copy of days of work.
 	if status == 0 {
-		if err := k.dir.RemoveAll(jobdir.Frozen); err != nil {
+		if err := k.ownDir().RemoveAll(jobdir.Frozen); err != nil {
 			k.Log.WithError(err).Warn("cannot remove the job's last image")
 		}
 	}
-	close(k.recorded)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.isRecorded = true
 	return nil
 }
 
@@ -108,6 +113,9 @@ func (k *keeper) conclude(status int) {
 		s.Phase, s.Detail, s.ExitStatus, s.OwesEnd, s.IsUnsaved = job.Finished, "", &status, false, false
 		if s.Since = k.record.Finished.At; status != 0 {
 			s.Phase, s.Detail = job.Failed, fmt.Sprint("status ", status)
+		}
+		if k.record.BeganAnew {
+			s.Detail = humanize.Join(", ", s.Detail, beganAnew)
 		}
 		if k.record.Holder != s.Holder {
 			s.Detail = humanize.Join(", ", s.Detail, fmt.Sprintf("on VM %q", k.record.VM))

@@ -61,16 +61,21 @@ type keeper struct {
 
 	// writing is held while state goes to the disk, which a notice must not wait for.
 	writing sync.Mutex
-	// mu guards the rest. Only the main goroutine sets dir, record and run.
+	// inFolder guards dir, and each write to it.
+	inFolder sync.Mutex
+	dir      *jobdir.Dir
+	// mu guards the rest. Only the main goroutine sets record and run.
 	mu     sync.Mutex
 	state  job.State
-	dir    *jobdir.Dir
 	record jobdir.Record
 	run    *runner.Run
 	turns  map[string]turn
 	asks   askHistory
-	// recorded is closed once the record says that the job has finished.
-	recorded chan struct{}
+	// lastAsk is the ID of the latest turn that asks.
+	lastAsk string
+	// recordTried is closed after the first try at recording the job's end, and isRecorded set once that has worked.
+	recordTried chan struct{}
+	isRecorded  bool
 	// replacedBy says which VM has taken over, if one has.
 	replacedBy string
 
@@ -88,7 +93,7 @@ func (e *ending) Error() string { return e.cause }
 
 // Exec returns the status to exit with. Ending ctx saves the job and stops it.
 func Exec(ctx context.Context, options Options) (status int, err error) {
-	k := &keeper{Options: options, stateDir: string(options.Config.StateDir), news: make(chan struct{}, 1), turns: map[string]turn{}, recorded: make(chan struct{})}
+	k := &keeper{Options: options, stateDir: string(options.Config.StateDir), news: make(chan struct{}, 1), turns: map[string]turn{}, recordTried: make(chan struct{})}
 	k.daemonLog, k.Log = k.Log, k.Log.WithField("job", k.Job.Name())
 	ctx, k.stop = context.WithCancel(ctx)
 	defer k.stop()
@@ -136,7 +141,6 @@ func (k *keeper) keep(ctx context.Context) (status int, err error) {
 	if err := k.arrive(ctx); err != nil {
 		return 0, err
 	}
-	defer k.dir.Close()
 	switch finished := k.record.Finished; {
 	case finished == nil:
 		if status, err = k.runToEnd(ctx); err != nil {

@@ -22,6 +22,8 @@ const (
 	stopTime, stopGrace = 10 * time.Minute, 30 * time.Second
 )
 
+const beganAnew = "it had no image, so it began again from its start beside the files that it had written"
+
 // runToEnd starts the job as often as it takes, and returns the status with which it has finished.
 func (k *keeper) runToEnd(ctx context.Context) (status int, err error) {
 	for isFirst := true; ; isFirst = false {
@@ -38,6 +40,10 @@ func (k *keeper) runToEnd(ctx context.Context) (status int, err error) {
 		case k.wasInterrupted(ctx):
 			k.enter(job.Waiting, "it goes on when the VM is known to stay")
 			k.Log.WithField("status", status).Info("the job has ended for the agent's sake, and has not finished")
+		case k.run.Exit.IsLost:
+			k.enter(job.Retrying, "the agent's process above it has died")
+			k.Log.Error("the agent's process above the job has died, so the job is started again")
+			err = async.Sleep(ctx, firstRetry)
 		case status == 0 || k.record.Failures >= k.Job.Retries:
 			return status, nil
 		default:
@@ -67,7 +73,10 @@ func (k *keeper) start(ctx context.Context) error {
 	}
 	if spec.Freeze != nil {
 		spec.Freeze.Force = k.Orders.Force
-	} else if freeze.HasImage(k.dir) {
+		for _, warning := range k.Job.Warnings(spec) {
+			k.Log.Warn(warning)
+		}
+	} else if freeze.HasImage(k.ownDir()) {
 		return errors.New("not started, since it has an image and no `freeze`. To give that up, and start from nothing, add --again to `job start` or `job exec`")
 	}
 	if err := k.noteStart(); err != nil {
@@ -88,7 +97,12 @@ func (k *keeper) start(ctx context.Context) error {
 		log, how = log.WithField("image", run.Image.Format(time.RFC3339)), "thawed"
 		k.change(false, func(s *job.State) { s.LastSave = run.Image })
 	}
-	k.enter(job.Running, "")
+	detail := ""
+	if k.record.BeganAnew {
+		detail = beganAnew
+		log.Warn(detail)
+	}
+	k.enter(job.Running, detail)
 	log.Info("the job is " + how)
 	return nil
 }
@@ -138,11 +152,11 @@ func (k *keeper) endEventIfOver(ctx context.Context) {
 	k.mu.Lock()
 	k.asks.isInEvent, k.asks.isAskedInEvent = false, false
 	k.mu.Unlock()
-	if record := k.record; hasPreemption(k.dir.Left()) {
+	if record := k.record; hasPreemption(k.ownDir().Left()) {
 		record.Preemptions++
 		_ = k.setRecord(record) // it is only a count
 	}
-	k.dir.ClearLeft()
+	k.ownDir().ClearLeft()
 }
 
 // wasInterrupted reports whether the job's end may be the agent's or an event's doing. In doubt it says
@@ -212,7 +226,7 @@ func (k *keeper) saveAndStop() error {
 	isEvent := k.awaitEvent()
 	if !isEvent {
 		k.Log.Info("saving the job, and stopping it")
-		_ = k.dir.NoteLeft(leftStopped) // without it, the stop counts as a preemption
+		_ = k.ownDir().NoteLeft(leftStopped) // without it, the stop counts as a preemption
 		save(k.hasEnded())
 	}
 	// Some save once more on SIGTERM.

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -34,6 +35,7 @@ func (k *keeper) listen() (closeSocket func(), err error) {
 	mux := http.NewServeMux()
 	route(mux, job.LookRoute, func(context.Context, struct{}) (job.Live, error) { return k.look(), nil })
 	route(mux, job.BeginRoute, k.beginTurn)
+	route(mux, job.RequestsRoute, k.noteRequests)
 	route(mux, job.EndRoute, k.endTurn)
 	route(mux, job.FreezeRoute, k.freeze)
 	route(mux, job.TerminateRoute, k.endJob)
@@ -81,52 +83,58 @@ func withoutWrappers(pid int, signal syscall.Signal) int {
 }
 
 func (k *keeper) beginTurn(ctx context.Context, b job.Beginning) (job.Live, error) {
+	defer async.Nudge(k.news)
 	k.mu.Lock()
-	phase, dir := k.state.Phase, k.dir
-	if phase != job.Finishing {
-		k.turns[b.ID] = turn{Beginning: b}
-	}
+	phase, t := k.state.Phase, turn{Beginning: b}
 	if k.asks.isInEvent = k.asks.isInEvent || b.IsEnding(); b.Asks && (b.IsEnding() || !k.diesOfAsks) && phase == job.Running {
-		k.asks.begin(b.Deadline, b.IsEnding())
+		k.asks.begin(b.IsEnding())
+		k.lastAsk = b.ID
+	}
+	if phase != job.Finishing {
+		k.turns[b.ID] = t
 	}
 	k.mu.Unlock()
-	defer async.Nudge(k.news)
-	if phase == job.Finishing {
-		if _, isRecorded := async.Receive(ctx, k.recorded); !isRecorded {
+	switch {
+	case phase == job.Finishing:
+		if _, isTried := async.Receive(ctx, k.recordTried); !isTried {
 			return job.Live{}, ctx.Err()
 		}
 		k.mu.Lock()
-		k.turns[b.ID] = turn{b, true}
-		k.mu.Unlock()
-	} else if b.IsLeaving() && phase.IsLive() && phase != job.Starting {
-		async.Within(50*time.Millisecond, func() { _ = dir.NoteLeft(string(b.Reason)) }) // without it, the next VM takes it for no notice
+		defer k.mu.Unlock()
+		t.holdsResult = k.isRecorded
+		k.turns[b.ID] = t
+		return job.Live{Status: k.state.Status, HasResult: t.holdsResult}, nil
+	case phase.IsLive() && phase != job.Starting:
+		// The notice does not wait for a slow disk. Without the note, the next VM takes it for no notice.
+		async.Within(50*time.Millisecond, func() {
+			if dir := k.ownDir(); b.IsLeaving() {
+				_ = dir.NoteLeft(string(b.Reason))
+			}
+		})
 	}
 	return k.look(), nil
 }
 
+func (k *keeper) noteRequests(_ context.Context, files []string) (none struct{}, _ error) {
+	k.change(true, func(s *job.State) {
+		s.Requests = slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.Requests, files))))
+	})
+	return none, nil
+}
+
 func (k *keeper) endTurn(_ context.Context, end job.Ending) (none struct{}, _ error) {
-	k.mu.Lock()
-	t := k.turns[end.ID]
-	if t.Asks && k.asks.lastEnds.Equal(t.Deadline) {
-		k.asks.end(time.Now(), end.IsGood)
-	}
-	k.isResultKept = k.isResultKept || t.holdsResult && end.IsKept
-	if end.ReplacedBy != "" {
-		k.replacedBy = end.ReplacedBy
-	}
-	k.mu.Unlock()
-	k.change(len(end.Requests) > 0, func(s *job.State) {
-		if end.IsGood || t.holdsResult && end.IsKept {
-			s.LastSave = time.Now().UTC()
+	k.change(false, func(s *job.State) {
+		if end.ID == k.lastAsk {
+			k.asks.end(time.Now(), end.WasAsked, end.WasAnswered)
+		}
+		k.isResultKept, k.replacedBy = k.isResultKept || k.turns[end.ID].holdsResult && end.IsKept, cmp.Or(k.replacedBy, end.ReplacedBy)
+		if delete(k.turns, end.ID); !end.SavedAt.IsZero() {
+			s.LastSave = end.SavedAt.UTC()
 		}
 		if end.Sent >= leastMeasured {
 			s.UploadRate = float64(end.Sent) / end.Elapsed.Seconds()
 		}
-		s.Requests = slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.Requests, end.Requests))))
 	})
-	k.mu.Lock()
-	delete(k.turns, end.ID)
-	k.mu.Unlock()
 	async.Nudge(k.news)
 	return none, nil
 }

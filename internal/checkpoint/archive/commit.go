@@ -228,6 +228,8 @@ func (u *upload) parent() string {
 // hold says in the manifest by what right this VM makes the latest checkpoint.
 func (u *upload) hold(next *manifest.Manifest, now time.Time) {
 	switch latest, s := u.head.Latest(), &u.state; {
+	case u.opts.IsResult:
+		next.Hold(u.head.Claim(now))
 	case s.Claim != nil && (s.Base != "" || s.Rollback == "") && (latest == nil || u.head.Yields(*s.Claim)):
 		next.Hold(*s.Claim)
 	case latest == nil || latest.ID != s.Base && latest.Writer != s.Writer:

@@ -36,6 +36,8 @@ type UploadOptions struct {
 	live.Options
 	// Instance and Reason are stored with the checkpoint.
 	Instance, Reason string
+	// IsResult says that the work is done. A VM that has restored before this commit then does not take over from it.
+	IsResult bool
 	// IsElsewhere, if set, reports whether all of this evidence of a save lies outside Path.
 	IsElsewhere func(evidence []string) bool
 	// Unsynced says that Path may not be on the disk yet, so the caller calls SaveState once it is.

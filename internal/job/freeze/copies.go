@@ -85,7 +85,7 @@ func checkRoom(to, from *os.File) error {
 }
 
 func (f *Freezer) openCopy(prefix, hash string) (*os.File, error) {
-	return f.dir.Open(path.Join(copiesFolder, prefix+hash))
+	return f.dir.OpenOwn(path.Join(copiesFolder, prefix+hash))
 }
 
 func (f *Freezer) checkCopy(prefix, hash string) error {

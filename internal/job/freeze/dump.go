@@ -4,15 +4,15 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"spot-agent/internal/fsutil/durable"
 	"spot-agent/internal/job/jobdir"
-	"spot-agent/internal/proc"
 )
 
 const lastPIDFile = "/proc/sys/kernel/ns_last_pid"
@@ -49,7 +49,7 @@ func (f *Freezer) Dump(ctx, leaving context.Context) (Result, error) {
 	f.discard(jobdir.Draft)
 	// With no processes to come back, the job goes on from its folder as it is saved now.
 	if leaving.Err() != nil && f.image != nil && !f.HasProcesses() {
-		_ = f.dir.Rename(imageFolder, jobdir.Previous)
+		_ = f.dir.Rename(jobdir.Image, jobdir.Previous)
 		f.image = nil
 		f.Tidy()
 	}
@@ -59,6 +59,13 @@ func (f *Freezer) Dump(ctx, leaving context.Context) (Result, error) {
 func (d *dump) run() error {
 	if err := d.checkWhole(); err != nil {
 		return err
+	}
+	// A `git clean` may have taken the last image away.
+	if !d.dir.IsInPlace() {
+		if err := errors.Join(d.dir.Close(), d.openDir()); err != nil {
+			return err
+		}
+		_ = hide(d.dir.Path) // only a `find .` minds
 	}
 	before := d.survey()
 	if d.leaving.Err() == nil {
@@ -115,7 +122,7 @@ func (d *dump) complete() (err error) {
 		return errors.New("the job has opened a connection")
 	}
 	im := d.newImage()
-	im.Processes = &processes{Root: d.root, Output: d.pipes, KeepsConnections: d.keepsConnections, Machine: thisMachine()}
+	im.Processes = &processes{Root: d.root, Output: d.pipes, KeepsConnections: d.keepsConnections, Machine: thisMachine(), Held: held.files}
 	lastPID, _ := os.ReadFile(lastPIDFile)
 	im.Processes.LastPID, _ = strconv.Atoi(strings.TrimSpace(string(lastPID)))
 	if im.Processes.Packs, err = d.packer.finish(); err != nil {
@@ -155,14 +162,14 @@ func (d *dump) complete() (err error) {
 	for _, part := range im.Processes.Parts {
 		im.Processes.Bytes, result.NewBytes = im.Processes.Bytes+part.Size, result.NewBytes+part.Size
 	}
-	if err := d.commit(d.draft, im); err != nil {
+	if !d.dir.IsInPlace() {
+		return errors.New(d.dir.Path + " was moved during the dump")
+	} else if err := d.commit(d.draft, im); err != nil {
 		return err
 	}
 	result.Bytes, result.Took = im.Processes.Bytes, time.Since(d.began)
 	if result.IsFinal = d.leaving.Err() != nil; result.IsFinal && d.runsOn {
-		for _, p := range append(proc.ListChildren().Below(d.root), proc.Process{PID: d.root}) {
-			_ = syscall.Kill(p.PID, syscall.SIGKILL)
-		}
+		d.kill()
 	}
 	d.result, d.isCommitted = result, true
 	return nil
@@ -170,16 +177,21 @@ func (d *dump) complete() (err error) {
 
 // listFolder makes copies only for a job that runs on, and gives those up if a notice comes.
 func (d *dump) listFolder(im *image, held survey) (mounts []string, err error) {
-	if im.RanOn = d.runsOn; !d.runsOn {
-		return d.list(d.ctx, im, held.written, copyNone)
+	if d.leaving.Err() == nil {
+		copying, cancel := d.untilLeaving()
+		defer cancel()
+		if mounts, err = d.list(copying, im, held.written, copyAll); err == nil || d.leaving.Err() == nil {
+			im.RanOn = true
+			return mounts, err
+		}
 	}
-	copying, cancel := d.untilLeaving()
-	defer cancel()
-	if mounts, err = d.list(copying, im, held.written, copyAll); err != nil && d.leaving.Err() != nil {
+	mounts, err = d.list(d.ctx, im, held.written, copyNone)
+	if d.runsOn && slices.ContainsFunc(im.Files, func(f file) bool { return strings.HasPrefix(path.Base(string(f.Path)), "link_remap.") }) {
 		return nil, errGaveWay
 	}
 	return mounts, err
 }
 
-// errGaveWay ends a dump between events that was still copying files when a notice came. Another is quicker.
+// errGaveWay ends a dump between events that cannot serve for a notice. criu has given a deleted
+// file a second name, which it removes again unless it ends the job itself.
 var errGaveWay = errors.New("the dump gave way to a notice")

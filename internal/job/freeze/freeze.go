@@ -79,16 +79,11 @@ type Result struct {
 
 // Enter reads the image, if there is one, and gives this process the job's mounts.
 func Enter(setup Setup, reaper Reaper) (_ *Freezer, err error) {
-	f := &Freezer{Setup: setup, reaper: reaper, copied: map[text]file{}, seen: map[text]outsideFile{}}
+	f := &Freezer{Setup: setup, reaper: reaper}
 	if err := isolateMounts(); err != nil {
 		return nil, err
 	}
-	own, err := jobdir.Create(f.Folder, f.Job)
-	if err != nil {
-		return nil, err
-	}
-	defer own.Close()
-	if f.dir, err = own.Enter(jobdir.Frozen, 0o700); err != nil {
+	if err := f.openDir(); err != nil {
 		return nil, err
 	}
 	if f.scratch, err = os.OpenRoot(f.Scratch); err != nil {
@@ -104,6 +99,20 @@ func Enter(setup Setup, reaper Reaper) (_ *Freezer, err error) {
 		return nil, fmt.Errorf("cannot give the job a /tmp and a /dev/shm of its own: %w", err)
 	}
 	return f, nil
+}
+
+// openDir forgets all that it knew of what is there.
+func (f *Freezer) openDir() error {
+	own, err := jobdir.Create(f.Folder, f.Job)
+	if err != nil {
+		return err
+	}
+	defer own.Close()
+	dir, err := own.Enter(jobdir.Frozen, 0o700)
+	if err == nil {
+		f.dir, f.image, f.copied, f.seen = dir, nil, map[text]file{}, map[text]outsideFile{}
+	}
+	return err
 }
 
 // Refusal is an image that cannot be used. It is kept.

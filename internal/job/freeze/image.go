@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
@@ -17,7 +18,6 @@ import (
 )
 
 const (
-	imageFolder                   = "image"
 	manifestName, manifestVersion = "image.json", 1
 	readers                       = 2
 )
@@ -49,8 +49,10 @@ type processes struct {
 	// KeepsConnections says that all were within the job, and were dumped as they are.
 	KeepsConnections bool    `json:"keeps_connections,omitempty"`
 	Machine          machine `json:"machine"`
-	Parts            []part  `json:"parts"`
-	Packs            []pack  `json:"packs"`
+	// Held has the files that it has open or mapped, and its working folders.
+	Held  map[text]holding `json:"held"`
+	Parts []part           `json:"parts"`
+	Packs []pack           `json:"packs"`
 	// Bytes is the size of all that criu wrote.
 	Bytes int64 `json:"bytes"`
 }
@@ -93,9 +95,9 @@ func (f *Freezer) newImage() *image {
 
 // loadImage also clears up after a commit that was cut.
 func (f *Freezer) loadImage() error {
-	_ = f.dir.Rename(jobdir.Previous, imageFolder) // it fails unless the cut fell between the two renames
+	_ = f.dir.Rename(jobdir.Previous, jobdir.Image) // it fails unless the cut fell between the two renames
 	f.Tidy()
-	dir, err := f.dir.Enter(imageFolder, 0)
+	dir, err := f.dir.Enter(jobdir.Image, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -129,11 +131,11 @@ func (f *Freezer) commit(draft *jobdir.Dir, im *image) error {
 	if err := draft.WriteJSON(manifestName, im, 0o600); err != nil {
 		return err
 	}
-	if err := f.dir.Rename(imageFolder, jobdir.Previous); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := f.dir.Rename(jobdir.Image, jobdir.Previous); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := f.dir.Rename(jobdir.Draft, imageFolder); err != nil {
-		_ = f.dir.Rename(jobdir.Previous, imageFolder)
+	if err := f.dir.Rename(jobdir.Draft, jobdir.Image); err != nil {
+		_ = f.dir.Rename(jobdir.Previous, jobdir.Image)
 		return err
 	}
 	f.image = im
@@ -168,9 +170,9 @@ func hashOf(from io.Reader) (hash string, size int64, err error) {
 func describeParts(ctx context.Context, dir *jobdir.Dir, names []string) ([]part, error) {
 	parts := make([]part, len(names))
 	return parts, async.ForEach(ctx, readers, len(names), func(_ context.Context, i int) error {
-		file, err := dir.Open(names[i])
+		file, err := dir.OpenOwn(names[i])
 		if err != nil {
-			return fmt.Errorf("%s: %w", filepath.Join(dir.Path, names[i]), errors.Unwrap(err))
+			return err
 		}
 		defer file.Close()
 		parts[i].Name = names[i]
@@ -205,4 +207,12 @@ func (stored part) differsFrom(found part, path string) error {
 		return fmt.Errorf("%s does not have its checksum", path)
 	}
 	return nil
+}
+
+// CanGoBack reports whether a job has an image, or a copy of its folder from before its first start.
+func CanGoBack(own *jobdir.Dir) bool {
+	return slices.ContainsFunc([]string{jobdir.Image, jobdir.Previous}, func(name string) bool {
+		_, err := own.Lstat(filepath.Join(jobdir.Frozen, name, manifestName))
+		return err == nil
+	})
 }

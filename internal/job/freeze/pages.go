@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash/crc32"
 	"io"
 	"os"
@@ -107,9 +106,9 @@ func copyRuns(dir *jobdir.Dir, to string, from []string, runs []run) error {
 func (f *Freezer) readPacks(packs []pack) error {
 	return async.ForEach(context.Background(), readers, len(packs), func(_ context.Context, i int) error {
 		name := path.Join(packsFolder, packs[i].Name)
-		file, err := f.dir.Open(name)
+		file, err := f.dir.OpenOwn(name)
 		if err != nil {
-			return fmt.Errorf("%s: %w", path.Join(f.dir.Path, name), errors.Unwrap(err))
+			return err
 		}
 		defer file.Close()
 		if packs[i].sums, err = appendSums(nil, file); err != nil {
@@ -127,7 +126,7 @@ func (f *Freezer) layOut(p *processes, held string) error {
 		packs[i] = path.Join(packsFolder, stored.Name)
 	}
 	for _, stored := range p.Parts {
-		from := path.Join(imageFolder, stored.Name)
+		from := path.Join(jobdir.Image, stored.Name)
 		name, isRuns := strings.CutSuffix(stored.Name, runsEnding)
 		to := path.Join(jobdir.Draft, name)
 		if isRuns {

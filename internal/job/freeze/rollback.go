@@ -151,12 +151,16 @@ func (f *Freezer) obstacleTo(d difference, t *tree.Tree) error {
 
 func (f *Freezer) rollBack(root *os.Root, d difference, aside string) error {
 	if len(d.inTheWay) > 0 {
-		if err := root.Mkdir(aside, 0o700); err != nil {
+		if err := errors.Join(root.Mkdir(aside, 0o700), root.Lchown(aside, int(f.UID), -1)); err != nil {
 			return err
 		}
 	}
 	for _, name := range d.inTheWay {
 		err := root.MkdirAll(path.Join(aside, path.Dir(name)), 0o755)
+		// The user has chosen these names, so none may pass for a folder of the agent's.
+		for above := path.Dir(name); above != index.RootPath && err == nil; above = path.Dir(above) {
+			err = root.Lchown(path.Join(aside, above), int(f.UID), -1)
+		}
 		if err == nil {
 			err = root.Rename(name, path.Join(aside, name))
 		}
@@ -167,7 +171,6 @@ func (f *Freezer) rollBack(root *os.Root, d difference, aside string) error {
 			return err
 		}
 	}
-	_ = root.Lchown(aside, int(f.UID), -1) // so that the job's user can fetch them
 	for _, was := range d.lost {
 		if err := f.putBack(root, was); err != nil {
 			return err

@@ -2,14 +2,14 @@ package freeze
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/prometheus/procfs"
 
-	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/proc"
 )
 
@@ -19,6 +19,7 @@ type use struct{ isMapped, isWritten bool }
 // survey is what the job's processes hold.
 type survey struct {
 	processes int
+	files     map[text]holding
 	// written has the files of the folder by their paths below it, and outside all others by their full ones.
 	written map[string]bool
 	outside map[string]use
@@ -37,24 +38,27 @@ func (f *Freezer) checkWhole() error {
 	return nil
 }
 
+func (f *Freezer) processes() []proc.Process {
+	return append(proc.ListChildren().Below(f.root), proc.Process{PID: f.root})
+}
+
+func (f *Freezer) kill() {
+	for _, p := range f.processes() {
+		_ = syscall.Kill(p.PID, syscall.SIGKILL)
+	}
+}
+
 func (f *Freezer) survey() survey {
-	s := survey{written: map[string]bool{}, outside: map[string]use{}}
-	sockets := map[string]bool{}
-	for _, p := range append(proc.ListChildren().Below(f.root), proc.Process{PID: f.root}) {
-		s.processes++
-		links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", p.PID))
-		for _, link := range links {
-			target, _ := os.Readlink(link)
-			if access, err := os.Lstat(link); strings.HasPrefix(target, "socket:") {
-				sockets[target] = true
-			} else if err == nil {
-				f.noteUse(&s, target, use{isWritten: access.Mode()&0o200 != 0})
-			}
-		}
-		if entry, err := procfs.NewProc(p.PID); err == nil {
-			mappings, _ := entry.ProcMaps()
-			for _, m := range mappings {
-				f.noteUse(&s, m.Pathname, use{isMapped: true, isWritten: m.Perms.Shared && m.Perms.Write})
+	s := survey{files: map[text]holding{}, written: map[string]bool{}, outside: map[string]use{}}
+	processes, sockets := f.processes(), map[string]bool{}
+	s.processes = len(processes)
+	for _, link := range linksOf(processes) {
+		if strings.HasPrefix(link.target, "socket:") {
+			sockets[link.target] = true
+		} else if info, held, hasName := link.describe(); hasName {
+			held.IsWritten = held.IsWritten || s.files[text(link.target)].IsWritten
+			if s.files[text(link.target)] = held; info.Mode().IsRegular() {
+				f.noteUse(&s, link.target, use{link.isMapping, held.IsWritten})
 			}
 		}
 	}
@@ -63,21 +67,24 @@ func (f *Freezer) survey() survey {
 }
 
 func (f *Freezer) noteUse(s *survey, path string, how use) {
-	below, err := filepath.Rel(f.Folder, path)
-	isKernels := slices.ContainsFunc([]string{"/proc", "/sys"}, func(top string) bool { return confine.IsWithin(path, top) })
-	switch known, isKnown := s.outside[path]; {
-	case err != nil || isKernels:
-	case filepath.IsLocal(below) && !f.Exclude.Covers(below, false):
-		s.written[below] = s.written[below] || how.isWritten
-	case IsPrivate(path) && !f.isShown(path):
-	case isKnown || isRegular(path): // a file that was deleted travels in the image
-		s.outside[path] = use{known.isMapped || how.isMapped, known.isWritten || how.isWritten}
+	below, _ := filepath.Rel(f.Folder, path)
+	switch known := s.outside[path]; {
+	case isKernels(path) || strings.HasSuffix(path, deleted): // that travels in the image
+	case filepath.IsLocal(below) && f.isListed(below):
+		s.written[below] = how.isWritten
+	case !IsPrivate(path) || f.isShown(path):
+		s.outside[path] = use{known.isMapped || how.isMapped, how.isWritten}
 	}
 }
 
-func isRegular(path string) bool {
-	info, err := os.Lstat(path)
-	return err == nil && info.Mode().IsRegular()
+// isListed reports whether a scan finds a file below the folder.
+func (f *Freezer) isListed(below string) bool {
+	for name := below; name != "."; name = filepath.Dir(name) {
+		if f.excludes(name, name != below) || tree.IsForeign(name) {
+			return false
+		}
+	}
+	return true
 }
 
 func (s *survey) countConnections(sockets map[string]bool) {

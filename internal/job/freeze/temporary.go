@@ -75,7 +75,7 @@ func (f *Freezer) pack(folder string, out io.Writer) error {
 
 func (f *Freezer) unpackPrivate() error {
 	for folder, name := range private {
-		in, err := f.dir.Open(filepath.Join(imageFolder, name))
+		in, err := f.dir.Open(filepath.Join(jobdir.Image, name))
 		if err == nil {
 			err = errors.Join(unpack(in, folder), in.Close())
 		}
@@ -139,4 +139,18 @@ func makePipe(root *os.Root, name string) error {
 	}
 	defer folder.Close()
 	return unix.Mkfifoat(int(folder.Fd()), filepath.Base(name), 0o600)
+}
+
+// LeftInTmp returns the folder that was the job's /tmp, if files are left in it.
+func (f *Freezer) LeftInTmp() (folder string) {
+	_ = filepath.WalkDir("/tmp", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && f.isShown(path) && entry.IsDir() {
+			return fs.SkipDir
+		} else if err == nil && entry.Type().IsRegular() && !f.isShown(path) {
+			folder = filepath.Join(f.Scratch, "tmp")
+			return fs.SkipAll
+		}
+		return nil
+	})
+	return folder
 }

@@ -77,7 +77,7 @@ func (f *Freezer) prepareImage(note func(string, ...any)) error {
 	case im.Command != f.Command:
 		return fmt.Errorf("its image is of another `run` or `dir` than the config has now")
 	}
-	dir, err := f.dir.Enter(imageFolder, 0)
+	dir, err := f.dir.Enter(jobdir.Image, 0)
 	if err != nil {
 		return err
 	}
@@ -132,10 +132,16 @@ func (f *Freezer) Thaw(output []*os.File) (root int, ended <-chan syscall.WaitSt
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), thawTime+time.Duration(p.Bytes/slowDisk)*time.Second)
 	defer cancel()
-	ended = f.reaper.Await(p.Root)
+	f.root, ended = p.Root, f.reaper.Await(p.Root)
 	err = f.runCriu(ctx, call{
 		verb: "restore", images: dir, flags: flags, files: output, keepsConnections: p.KeepsConnections,
-		step: "pre-resume", hook: func() error { return setLastPID(p.LastPID) },
+		step: "pre-resume", hook: func() error {
+			err := errors.Join(f.checkHeld(p.Held), setLastPID(p.LastPID))
+			if err != nil {
+				f.kill() // at this step criu goes on after a hook that has failed
+			}
+			return err
+		},
 	})
 	if err != nil {
 		return 0, nil, Refusal{fmt.Errorf("%s", humanize.Join("; ", err.Error(), p.Machine.against(thisMachine())))}

@@ -23,8 +23,8 @@ import (
 const (
 	// Frozen is private, and holds the image.
 	Frozen = "frozen"
-	// Draft and Previous, in Frozen, are images on their way in and out. They stay on the VM.
-	Draft, Previous = "draft", "previous"
+	// Image is in Frozen. So are Draft and Previous, which are on their way in and out, and stay on the VM.
+	Image, Draft, Previous = "image", "draft", "previous"
 )
 
 const maxDocument = 1 << 30
@@ -96,11 +96,35 @@ func (d *Dir) Enter(name string, mode fs.FileMode) (*Dir, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", full, errors.Unwrap(err))
 	}
-	if opened, err := root.Stat("."); err != nil || !os.SameFile(named, opened) || !IsAgents(opened) {
+	if opened, err := root.Stat("."); err != nil || !os.SameFile(named, opened) || !isAgents(opened) {
 		_ = root.Close()
-		return nil, fmt.Errorf("%s is not the agent's own: another user owns it, or can write to it", full)
+		return nil, notOwn(full)
 	}
 	return &Dir{root, full}, nil
+}
+
+// IsInPlace is false once the folder has been removed or renamed. What is written to it then is not saved.
+func (d *Dir) IsInPlace() bool {
+	held, err := d.Stat(".")
+	named, _ := os.Lstat(d.Path)
+	return err == nil && os.SameFile(held, named)
+}
+
+// OpenOwn opens a file, unless another user could have written it.
+func (d *Dir) OpenOwn(name string) (*os.File, error) {
+	file, err := d.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", filepath.Join(d.Path, name), errors.Unwrap(err))
+	}
+	if info, err := file.Stat(); err != nil || !isAgents(info) {
+		_ = file.Close()
+		return nil, notOwn(filepath.Join(d.Path, name))
+	}
+	return file, nil
+}
+
+func notOwn(path string) error {
+	return fmt.Errorf("%s is not the agent's own: another user owns it, or can write to it", path)
 }
 
 // Sync makes the names in the folder durable.
@@ -141,12 +165,12 @@ func (d *Dir) WriteJSON(name string, value any, mode fs.FileMode) error {
 
 // ReadJSON refuses a document of another version.
 func (d *Dir) ReadJSON(name string, version int, into any) error {
-	file, err := d.Open(name)
-	var data []byte
-	if err == nil {
-		defer file.Close()
-		data, err = io.ReadAll(io.LimitReader(file, maxDocument))
+	file, err := d.OpenOwn(name)
+	if err != nil {
+		return err
 	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxDocument))
 	var header struct{ Version int }
 	if err == nil {
 		err = json.Unmarshal(data, &header)
@@ -163,7 +187,7 @@ func (d *Dir) ReadJSON(name string, version int, into any) error {
 	return nil
 }
 
-// IsAgents reports whether only the agent's own user can have written a file or filled a folder.
-func IsAgents(info fs.FileInfo) bool {
+// isAgents reports whether only the agent's own user can have written a file or filled a folder.
+func isAgents(info fs.FileInfo) bool {
 	return int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() && info.Mode().Perm()&0o022 == 0
 }

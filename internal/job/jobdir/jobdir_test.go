@@ -11,7 +11,14 @@ import (
 )
 
 func TestVersion1OpensWhole(t *testing.T) {
-	root, err := os.OpenRoot("testdata/v1")
+	copied := t.TempDir() // whoever owns the checkout, this is the test's own
+	for _, name := range []string{recordName, OriginName} {
+		data, err := os.ReadFile("testdata/v1/" + name)
+		if err = errors.Join(err, os.WriteFile(filepath.Join(copied, name), data, 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	root, err := os.OpenRoot(copied)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"spot-agent/internal/checkpoint/tree"
 )
 
 const (
@@ -25,6 +27,8 @@ type Record struct {
 	Holder string `json:"holder"`
 	VM     string `json:"vm,omitempty"`
 	Boot   string `json:"boot"`
+	// BeganAnew says that a job with `freeze` had no image, and was started again in the folder that it had used.
+	BeganAnew bool `json:"began_anew,omitempty"`
 	// Finished is nil until it has ended for good.
 	Finished *Finish `json:"finished,omitempty"`
 }
@@ -74,4 +78,24 @@ func (d *Dir) ClearLeft() {
 	for _, reason := range d.Left() {
 		_ = d.Remove(leftPrefix + reason)
 	}
+}
+
+// HasRecord is false if the record has gone, or the folder has.
+func (d *Dir) HasRecord() bool {
+	_, err := d.Lstat(recordName)
+	return err == nil && d.IsInPlace()
+}
+
+// LastNote is when the agent last wrote here that the job had started, left off, ended or been frozen.
+func (d *Dir) LastNote() (last time.Time) {
+	names, _ := d.Names()
+	for _, name := range names {
+		if name == Frozen {
+			name += "/" + Image
+		}
+		if info, err := d.Lstat(name); err == nil && info.ModTime().After(last) && !tree.IsForeign(name) {
+			last = info.ModTime()
+		}
+	}
+	return last
 }

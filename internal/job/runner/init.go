@@ -174,7 +174,11 @@ func (in *initProcess) follow() Exit {
 	for {
 		select {
 		case status := <-in.ended:
-			in.endLeftovers()
+			if in.endLeftovers(); in.freezer != nil && status == 0 {
+				if folder := in.freezer.LeftInTmp(); folder != "" {
+					in.note("the job has a /tmp of its own, so what it has left there is in %s, and is not uploaded", folder)
+				}
+			}
 			return Exit{Status: shellStatus(status)}
 		case o := <-in.orders:
 			if o.Kind == dumpAndRunOn || o.Kind == dumpAndEnd {
@@ -222,8 +226,9 @@ func (in *initProcess) dump(o order) (later order) {
 		case o := <-in.orders:
 			if o.Kind == terminate {
 				later = o
-			} else {
+			} else if leaving.Err() == nil {
 				leave()
+				in.note("the job ends with the dump that is under way")
 			}
 			defer time.AfterFunc(o.Limit, cancel).Stop()
 		}

@@ -94,6 +94,8 @@ type Exit struct {
 	Status int
 	// WasKilled says that SIGTERM was not enough.
 	WasKilled bool
+	// IsLost says that init has died, and taken the job with it.
+	IsLost bool
 }
 
 // Run is a job that was started.
@@ -159,7 +161,7 @@ func Start(ctx context.Context, spec Spec, stdout, stderr io.Writer, note func(s
 
 func (r *Run) follow(cmd *exec.Cmd, started chan<- error, note func(string)) {
 	defer close(r.Done)
-	exit := Exit{Status: signalBase + int(unix.SIGKILL)}
+	exit := Exit{Status: signalBase + int(unix.SIGKILL), IsLost: true}
 	for reports := json.NewDecoder(r.link); ; {
 		var next report
 		if reports.Decode(&next) != nil {
