@@ -48,6 +48,9 @@ func execJob(cmd *cobra.Command, log *logging.Logger, cfg *config.Config, j *job
 	status, err := keeper.Exec(cmd.Context(), keeper.Options{
 		Config: cfg, Job: j, Version: currentVersion(), Log: log, Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), Orders: orders, Kill: kill,
 	})
+	if status == 0 {
+		return err
+	}
 	return exitStatus{status, err}
 }
 

@@ -48,7 +48,7 @@ its uploads stay, so the same "job run" would carry it on.`,
 			return err
 		}
 		stays := humanize.Join(" and ", j.Folder(), string(j.Saver.Upload))
-		fmt.Fprintln(cmd.OutOrStdout(), humanize.Line(fmt.Sprintf("Job %s is removed. It was %s. Its work stays in %s.", j.Name(), status.Describe(), stays)))
+		fmt.Fprintln(cmd.OutOrStdout(), humanize.Line(fmt.Sprintf("Job %s is removed, in the state: %s. Its work stays in %s.", j.Name(), status.Describe(), stays)))
 		return fellShortIf(isUnsaved)
 	}
 	return cmd

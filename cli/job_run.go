@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -81,7 +82,9 @@ by itself, or when it gets --signal. With neither, it gets SIGTERM, and must ski
 		} else if err := manager.Do(cmd.Context(), func(m *manager.Manager) error { return m.Start(cmd.Context(), manager.Agent) }); err != nil {
 			return err
 		}
-		return startJob(cmd, cfg, j, job.Orders{Again: r.Again}, func(orders job.Orders) error { return execJob(cmd, log, cfg, j, orders) })
+		err = startJob(cmd, cfg, j, job.Orders{Again: r.Again}, func(orders job.Orders) error { return execJob(cmd, log, cfg, j, orders) })
+		// A script must not go on as if a job that has failed had been started.
+		return cmp.Or(err, fellShortIf(j.Status(cmd.Context(), string(cfg.StateDir), r.Identify()).Phase == job.Failed))
 	})
 	return cmd
 }

@@ -41,7 +41,7 @@ over from any other VM that runs it.`,
 		}
 		orders.TakeOver = true
 		return startJob(cmd, cfg, j, *orders, func(job.Orders) error {
-			return fmt.Errorf("%w: use `spot-agent job exec %s`", manager.ErrNoSystemd, j.Name())
+			return fmt.Errorf("%w: use `spot-agent job exec %s --take-over`, which takes the same flags", manager.ErrNoSystemd, j.Name())
 		})
 	}
 	return cmd

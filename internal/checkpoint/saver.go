@@ -100,8 +100,8 @@ func (s *Saver) Traits() handlers.Traits {
 
 // Manner is what a handler that runs the workload itself knows of one save. The zero value knows nothing.
 type Manner struct {
-	// IsExact and HasCopy are those of live.Options.
-	IsExact, HasCopy bool
+	// These are those of live.Options.
+	IsExact, HasCopy, LeavesOutputs bool
 	// IsPartial says that the workload's latest work is not in the folder, so the save is not dated as a good one.
 	IsPartial bool
 	// IsResult is that of archive.UploadOptions.

@@ -44,12 +44,17 @@ func (c *Command) DecodeYAML(d *strictyaml.Decoder, node *yaml.Node) {
 	}
 }
 
-// Literal returns the Command that runs exactly these arguments.
+// Literal returns the Command that runs exactly these arguments, but for the job's own variables.
 func Literal(args []string) Command {
 	c := slices.Clone(args)
 	for i := range c {
 		if !action.IsScript(args, i) {
-			c[i] = placeholder.ReplaceAllStringFunc(c[i], func(whole string) string { return strings.Replace(whole, "${", "$${", 1) })
+			c[i] = placeholder.ReplaceAllStringFunc(c[i], func(whole string) string {
+				if slices.Contains(variables, whole[2:len(whole)-1]) {
+					return whole
+				}
+				return "$" + whole
+			})
 		}
 	}
 	return c

@@ -15,7 +15,6 @@ import (
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/job/freeze"
 	"spot-agent/internal/job/runner"
-	"spot-agent/internal/systemd/manager"
 	"spot-agent/internal/ui/humanize"
 )
 
@@ -27,7 +26,7 @@ const (
 	// tight is the share of its time above which a dump is at risk.
 	tight = 0.8
 	// CriuRemedy follows a probe that has failed.
-	CriuRemedy = "install a criu that fits this kernel (apt install criu), and run as root"
+	CriuRemedy = "install a criu that fits this kernel (apt install criu); it needs all the rights of root"
 )
 
 // Diagnose says whether the job would start, and be saved in time.
@@ -52,16 +51,15 @@ func (j *Job) Diagnose(ctx context.Context, host handlers.Host) []finding.Findin
 }
 
 func (j *Job) judgeStatus(status Status, stateDir string) finding.Finding {
-	start := "run `spot-agent job start " + j.Name() + "`"
-	if !manager.Present() {
-		start = "run `spot-agent job exec " + j.Name() + "`"
-	}
+	start := "run " + j.StartCommand("", "")
 	switch text := status.Describe(); {
 	case status.Phase == Refused:
 		return finding.Failed("job", text, "mend that, and "+start)
 	case status.Phase == Failed:
-		return finding.Warned("job", text, "see `spot-agent job logs "+j.Name()+"`")
-	case status.Phase == Replaced, status.Phase == New, status.Phase == Stopped && !j.Orders(stateDir).IsStopped:
+		return finding.Warned("job", text, "see its output, mend it, and run "+j.StartCommand("--retry", "--retry"))
+	case status.Phase == Replaced:
+		return finding.Warned("job", text, "nothing, unless the other VM has gone")
+	case status.Phase == New, status.Phase == Stopped && !j.Orders(stateDir).IsStopped:
 		return finding.Warned("job", text, "to have it run here, "+start)
 	default:
 		return finding.Passed("job", "%s", text)

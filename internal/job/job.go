@@ -22,6 +22,7 @@ import (
 	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/job/jobdir"
+	"spot-agent/internal/systemd/manager"
 	"spot-agent/internal/ui/humanize"
 )
 
@@ -66,7 +67,7 @@ func (l List) Find(name string) (*Job, error) {
 // CheckName says why a job cannot have a name.
 func CheckName(name string) error {
 	if !validName.MatchString(name) {
-		return fmt.Errorf("a job's name is also that of its unit, so it has up to 64 of the letters a to z, digits and _.-, and %.80q does not", name)
+		return fmt.Errorf("a job's name is also that of its unit, so it has up to 64 ASCII letters, digits and _.-, and %.80q does not", name)
 	}
 	return nil
 }
@@ -189,22 +190,30 @@ func WholeOf(folder string) string {
 func (j *Job) Traits() handlers.Traits {
 	traits := j.Saver.Traits()
 	traits.Units = []string{j.Unit()}
-	if j.endsWithSIGTERM() {
+	if j.EndsWithSIGTERM() {
 		traits.Caution = humanize.Join("; ", "the job gets SIGTERM, and is then started again", traits.Caution)
 	}
 	return traits
 }
 
-// endsWithSIGTERM is true of a job that has no way to save.
-func (j *Job) endsWithSIGTERM() bool { return !j.Freeze && j.ask.Idle() && j.Saver.Watch == "" }
+// EndsWithSIGTERM is true of a job that has no way to save.
+func (j *Job) EndsWithSIGTERM() bool { return !j.Freeze && j.ask.Idle() && j.Saver.Watch == "" }
 
 // Describe says what a notice does.
 func (j *Job) Describe() string {
 	switch {
 	case j.Freeze:
 		return "freeze the job, " + j.Saver.Describe()
-	case j.endsWithSIGTERM():
+	case j.EndsWithSIGTERM():
 		return "end the job with SIGTERM, " + j.Saver.Describe()
 	}
 	return j.Saver.Describe()
+}
+
+// StartCommand is the one that starts the job on this machine, with the flags that it takes with systemd and without.
+func (j *Job) StartCommand(withUnits, without string) string {
+	if manager.Present() {
+		return "`" + humanize.Join(" ", "spot-agent job start", j.Name(), withUnits) + "`"
+	}
+	return "`" + humanize.Join(" ", "spot-agent job exec", j.Name(), without) + "`"
 }

@@ -69,7 +69,7 @@ func TestALiteralCommandRunsAsItWasTyped(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	random, pieces := rand.New(rand.NewPCG(1, 2)), []string{"$", "${", "}", "SPOT_RESTARTS", "SPOT_", " ", "x", "${SPOT_ZONE}"}
+	random, pieces := rand.New(rand.NewPCG(1, 2)), []string{"$", "${", "}", "SPOT_", " ", "x", "${SPOT_OTHER}", "$${SPOT_ZONE}"}
 	for range 2000 {
 		typed := slices.Clone([][]string{{"sim"}, {"sh", "-c"}}[random.IntN(2)])
 		for range 2 {

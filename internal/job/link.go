@@ -38,6 +38,8 @@ type Live struct {
 	IsStopping bool
 	// DiesOfAsks says that an ask between events has ended it.
 	DiesOfAsks bool
+	// IsTakingOver says that the keeper is waiting for its first commit.
+	IsTakingOver bool
 	// HasResult says that its folder holds the record of its end.
 	HasResult bool
 }

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -96,7 +97,7 @@ func Probe(ctx context.Context, user *syscall.Credential) error {
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("a small job could not be frozen: %w", err)
+		return withoutLog("frozen", err)
 	}
 	err = withProbe(ctx, spec, func(run *runner.Run) error {
 		if err := os.WriteFile(filepath.Join(folder, probeGoOn), nil, 0o644); err != nil {
@@ -109,9 +110,15 @@ func Probe(ctx context.Context, user *syscall.Credential) error {
 		return nil
 	})
 	if err != nil {
-		return fmt.Errorf("a small job could not be thawed: %w", err)
+		return withoutLog("thawed", err)
 	}
 	return nil
+}
+
+// withoutLog leaves out where criu's log is, since that goes with the probe.
+func withoutLog(what string, err error) error {
+	cause, _, _ := strings.Cut(err.Error(), freeze.SeeLog)
+	return fmt.Errorf("a small job could not be %s: %s", what, cause)
 }
 
 func withProbe(ctx context.Context, spec runner.Spec, use func(*runner.Run) error) error {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"spot-agent/event"
 	"spot-agent/handlers"
 	"spot-agent/internal/checkpoint"
 	"spot-agent/internal/fsutil/confine"
@@ -60,7 +61,7 @@ func (j *Job) Save(ctx context.Context, turn *handlers.Turn) (err error) {
 func (s *save) savedAt(verdict error) time.Time {
 	switch {
 	case !s.receipt.IsKept:
-	case s.live.HasResult, s.hasImage, s.receipt.WasAnswered, s.endsWithSIGTERM() && verdict == nil:
+	case s.live.HasResult, s.hasImage, s.receipt.WasAnswered, s.EndsWithSIGTERM() && verdict == nil:
 		return time.Now()
 	case s.Saver.HasEvidence():
 		return s.OwnSaveDate()
@@ -84,7 +85,7 @@ func (s *save) run(ctx context.Context) error {
 	case s.live.Phase == Finishing:
 		// What a failure has left may hold a save that is torn.
 		s.turn.LeaveUnasked()
-		s.turn.Note("the job has finished")
+		s.turn.Note("the job has ended with status %d", *s.live.ExitStatus)
 		return s.saveFolder(ctx, checkpoint.Manner{IsExact: *s.live.ExitStatus == 0 || s.Freeze, IsResult: s.live.HasResult})
 	case !s.live.Phase.IsLive() || s.live.Phase == Starting:
 		return handlers.Skipped("the job has not started, so it has no work to lose")
@@ -93,13 +94,15 @@ func (s *save) run(ctx context.Context) error {
 		return s.saveFolder(ctx, checkpoint.Manner{IsExact: true, HasCopy: true, IsPartial: true})
 	case s.Freeze:
 		return s.saveImage(ctx)
-	case s.endsWithSIGTERM() && !s.turn.Unasked && (s.IsEnding() || s.live.IsStopping):
+	case s.EndsWithSIGTERM() && !s.turn.Unasked && (s.IsEnding() || s.live.IsStopping):
 		return s.endAndSave(ctx)
 	case s.Asks && s.Reason.BetweenEvents() && !s.live.IsStopping && (s.live.DiesOfAsks || !isRunning):
 		s.turn.LeaveUnasked()
 		s.turn.Note("without asking, since the job ends when it is asked")
 	}
-	return s.saveFolder(ctx, checkpoint.Manner{})
+	// The commit at a job's start takes the line over, and must not be slow.
+	isFirst := s.Reason == event.Save && s.live.IsTakingOver && s.turn.Unasked
+	return s.saveFolder(ctx, checkpoint.Manner{LeavesOutputs: s.EndsWithSIGTERM() || isFirst})
 }
 
 func (s *save) saveFolder(ctx context.Context, manner checkpoint.Manner) (err error) {

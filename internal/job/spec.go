@@ -49,7 +49,7 @@ func (j *Job) freezeSetup(stateDir string, spec runner.Spec) (*freeze.Setup, err
 		return nil, fmt.Errorf("`freeze` needs criu: %w", err)
 	}
 	setup := &freeze.Setup{
-		Criu: criu, Job: j.Name(), Folder: confine.RealPath(j.Folder()), Exclude: j.Saver.Exclude, Scratch: j.localDir(stateDir),
+		Criu: criu, Job: j.Name(), Folder: confine.RealPath(j.Folder()), Exclude: j.Saver.Exclude, Scratch: j.LocalDir(stateDir),
 		Command: append(slices.Clone(*j.Command), spec.Dir).Digest(), UID: uint32(os.Geteuid()),
 	}
 	if spec.Credential != nil {

@@ -84,7 +84,7 @@ func (s Status) AlreadyFinished() string {
 	how := humanize.Join(", ", s.Since.Local().Format(time.DateTime), s.Detail)
 	remedy := "--again would run it anew"
 	if s.Phase == Failed {
-		remedy = "`job start --retry` would go on from its last save, and " + remedy
+		remedy = "--retry on `job start` or `job exec` would go on from its last save, and " + remedy
 	}
 	return humanize.Line(fmt.Sprintf("job %s has already finished (%s), and is not run again; %s", s.Name, how, remedy))
 }
@@ -132,14 +132,15 @@ func (o Orders) With(given Orders) Orders {
 	return o
 }
 
-func (j *Job) localDir(stateDir string) string {
+// LocalDir holds what this VM knows of the job.
+func (j *Job) LocalDir(stateDir string) string {
 	return filepath.Join(stateDir, "jobs", strings.ToLower(j.Name()))
 }
 
 // State leaves out what is known to be of another VM, as in an image, or of another folder or store.
 func (j *Job) State(stateDir string, vm event.Instance) (state State) {
 	subject := j.Folder() + " " + string(j.Saver.Upload)
-	err := confine.ReadJSON(filepath.Join(j.localDir(stateDir), "state.json"), maxStateSize, &state)
+	err := confine.ReadJSON(filepath.Join(j.LocalDir(stateDir), "state.json"), maxStateSize, &state)
 	if err != nil || state.Version != stateVersion || state.Subject != subject || vm.Disowns(state.Instance) {
 		state = State{}
 	}
@@ -152,7 +153,7 @@ func (j *Job) State(stateDir string, vm event.Instance) (state State) {
 
 // SetState waits for the disk only with sync.
 func (j *Job) SetState(stateDir string, state State, sync bool) error {
-	return writeLocal(filepath.Join(j.localDir(stateDir), "state.json"), state, sync)
+	return writeLocal(filepath.Join(j.LocalDir(stateDir), "state.json"), state, sync)
 }
 
 func writeLocal(path string, value any, sync bool) error {
@@ -168,7 +169,7 @@ func writeLocal(path string, value any, sync bool) error {
 
 // Orders are none if they cannot be read.
 func (j *Job) Orders(stateDir string) (orders Orders) {
-	if confine.ReadJSON(filepath.Join(j.localDir(stateDir), "orders.json"), maxStateSize, &orders) != nil || orders.Version != stateVersion {
+	if confine.ReadJSON(filepath.Join(j.LocalDir(stateDir), "orders.json"), maxStateSize, &orders) != nil || orders.Version != stateVersion {
 		return Orders{}
 	}
 	orders.Version = 0
@@ -178,12 +179,12 @@ func (j *Job) Orders(stateDir string) (orders Orders) {
 // SetOrders is durable.
 func (j *Job) SetOrders(stateDir string, orders Orders) error {
 	orders.Version = stateVersion
-	return writeLocal(filepath.Join(j.localDir(stateDir), "orders.json"), orders, true)
+	return writeLocal(filepath.Join(j.LocalDir(stateDir), "orders.json"), orders, true)
 }
 
 // Forget removes all that this VM remembers of the job.
 func (j *Job) Forget(stateDir string) error {
-	return errors.Join(os.RemoveAll(j.localDir(stateDir)), os.RemoveAll(j.SocketDir()))
+	return errors.Join(os.RemoveAll(j.LocalDir(stateDir)), os.RemoveAll(j.SocketDir()))
 }
 
 // Status asks the keeper, and with none goes by what it left.

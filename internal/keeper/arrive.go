@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -16,9 +17,11 @@ import (
 	"spot-agent/internal/checkpoint/restore"
 	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/fsutil/ignore"
 	"spot-agent/internal/job"
 	"spot-agent/internal/job/freeze"
 	"spot-agent/internal/job/jobdir"
+	"spot-agent/internal/proc/openfiles"
 	"spot-agent/internal/proc/spawn"
 	"spot-agent/internal/ui/humanize"
 	"spot-agent/watcher/gce"
@@ -29,9 +32,13 @@ const leftStopped = "stopped"
 
 // arrive brings the job's folder to this VM, and reads its record.
 func (k *keeper) arrive(ctx context.Context) error {
+	k.excludeOthersLogs()
 	restored, err := k.restore(ctx)
 	if err != nil {
 		return err
+	}
+	if restored.Outcome == archive.Restored || k.Orders.Again {
+		_ = os.Remove(k.glanceFile()) // it is about other files
 	}
 	if err := k.makeFolders(); err != nil {
 		return err
@@ -75,6 +82,17 @@ func (k *keeper) arrive(ctx context.Context) error {
 		return k.replaced(fmt.Sprintf("VM %q has taken over, and saved %s ago", record.VM, humanize.Duration(time.Since(latest.Created))))
 	}
 	return nil
+}
+
+// excludeOthersLogs leaves alone what is being written in the folder before the job starts, as by
+// `job exec >run.log` or `| tee`. It would be in a restore's way, and change after each image.
+func (k *keeper) excludeOthersLogs() {
+	folder := confine.RealPath(k.Job.Folder())
+	for _, file := range openfiles.Look(time.Now()).Below(folder) {
+		if name, err := filepath.Rel(folder, file); err == nil && name != "." {
+			k.Job.Saver.Exclude = append(slices.Clip(k.Job.Saver.Exclude), ignore.Exactly(name))
+		}
+	}
 }
 
 // chooseRestore keeps the folder where it is ahead of the store, though this VM has not made it.
@@ -122,16 +140,22 @@ func (k *keeper) restore(ctx context.Context) (result restore.Result, _ error) {
 	case ctx.Err() != nil:
 		return result, ctx.Err()
 	case result.Outcome == restore.Failed:
-		return result, &ending{job.Refused, ExitTryAgain, "not started, since its restore failed: " + result.Error}
+		return result, &ending{job.Refused, ExitTryAgain, "not started, since its restore failed: " + k.readvise(result.Error)}
 	}
 	level := logrus.InfoLevel
 	if result.Handler = ""; len(result.Damage) > 0 {
 		level = logrus.WarnLevel
 	}
 	for _, line := range result.Lines() {
-		k.Log.WithFields(nil).Log(level, line)
+		k.Log.WithFields(nil).Log(level, k.readvise(line))
 	}
 	return result, nil
+}
+
+// readvise names the command whose flags a restore's words are about.
+func (k *keeper) readvise(text string) string {
+	command := "`spot-agent restore " + k.Job.Name()
+	return strings.NewReplacer("with --force", "with "+command+" --force`", "; --force", "; "+command+" --force`", "with --keep-local", "with "+command+" --keep-local`").Replace(text)
 }
 
 // checkFallback refuses to start from nothing because all that held the job's work is damaged.
@@ -175,5 +199,5 @@ func (k *keeper) isCarriedOn(latest archive.Checkpoint) bool {
 
 func (k *keeper) replaced(cause string) error {
 	k.change(false, func(s *job.State) { s.IsUnsaved, s.OwesEnd = false, false })
-	return &ending{job.Replaced, ExitRefused, fmt.Sprintf("this VM has been replaced: %s. To run the job here instead, use `spot-agent job start %s`", cause, k.Job.Name())}
+	return &ending{job.Replaced, ExitRefused, fmt.Sprintf("this VM has been replaced: %s. To run the job here instead, use %s", cause, k.Job.StartCommand("", "--take-over"))}
 }

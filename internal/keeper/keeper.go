@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -59,8 +60,12 @@ type keeper struct {
 	// news holds a token after each turn's beginning and end.
 	news chan struct{}
 
+	isTakingOver atomic.Bool
 	// writing is held while state goes to the disk, which a notice must not wait for.
 	writing sync.Mutex
+	// glancing is the goroutine that notes what the job is writing, and tidying is held while its note is acted on.
+	glancing sync.WaitGroup
+	tidying  sync.Mutex
 	// inFolder guards dir, and each write to it.
 	inFolder sync.Mutex
 	dir      *jobdir.Dir
@@ -116,6 +121,7 @@ func Exec(ctx context.Context, options Options) (status int, err error) {
 	defer closeSocket()
 	k.enter(job.Starting, "")
 	defer k.keepWatched()()
+	defer k.glancing.Wait()
 
 	status, err = k.keep(ctx)
 	if err == nil {

@@ -67,6 +67,9 @@ func (k *keeper) start(ctx context.Context) error {
 	if err := k.awaitTurns(ctx); err != nil {
 		return err
 	}
+	if err := k.moveTornAside(); err != nil {
+		return fmt.Errorf("not started: %w", err)
+	}
 	spec, err := k.Job.Spec(k.stateDir, k.vm, k.record.Starts)
 	if err != nil {
 		return fmt.Errorf("not started: %w", err)
@@ -89,6 +92,9 @@ func (k *keeper) start(ctx context.Context) error {
 	} else if err != nil {
 		return fmt.Errorf("not started: %w", err)
 	}
+	if k.Job.EndsWithSIGTERM() {
+		k.glancing.Go(func() { k.noteWriting(run) })
+	}
 	k.mu.Lock()
 	k.run, k.asks = run, askHistory{}
 	k.mu.Unlock()
@@ -110,6 +116,8 @@ func (k *keeper) start(ctx context.Context) error {
 // takeLine commits at once, so that a VM which still runs the job finds out at its next save. A job's
 // first commit also puts its program in the store.
 func (k *keeper) takeLine(ctx context.Context) {
+	k.isTakingOver.Store(true)
+	defer k.isTakingOver.Store(false)
 	outcome := k.save(ctx, shutdown.SaveOptions{Unasked: true})
 	if outcome.Result == event.Failed && ctx.Err() == nil {
 		k.Log.WithField("error", outcome.Error).Warn("the job's folder could not be uploaded; run `spot-agent doctor`")
@@ -219,7 +227,7 @@ func (k *keeper) saveAndStop() error {
 	save := func(unasked bool) {
 		outcome := k.save(k.Kill, shutdown.SaveOptions{Unasked: unasked, Timeout: stopTime})
 		if outcome.Result != event.OK && !k.awaitEvent() && end.cause == "" {
-			end.cause = fmt.Sprintf("its last save was %s: %s", outcome.Result, outcome.Error)
+			end.cause = fmt.Sprintf("its last save ended %s: %s", outcome.Result, outcome.Error)
 			k.Log.Error(end.cause)
 		}
 	}

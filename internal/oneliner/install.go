@@ -61,6 +61,9 @@ func (r *Request) Install(ctx context.Context) (*config.Config, error) {
 	if err := job.CheckName(r.Name); err != nil {
 		return nil, Refusal{err}
 	}
+	if len(r.Run) == 1 && strings.Contains(r.Run[0], " ") && confine.LookUp(r.Run[0]) != nil {
+		return nil, refuse("there is no program of that whole name: for a line of the shell's, write -- sh -c 'LINE'")
+	}
 	if existing, _ := r.Current.Jobs.Find(r.Name); existing != nil {
 		r.Name = existing.Name()
 		if isKept, err := r.keeps(ctx, existing); isKept || err != nil {
@@ -153,7 +156,7 @@ func (r *Request) chooseOrigin(ctx context.Context) (origin jobdir.Origin, isAdo
 		return origin, false, err
 	}
 	if stored != nil && stored.Command == origin.Command && (r.isScript() || !r.Again && (r.Freeze || stored.Dir == origin.Dir)) {
-		r.say("%s has this job, so it keeps the folder, the user and the settings that it first had.", r.Upload)
+		r.say("%s has this job, so it keeps the folder, the user and the variables that it first had.", r.Upload)
 		// Without it, PATH would lead to another Python.
 		for _, name := range []string{"VIRTUAL_ENV", "CONDA_PREFIX"} {
 			if env := stored.Env[name]; env != "" && !confine.IsWithin(env, cmp.Or(stored.Path, stored.Dir)) && confine.LookUp(env) != nil {
@@ -165,7 +168,9 @@ func (r *Request) chooseOrigin(ctx context.Context) (origin jobdir.Origin, isAdo
 		}
 		return *stored, true, nil
 	}
-	if whole := job.WholeOf(origin.Dir); whole != "" && r.Path == "" && (r.Upload != "" || r.Freeze) {
+	if stored != nil && r.isScript() && r.Path == "" {
+		return origin, false, refuse("%s has this job with another command: give the same one, or run this in the job's folder, %s", r.Upload, stored.Dir)
+	} else if whole := job.WholeOf(origin.Dir); whole != "" && r.Path == "" && (r.Upload != "" || r.Freeze) {
 		return origin, false, refuse("%s is %s, where keys live, so it is not saved by default: run this in a folder of the job's own, or name what to save with --path", origin.Dir, whole)
 	}
 	return origin, false, nil

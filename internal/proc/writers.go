@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -59,4 +60,19 @@ func hasWritingDescriptor(pids string, file *confine.Path) bool {
 		return unix.Lstat(link, &descriptor) == nil && descriptor.Mode&0o200 != 0 &&
 			unix.Stat(link, &opened) == nil && opened.Dev == file.Stat.Dev && opened.Ino == file.Stat.Ino
 	})
+}
+
+// Writing has the flags of each file in a folder that the process has open for writing, by its path.
+func (p Process) Writing(folder string) map[string]int {
+	files := map[string]int{}
+	links, _ := filepath.Glob(p.path("fd/*"))
+	for _, link := range links {
+		if target, _ := os.Readlink(link); filepath.IsAbs(target) && confine.IsWithin(target, folder) {
+			flags, _ := strconv.ParseInt(fieldIn(p.read("fdinfo/"+filepath.Base(link)), "flags"), 8, 64)
+			if flags&unix.O_ACCMODE != unix.O_RDONLY {
+				files[target] = int(flags)
+			}
+		}
+	}
+	return files
 }

@@ -2,7 +2,6 @@ package jobs
 
 import (
 	"os"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -49,24 +48,35 @@ func TestRetriesCoverFailuresAndThenTheJobHasFailed(t *testing.T) {
 	want(t, "the state", v.status().Phase, job.Failed)
 }
 
-func TestOnExitWaitsForAnUploadThatOutlastsTheBoot(t *testing.T) {
-	w := newWorld(t, saver+uploaded)
+// finishWithNoStore leaves a VM that was cut after the job's end, and a store that is back.
+func finishWithNoStore(w *world) *vm {
 	v := w.newVM()
 	v.exec()
-	harness.Must(t, os.Rename(w.Path("store"), w.Path("away")))
+	harness.Must(w.t, os.Rename(w.Path("store"), w.Path("away")))
 	w.Write("store", "no folder")
 	w.allow(lastStep)
 	v.keeper.AwaitLog("the job's result is not saved")
 	v.cut()
-	want(t, "on_exit before the upload", w.Read("gates/exits"), "")
+	want(w.t, "on_exit before the upload", w.Read("gates/exits"), "")
+	harness.Must(w.t, os.Remove(w.Path("store")))
+	harness.Must(w.t, os.Rename(w.Path("away"), w.Path("store")))
+	return v
+}
 
-	harness.Must(t, os.Remove(w.Path("store")))
-	harness.Must(t, os.Rename(w.Path("away"), w.Path("store")))
-	if out := v.Run(0, "job", "exec", "sim").Stdout.String(); strings.Contains(out, "start") {
-		t.Errorf("it ran again: %s", out)
+func TestAResultThatWasNotUploadedIsAtTheNextBoot(t *testing.T) {
+	t.Parallel()
+	for name, isMoved := range map[string]bool{"the same VM": false, "its disk on another VM": true} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, saver+uploaded)
+			v := finishWithNoStore(w)
+			if isMoved {
+				v = w.newVM()
+			}
+			want(t, "the job's output", v.Run(0, "job", "exec", "sim").Stdout.String(), "")
+			want(t, "on_exit", w.Read("gates/exits"), "0")
+			want(t, "the result", w.fetch("out.txt"), everyStepOnce)
+		})
 	}
-	want(t, "on_exit", w.Read("gates/exits"), "0")
-	want(t, "the result", w.fetch("out.txt"), everyStepOnce)
 }
 
 func TestAResultIsUploadedWholeThoughItLooksUnfinished(t *testing.T) {
@@ -109,4 +119,21 @@ func TestNothingOfAJobOutlivesItOrItsKeeper(t *testing.T) {
 		}
 		harness.Must(t, os.Remove(w.Path("gates/pid")))
 	}
+}
+
+func TestAJobThatCleansTheAgentsFolderAwayStillFinishes(t *testing.T) {
+	w := newWorld(t, "run: 'rm -r .spot-job; echo result >out.txt'"+uploaded)
+	w.newVM().Run(0, "job", "exec", "sim")
+	harness.WantText(t, w.fetch(".spot-job/sim/job.json"), `"finished"`)
+	want(t, "on_exit", w.Read("gates/exits"), "0")
+}
+
+func TestAgainRunsTheProgramThatIsOnThisVM(t *testing.T) {
+	w := newWorld(t, "run: [cat, program]"+uploaded)
+	w.Write("work/program", "old")
+	w.newVM().Run(0, "job", "exec", "sim")
+	w.loseDisk()
+	w.Write("work/program", "new")
+	want(t, "the output", w.newVM().Run(0, "job", "exec", "sim", "--again").Stdout.String(), "new")
+	want(t, "the store", w.fetch("program"), "new")
 }

@@ -3,6 +3,7 @@
 package jobs
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"testing"
 
 	"spot-agent/event"
+	"spot-agent/internal/job"
 	"spot-agent/internal/keeper"
 	"spot-agent/test/internal/harness"
 )
@@ -164,9 +166,10 @@ func TestANoticeInAPeriodicDumpNeedsNoSecond(t *testing.T) {
 	v.Start("save")
 	w.AwaitText("gates/dumps")
 	v.Metadata.Preempt()
-	v.keeper.AwaitLog("handler started")
+	v.keeper.AwaitLog("ends with the dump that is under way")
 	w.Write("gates/dump", "")
 	v.preempt(event.OK)
+	want(t, "the dumps", w.Read("gates/dumps"), "dump")
 	v.cut()
 	v.exec()
 	v.wantUnbroken()
@@ -195,7 +198,11 @@ func TestAFailedDumpLeavesTheJobRunningAndSavesItsFolder(t *testing.T) {
 			service, err := net.Listen("unix", w.Path("gates/service"))
 			harness.Must(t, err)
 			defer service.Close()
-			go func() { _, _ = service.Accept() }()
+			go func() {
+				if accepted, err := service.Accept(); err == nil {
+					context.AfterFunc(t.Context(), func() { _ = accepted.Close() })
+				}
+			}()
 			v := w.newVM()
 			v.useCriu(c.criu)
 			v.exec()
@@ -204,6 +211,7 @@ func TestAFailedDumpLeavesTheJobRunningAndSavesItsFolder(t *testing.T) {
 			want(t, "the uploaded step", w.fetch("step"), "2")
 			v.Metadata.Spare()
 			harness.Eventually(t, "the count", func() bool { return v.status().Preemptions == 1 })
+			harness.WantText(t, v.Run(1, "job", "stop", "sim").Stderr.String(), "is left running")
 			v.finish()
 			want(t, "the restarts", v.status().Restarts, 0)
 			want(t, "the output", w.Read("work/out.txt"), everyStepOnce)
@@ -244,4 +252,52 @@ func TestDoctorProbesCriuAndPredictsTheDump(t *testing.T) {
 	want(t, "the status of job run", p.Wait(), 1)
 	harness.WantText(t, p.Stderr.String(), "--freeze does not work here")
 	want(t, "the job's config", other.Read("conf.d/sim.yaml"), "")
+}
+
+func TestAJobThatHadNoImageSaysThatItBeganAnew(t *testing.T) {
+	w := newWorld(t, frozen("io_uring"))
+	v := w.newVM()
+	v.exec()
+	w.workTo(1)
+	v.preempt(event.Failed)
+	v.cut()
+	v.exec()
+	v.finish()
+	harness.WantText(t, v.Run(0, "job", "list").Stdout.String(), "finished", "began again from its start")
+}
+
+func TestTheAgentsOwnLogMayLieInTheJobsFolder(t *testing.T) {
+	w := newWorld(t, frozen()+uploaded)
+	for step := 1; step <= 2; step++ {
+		w.loseDisk()
+		harness.Must(t, os.Mkdir(w.Path("work"), 0o755))
+		w.copyPrograms()
+		log, err := os.Create(w.Path("work/run [1].log"))
+		harness.Must(t, err)
+		v := w.newVM()
+		cmd := v.Agent("job", "exec", "sim")
+		cmd.Stdout, cmd.Stderr = log, log
+		v.keeper = harness.Start(t, cmd)
+		harness.Must(t, log.Close())
+		w.workTo(step)
+		harness.Eventually(t, "the start", func() bool { return v.status().Phase == job.Running })
+		v.preempt(event.OK)
+		v.Metadata.Spare()
+		harness.Eventually(t, "the thaw", func() bool { return strings.Count(w.Read("work/run [1].log"), "is thawed") == step })
+		v.cut()
+	}
+}
+
+func TestAnImageFollowsTheAgentsFolderWhenThatIsMoved(t *testing.T) {
+	w := newWorld(t, frozen()+uploaded)
+	v := w.newVM()
+	v.exec()
+	w.workTo(2)
+	harness.Must(t, os.Rename(w.Path("work/.spot-job"), w.Path("moved")))
+	v.preempt(event.OK)
+	v.cut()
+	w.loseDisk()
+	v = w.newVM()
+	v.exec()
+	v.wantUnbroken()
 }

@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"bytes"
 	"fmt"
 	"io/fs"
 	"os"
@@ -28,7 +29,7 @@ func (v *vm) typed(dir string, env []string, args ...string) *exec.Cmd {
 func TestJobRunKeepsWhatWasTypedAsText(t *testing.T) {
 	w := newWorld(t, "")
 	v := w.newVM()
-	args := []string{"a b", "${SPOT_RESTARTS}", "$${SPOT_X}", "${file:/etc/passwd}", "it's: \"#\n", "010", "", "--freeze", "~"}
+	args := []string{"a b", "${SPOT_OTHER}", "$${SPOT_X}", "${file:/etc/passwd}", "it's: \"#\n", "010", "", "--freeze", "~"}
 	value := "${SPOT_HANDLER} $${x} ${file:/etc/passwd} ${\n: #"
 	line := append([]string{"--", python, "-c", "import os, sys; print(sys.argv[1:], repr(os.environ['ODD']), os.getcwd())"}, args...)
 	direct := exec.Command(line[1], line[2:]...)
@@ -36,7 +37,8 @@ func TestJobRunKeepsWhatWasTypedAsText(t *testing.T) {
 	unprotected, err := direct.Output()
 	harness.Must(t, err)
 
-	p := harness.Start(t, v.typed(w.Path("work"), []string{"ODD=" + value}, line...))
+	unprotected = bytes.Replace(unprotected, []byte("'~']"), []byte("'~', 'start-0']"), 1)
+	p := harness.Start(t, v.typed(w.Path("work"), []string{"ODD=" + value}, append(line, "start-${SPOT_RESTARTS}")...))
 	want(t, "the status", p.Wait(), 0)
 	harness.WantText(t, p.Stdout.String(), string(unprotected), "it gets SIGTERM", w.Path("work")+" (4 files, ", "on this disk only")
 	info, err := os.Stat(v.Path("conf.d/sim.yaml"))
@@ -122,4 +124,12 @@ func TestTheSameLineInAStartupScriptCarriesTheJobOn(t *testing.T) {
 	harness.WantText(t, second.Run(0, "job", "remove", "sim").Stdout.String(), "is removed")
 	want(t, "the list", second.Run(0, "job", "list").Stdout.String(), "")
 	want(t, "the folder", w.Read("work/out.txt"), everyStepOnce)
+}
+
+func TestJobRunOfAJobThatHasFailedFails(t *testing.T) {
+	w := newWorld(t, "")
+	v := w.newVM()
+	for _, status := range []int{3, 1} {
+		want(t, "the status", harness.Start(t, v.typed(w.Path("work"), nil, "--", "sh", "-c", "exit 3")).Wait(), status)
+	}
 }

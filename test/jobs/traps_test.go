@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -166,7 +167,7 @@ func TestAnImageThatAUserCouldHaveMadeIsNotThawed(t *testing.T) {
 	info, err := os.Stat(w.Path(frozenFolder))
 	harness.Must(t, err)
 	want(t, "the mode of the image's folder", info.Mode().Perm(), 0o700)
-	for _, folder := range []string{"work/.spot-job", "work/.spot-job/sim", frozenFolder, frozenFolder + "image"} {
+	for _, folder := range []string{"work/.spot-job", "work/.spot-job/sim", frozenFolder, frozenFolder + "image", frozenFolder + "image/image.json", frozenFolder + "image/files.img"} {
 		harness.Must(t, os.Chown(w.Path(folder), 4321, 4321))
 		harness.WantText(t, v.Run(keeper.ExitRefused, "job", "exec", "sim").Stderr.String(), "is not the agent's own")
 		harness.Must(t, os.Chown(w.Path(folder), 0, 0))
@@ -176,4 +177,38 @@ func TestAnImageThatAUserCouldHaveMadeIsNotThawed(t *testing.T) {
 func TestAJobSeesNeitherItsImageNorTheSystemsTmp(t *testing.T) {
 	w := newWorld(t, "freeze: true, run: 'find .spot-job/sim/frozen; ls -A /tmp | grep -v spot-agent-test; echo $GODEBUG'")
 	want(t, "what it saw", w.newVM().Run(0, "job", "exec", "sim").Stdout.String(), ".spot-job/sim/frozen\nmultipathtcp=0\n")
+}
+
+// criu opens the job's files as root, and follows a link that takes the place of one at the last moment.
+func TestAThawedJobGetsNoOtherFileThanItHad(t *testing.T) {
+	w := newWorld(t, frozen())
+	v := w.newVM()
+	v.useCriu(w.expand(`[ $1 = restore ] && ln -sf $GATES/other $WORK/out.txt; exec $criu "$@"`))
+	v.exec()
+	w.workTo(1)
+	v.preempt(event.OK)
+	v.cut()
+	w.Write("gates/other", "1 1\n")
+	w.allow(lastStep)
+	v.wantRefusal("replaced by a link to " + w.Path("gates/other"))
+	want(t, "the other file", w.Read("gates/other"), "1 1")
+}
+
+func TestAJobDoesNotStartFromNothingWhenItsOnlyImageIsDamaged(t *testing.T) {
+	w := newWorld(t, frozen()+uploaded)
+	v := w.newVM()
+	v.exec()
+	first, _ := filepath.Glob(w.Path("store/packs/*"))
+	w.workTo(2)
+	v.preempt(event.OK)
+	v.cut()
+	all, _ := filepath.Glob(w.Path("store/packs/*"))
+	for _, pack := range slices.DeleteFunc(all, func(pack string) bool { return slices.Contains(first, pack) }) {
+		harness.Must(t, os.RemoveAll(pack))
+	}
+	w.loseDisk()
+	v = w.newVM()
+	for range 2 {
+		harness.WantText(t, v.Run(keeper.ExitRefused, "job", "exec", "sim").Stderr.String(), "has no save of the job's")
+	}
 }

@@ -72,3 +72,20 @@ func TestAnOldVMThatComesBackGivesWayUntilTheOtherHasLeft(t *testing.T) {
 	harness.WantText(t, old.keeper.Stdout.String(), "after 3\n")
 	want(t, "the result", w.fetch("out.txt"), everyStepOnce)
 }
+
+func TestAVMThatRestoredBeforeTheJobsEndDoesNotBuryItsResult(t *testing.T) {
+	w := newWorld(t, savesOften)
+	old := w.newVM()
+	old.exec()
+	w.workTo(2)
+	old.Run(0, "save")
+	there := w.elsewhere()
+	late := there.newVM()
+	late.Run(0, "restore")
+	old.finish()
+	there.Write("work/step", "3")
+	// With no keeper it is only a checkpoint, and as late as a first commit can be.
+	late.Write("config.yaml", strings.NewReplacer("type: job, dir:", "type: checkpoint, restore: true, path:", there.expand(there.keys), "upload: "+w.expand("$STORE")).Replace(late.Read("config.yaml")))
+	harness.WantText(t, late.Run(1, "save").Stdout.String(), `VM "vm-1" has taken over`)
+	want(t, "the result", w.fetch("out.txt"), everyStepOnce)
+}

@@ -74,7 +74,9 @@ func (s *save) plan(ctx context.Context, m *moment.Moment) (*plan, error) {
 	if s.isConfirmedBy(m) {
 		p.IsConfirmed, p.Evidence = true, s.answer.Files
 	}
-	if !s.HasCopy {
+	if s.HasCopy {
+		p.HeldBack = nil
+	} else {
 		s.judgeHeldBack(p)
 	}
 	return p, nil

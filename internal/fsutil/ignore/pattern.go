@@ -149,3 +149,16 @@ func cutName(glob string) (name, rest string, more bool, err error) {
 	}
 	return string(out), "", false, nil
 }
+
+// Exactly returns the pattern that matches one path below the top, whatever is in its name.
+func Exactly(path string) Pattern {
+	var text strings.Builder
+	for _, r := range "/" + path {
+		if strings.ContainsRune(`\*?[]{}, `, r) {
+			text.WriteByte('\\')
+		}
+		text.WriteRune(r)
+	}
+	pattern, _ := Parse(text.String()) // one that is too long matches nothing
+	return pattern
+}

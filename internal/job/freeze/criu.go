@@ -27,6 +27,9 @@ const hookScript = `#!/bin/sh
 echo >%s && read -r answer <%s && [ "$answer" = ok ]
 `
 
+// SeeLog comes between the cause in an error and the path of criu's log.
+const SeeLog = "; see "
+
 // FindCriu also looks where a user's PATH does not.
 func FindCriu() (string, error) {
 	for _, name := range []string{"criu", "/usr/local/sbin/criu", "/usr/sbin/criu"} {
@@ -174,5 +177,5 @@ func (f *Freezer) explain(logName string, early *os.File, status syscall.WaitSta
 			break
 		}
 	}
-	return fmt.Sprintf("%s; see %s", said, filepath.Join(f.Scratch, logName))
+	return said + SeeLog + filepath.Join(f.Scratch, logName)
 }

@@ -3,6 +3,7 @@ package freeze
 import (
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -122,7 +123,7 @@ func (d *dump) complete() (err error) {
 		return errors.New("the job has opened a connection")
 	}
 	im := d.newImage()
-	im.Processes = &processes{Root: d.root, Output: d.pipes, KeepsConnections: d.keepsConnections, Machine: thisMachine(), Held: held.files}
+	im.Processes = &processes{Root: d.root, Output: d.pipes, KeepsConnections: d.keepsConnections, Machine: thisMachine(), Held: slices.Collect(maps.Values(held.files))}
 	lastPID, _ := os.ReadFile(lastPIDFile)
 	im.Processes.LastPID, _ = strconv.Atoi(strings.TrimSpace(string(lastPID)))
 	if im.Processes.Packs, err = d.packer.finish(); err != nil {

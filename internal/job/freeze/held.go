@@ -15,8 +15,9 @@ import (
 // deleted is what the kernel adds to the name that a file has lost.
 const deleted = " (deleted)"
 
-// holding is a file that the job has, by its path.
+// holding is a file that the job has.
 type holding struct {
+	Path      text   `json:"path"`
 	UID       uint32 `json:"uid"`
 	GID       uint32 `json:"gid"`
 	IsWritten bool   `json:"written,omitempty"`
@@ -51,7 +52,7 @@ func (l link) describe() (info fs.FileInfo, held holding, hasName bool) {
 		return nil, held, false
 	}
 	stat := info.Sys().(*syscall.Stat_t)
-	return info, holding{stat.Uid, stat.Gid, access.Mode()&0o200 != 0 && !info.IsDir()}, stat.Nlink > 0
+	return info, holding{text(l.target), stat.Uid, stat.Gid, access.Mode()&0o200 != 0 && !info.IsDir()}, stat.Nlink > 0
 }
 
 func isKernels(path string) bool {
@@ -60,10 +61,14 @@ func isKernels(path string) bool {
 
 // checkHeld runs before a thawed job does. criu has opened its files by their names, as root, and
 // through any symlink that the job's user has put in the place of one since they were checked.
-func (f *Freezer) checkHeld(was map[text]holding) error {
+func (f *Freezer) checkHeld(imaged []holding) error {
+	was := map[text]holding{}
+	for _, held := range imaged {
+		was[held.Path] = held
+	}
 	for _, l := range linksOf(f.processes()) {
 		_, now, hasName := l.describe()
-		then, isKnown := was[text(l.target)]
+		then, isKnown := was[now.Path]
 		isOwn := now.UID == f.UID
 		switch {
 		case !hasName, isOwn && strings.HasSuffix(l.target, deleted): // criu has given it another name

@@ -50,9 +50,9 @@ type processes struct {
 	KeepsConnections bool    `json:"keeps_connections,omitempty"`
 	Machine          machine `json:"machine"`
 	// Held has the files that it has open or mapped, and its working folders.
-	Held  map[text]holding `json:"held"`
-	Parts []part           `json:"parts"`
-	Packs []pack           `json:"packs"`
+	Held  []holding `json:"held"`
+	Parts []part    `json:"parts"`
+	Packs []pack    `json:"packs"`
 	// Bytes is the size of all that criu wrote.
 	Bytes int64 `json:"bytes"`
 }

@@ -116,7 +116,7 @@ func (f *Freezer) matchOutside(note func(string, ...any)) error {
 			fault = fmt.Errorf("%w, and %w", fault, err)
 		}
 		if !f.Force {
-			return fault
+			return fmt.Errorf("%w: put it back, or thaw beside it with --force", fault)
 		}
 		note("going on all the same: %v", fault)
 	}

@@ -9,11 +9,11 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/acl"
@@ -49,7 +49,7 @@ func (f *Freezer) compare(t *tree.Tree) (d difference) {
 		}
 	}
 	for _, was := range f.image.Files {
-		if !isSame[string(was.Path)] && !f.Exclude.Covers(string(was.Path), was.Kind == index.Folder) {
+		if !isSame[string(was.Path)] && (was.IsWritten || !f.Exclude.Covers(string(was.Path), was.Kind == index.Folder)) {
 			d.lost = append(d.lost, was)
 		}
 	}
@@ -98,18 +98,14 @@ func (f *Freezer) matchFolder(note func(string, ...any)) error {
 	obstacle := f.obstacleTo(d, t)
 	switch {
 	case obstacle != nil && !f.Force:
-		return obstacle
+		return fmt.Errorf("%w: put it back, or thaw beside it with --force", obstacle)
 	case obstacle != nil:
 		note("going on all the same: %v", obstacle)
 	case f.image.RanOn && len(d.lost)+len(d.inTheWay) > 0:
-		aside := path.Join(jobdir.Below(f.Job), tree.AsideName+"."+format.NewID(time.Now()))
-		if err := f.rollBack(root, d, aside); err != nil {
+		if err := f.rollBack(root, d, note); err != nil {
 			return fmt.Errorf("taking the folder back to the time of its image: %w", err)
 		}
 		note("took the folder back to %s, the time of its image", f.image.Taken.Format(time.RFC3339))
-		if len(d.inTheWay) > 0 {
-			note("moved %s of a later time, such as %q, to %s", humanize.Count(len(d.inTheWay), "file"), d.inTheWay[0], filepath.Join(f.Folder, aside))
-		}
 	}
 	// criu also holds a working folder to its mode, and a restore leaves that of the top as this VM has it.
 	for _, was := range f.image.Files {
@@ -149,27 +145,13 @@ func (f *Freezer) obstacleTo(d difference, t *tree.Tree) error {
 	return nil
 }
 
-func (f *Freezer) rollBack(root *os.Root, d difference, aside string) error {
+func (f *Freezer) rollBack(root *os.Root, d difference, note func(string, ...any)) error {
 	if len(d.inTheWay) > 0 {
-		if err := errors.Join(root.Mkdir(aside, 0o700), root.Lchown(aside, int(f.UID), -1)); err != nil {
-			return err
-		}
-	}
-	for _, name := range d.inTheWay {
-		err := root.MkdirAll(path.Join(aside, path.Dir(name)), 0o755)
-		// The user has chosen these names, so none may pass for a folder of the agent's.
-		for above := path.Dir(name); above != index.RootPath && err == nil; above = path.Dir(above) {
-			err = root.Lchown(path.Join(aside, above), int(f.UID), -1)
-		}
-		if err == nil {
-			err = root.Rename(name, path.Join(aside, name))
-		}
-		if errors.Is(err, unix.EXDEV) { // it is on a disk of its own
-			err = root.Rename(name, path.Join(path.Dir(name), path.Base(aside)+"."+path.Base(name)))
-		}
+		aside, err := jobdir.MoveAside(root, f.Job, int(f.UID), d.inTheWay)
 		if err != nil {
 			return err
 		}
+		note("moved what is of a later time than the image to %s: %s", filepath.Join(f.Folder, aside), humanize.Shorten(strings.Join(d.inTheWay, " "), 500))
 	}
 	for _, was := range d.lost {
 		if err := f.putBack(root, was); err != nil {

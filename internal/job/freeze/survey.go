@@ -56,8 +56,8 @@ func (f *Freezer) survey() survey {
 		if strings.HasPrefix(link.target, "socket:") {
 			sockets[link.target] = true
 		} else if info, held, hasName := link.describe(); hasName {
-			held.IsWritten = held.IsWritten || s.files[text(link.target)].IsWritten
-			if s.files[text(link.target)] = held; info.Mode().IsRegular() {
+			held.IsWritten = held.IsWritten || s.files[held.Path].IsWritten
+			if s.files[held.Path] = held; info.Mode().IsRegular() {
 				f.noteUse(&s, link.target, use{link.isMapping, held.IsWritten})
 			}
 		}

@@ -105,9 +105,14 @@ func (d *Dir) Enter(name string, mode fs.FileMode) (*Dir, error) {
 
 // IsInPlace is false once the folder has been removed or renamed. What is written to it then is not saved.
 func (d *Dir) IsInPlace() bool {
-	held, err := d.Stat(".")
-	named, _ := os.Lstat(d.Path)
-	return err == nil && os.SameFile(held, named)
+	held, err := d.Open(".")
+	if err != nil {
+		return false
+	}
+	defer held.Close()
+	// A lookup by name would find the mount that hides Frozen from the job.
+	name, _ := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", held.Fd()))
+	return name == d.Path
 }
 
 // OpenOwn opens a file, unless another user could have written it.

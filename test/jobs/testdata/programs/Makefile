@@ -3,4 +3,4 @@ out.txt: part-1 part-2 part-3 part-4 part-5
 	cat $^ >$@
 
 part-%:
-	printf '$* ' >$@; echo $$(($* - 1)) >step; echo $* >>begun; until [ -e $(GATES)/$* ]; do sleep 0.01; done; echo $$(($* * ($* + 1) / 2)) >>$@
+	{ printf '$* '; echo $* >>begun; echo $$(($* - 1)) >step; until [ -e $(GATES)/$* ]; do sleep 0.01; done; echo $$(($* * ($* + 1) / 2)); } >$@
