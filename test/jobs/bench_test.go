@@ -137,6 +137,6 @@ func TestSpeedOfAJob(t *testing.T) {
 			seconds = append(seconds, (p.Cmd.ProcessState.UserTime() + p.Cmd.ProcessState.SystemTime()).Seconds())
 		}
 		w.t.Logf("seconds of CPU, with and without: %.2f", seconds)
-		target.AtMost(w.t, "a job's CPU time with the agent's", seconds[0]/seconds[1], 1.02, "x without")
+		target.AtMost(w.t, "a job's CPU time with the agent's", 100*(seconds[0]/seconds[1]-1), 2, "% more than without")
 	})
 }

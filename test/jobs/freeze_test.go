@@ -189,6 +189,7 @@ func TestAFailedDumpLeavesTheJobRunningAndSavesItsFolder(t *testing.T) {
 	t.Parallel()
 	for cause, c := range map[string]struct{ holding, criu string }{
 		"connected to a local service": {"outer-unix=$GATES/service", `exec $criu "$@"`},
+		"such as D-Bus":                {"outer-unix=$GATES/busy", `exec $criu "$@"`},
 		"uses io_uring":                {"io_uring", `exec $criu "$@"`},
 		"died of SIGKILL":              {"ballast=300", `(until [ -s $3/pages-2.img ]; do :; done; kill -KILL $$) & exec $criu "$@"`},
 		"No space left":                {"ballast=8", `mount -t tmpfs -o size=1m full $3/. && set -- "$@" -D $3/../draft && exec $criu "$@"`},
@@ -198,6 +199,9 @@ func TestAFailedDumpLeavesTheJobRunningAndSavesItsFolder(t *testing.T) {
 			service, err := net.Listen("unix", w.Path("gates/service"))
 			harness.Must(t, err)
 			defer service.Close()
+			neverAccepts, err := net.Listen("unix", w.Path("gates/busy"))
+			harness.Must(t, err)
+			defer neverAccepts.Close()
 			go func() {
 				if accepted, err := service.Accept(); err == nil {
 					context.AfterFunc(t.Context(), func() { _ = accepted.Close() })

@@ -140,8 +140,8 @@ var errorLine = regexp.MustCompile(`Error \([^)]*\): (.*)`)
 
 // causes turns what criu says into what the job has done.
 var causes = []struct{ sign, cause string }{
-	{"half of stream unix connection", "the job is connected to a local service, such as D-Bus or a database"},
-	{"External socket is used", "the job is connected to a local service, such as D-Bus or a database"},
+	{"half of stream unix connection", usesLocalService},
+	{"External socket is used", usesLocalService},
 	{"io_uring", "the job uses io_uring"},
 	{"send_fds failed (-22)", "the job uses io_uring"},
 	{"Unsupported proto 262", "the job has a multipath TCP socket"},

@@ -121,6 +121,8 @@ func (d *dump) complete() (err error) {
 	held := d.survey()
 	if d.keepsConnections && held.outer > 0 {
 		return errors.New("the job has opened a connection")
+	} else if hasOuterStream(held.sockets) {
+		return errors.New(usesLocalService)
 	}
 	im := d.newImage()
 	im.Processes = &processes{Root: d.root, Output: d.pipes, KeepsConnections: d.keepsConnections, Machine: thisMachine(), Held: slices.Collect(maps.Values(held.files))}

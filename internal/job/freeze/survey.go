@@ -2,8 +2,10 @@ package freeze
 
 import (
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -23,6 +25,7 @@ type survey struct {
 	// written has the files of the folder by their paths below it, and outside all others by their full ones.
 	written map[string]bool
 	outside map[string]use
+	sockets []uint32
 	// These count its TCP connections by where their other end is.
 	inner, outer int
 }
@@ -50,11 +53,12 @@ func (f *Freezer) kill() {
 
 func (f *Freezer) survey() survey {
 	s := survey{files: map[text]holding{}, written: map[string]bool{}, outside: map[string]use{}}
-	processes, sockets := f.processes(), map[string]bool{}
+	processes, sockets := f.processes(), map[uint32]bool{}
 	s.processes = len(processes)
 	for _, link := range linksOf(processes) {
-		if strings.HasPrefix(link.target, "socket:") {
-			sockets[link.target] = true
+		if number, isSocket := strings.CutPrefix(link.target, "socket:"); isSocket {
+			inode, _ := strconv.ParseUint(strings.Trim(number, "[]"), 10, 32)
+			sockets[uint32(inode)] = true
 		} else if info, held, hasName := link.describe(); hasName {
 			held.IsWritten = held.IsWritten || s.files[held.Path].IsWritten
 			if s.files[held.Path] = held; info.Mode().IsRegular() {
@@ -62,6 +66,7 @@ func (f *Freezer) survey() survey {
 			}
 		}
 	}
+	s.sockets = slices.Collect(maps.Keys(sockets))
 	s.countConnections(sockets)
 	return s
 }
@@ -87,7 +92,7 @@ func (f *Freezer) isListed(below string) bool {
 	return true
 }
 
-func (s *survey) countConnections(sockets map[string]bool) {
+func (s *survey) countConnections(sockets map[uint32]bool) {
 	const closed, listening = 7, 10
 	system, err := procfs.NewDefaultFS()
 	if err != nil || len(sockets) == 0 {
@@ -98,7 +103,7 @@ func (s *survey) countConnections(sockets map[string]bool) {
 	type ends struct{ near, far string }
 	own := map[ends]bool{}
 	for _, c := range slices.Concat(v4, v6) {
-		if sockets[fmt.Sprintf("socket:[%d]", c.Inode)] && c.St != closed && c.St != listening {
+		if sockets[uint32(c.Inode)] && c.St != closed && c.St != listening {
 			own[ends{fmt.Sprint(c.LocalAddr, " ", c.LocalPort), fmt.Sprint(c.RemAddr, " ", c.RemPort)}] = true
 		}
 	}
