@@ -11,8 +11,8 @@ import (
 
 func TestWhatACutMayHaveTorn(t *testing.T) {
 	at := time.Unix(1e9, 0)
-	file := func(name string, seconds time.Duration) index.Entry {
-		return index.Entry{Path: name, Kind: index.File, Modified: at.Add(seconds * time.Second)}
+	file := func(name string, seconds int) index.Entry {
+		return index.Entry{Path: name, Kind: index.File, Modified: at.Add(time.Duration(seconds) * time.Second)}
 	}
 	folder := &tree.Tree{Entries: []index.Entry{file("begun", 1), file("done", -9), file("edited", 600), file("log", 2), file("open", -60)}}
 	for name, c := range map[string]struct {
