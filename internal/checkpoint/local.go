@@ -52,7 +52,7 @@ func (s *Saver) saveLocally(ctx context.Context, turn *handlers.Turn, manner Man
 	}
 	receipt.IsKept = true
 	hasWaited, open := false, ""
-	if !manner.IsExact && !manner.LeavesOutputs {
+	if !manner.IsExact && !manner.IsPrompt {
 		hasWaited, open = s.awaitOpenSaves(ctx, turn, began, shortAt)
 	}
 	if hasWaited {

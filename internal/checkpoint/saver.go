@@ -101,7 +101,7 @@ func (s *Saver) Traits() handlers.Traits {
 // Manner is what a handler that runs the workload itself knows of one save. The zero value knows nothing.
 type Manner struct {
 	// These are those of live.Options.
-	IsExact, HasCopy, LeavesOutputs bool
+	IsExact, HasCopy, IsPrompt bool
 	// IsPartial says that the workload's latest work is not in the folder, so the save is not dated as a good one.
 	IsPartial bool
 	// IsResult is that of archive.UploadOptions.

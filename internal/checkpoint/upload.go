@@ -129,7 +129,7 @@ func (u *uploading) upload(ctx context.Context) (err error) {
 		Options: live.Options{
 			Evidence: u.underPath(u.evidence()), IsWatched: turn.Reason == event.Watch, Deadline: turn.Deadline, Patience: u.patience(turn),
 			Count: u.Saver.ask.Keys().Count, ExitCodes: u.Saver.ask.Keys().ExitCodes,
-			IsExact: u.IsExact, HasCopy: u.HasCopy, LeavesOutputs: u.LeavesOutputs, IsEvent: !turn.Reason.BetweenEvents(), Room: &u.room, ScratchDir: turn.StateDir, OnClosed: u.disk.hint,
+			IsExact: u.IsExact, HasCopy: u.HasCopy, IsPrompt: u.IsPrompt, IsEvent: !turn.Reason.BetweenEvents(), Room: &u.room, ScratchDir: turn.StateDir, OnClosed: u.disk.hint,
 		},
 	}
 	if turn.Rehearsal {

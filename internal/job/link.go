@@ -40,6 +40,8 @@ type Live struct {
 	DiesOfAsks bool
 	// IsTakingOver says that the keeper is waiting for its first commit.
 	IsTakingOver bool
+	// IsMaking says that it is running make, and has no way to save.
+	IsMaking bool
 	// HasResult says that its folder holds the record of its end.
 	HasResult bool
 }

@@ -100,9 +100,9 @@ func (s *save) run(ctx context.Context) error {
 		s.turn.LeaveUnasked()
 		s.turn.Note("without asking, since the job ends when it is asked")
 	}
-	// The commit at a job's start takes the line over, and must not be slow.
+	// The commit at a job's start takes the line over, and must not be slow. make is never done writing.
 	isFirst := s.Reason == event.Save && s.live.IsTakingOver && s.turn.Unasked
-	return s.saveFolder(ctx, checkpoint.Manner{LeavesOutputs: s.EndsWithSIGTERM() || isFirst})
+	return s.saveFolder(ctx, checkpoint.Manner{IsPrompt: isFirst || s.live.IsMaking})
 }
 
 func (s *save) saveFolder(ctx context.Context, manner checkpoint.Manner) (err error) {

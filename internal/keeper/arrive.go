@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -17,11 +16,9 @@ import (
 	"spot-agent/internal/checkpoint/restore"
 	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/confine"
-	"spot-agent/internal/fsutil/ignore"
 	"spot-agent/internal/job"
 	"spot-agent/internal/job/freeze"
 	"spot-agent/internal/job/jobdir"
-	"spot-agent/internal/proc/openfiles"
 	"spot-agent/internal/proc/spawn"
 	"spot-agent/internal/ui/humanize"
 	"spot-agent/watcher/gce"
@@ -32,14 +29,12 @@ const leftStopped = "stopped"
 
 // arrive brings the job's folder to this VM, and reads its record.
 func (k *keeper) arrive(ctx context.Context) error {
-	k.excludeOthersLogs()
+	logs := k.excludeOthersLogs()
 	restored, err := k.restore(ctx)
 	if err != nil {
 		return err
 	}
-	if restored.Outcome == archive.Restored || k.Orders.Again {
-		_ = os.Remove(k.glanceFile()) // it is about other files
-	}
+	k.wasRestored = restored.Outcome == archive.Restored
 	if err := k.makeFolders(); err != nil {
 		return err
 	}
@@ -64,6 +59,9 @@ func (k *keeper) arrive(ctx context.Context) error {
 	if err := k.checkFallback(restored.Damage); err != nil {
 		return err
 	}
+	if k.wasRestored && len(logs) > 0 {
+		k.fetchEarlierLogs(ctx, logs, restored.Checkpoint.ID)
+	}
 	latest, saved := restored.Checkpoint, restored.Checkpoint.Created
 	if k.Job.Saver.HasEvidence() {
 		saved = k.Job.OwnSaveDate()
@@ -82,17 +80,6 @@ func (k *keeper) arrive(ctx context.Context) error {
 		return k.replaced(fmt.Sprintf("VM %q has taken over, and saved %s ago", record.VM, humanize.Duration(time.Since(latest.Created))))
 	}
 	return nil
-}
-
-// excludeOthersLogs leaves alone what is being written in the folder before the job starts, as by
-// `job exec >run.log` or `| tee`. It would be in a restore's way, and change after each image.
-func (k *keeper) excludeOthersLogs() {
-	folder := confine.RealPath(k.Job.Folder())
-	for _, file := range openfiles.Look(time.Now()).Below(folder) {
-		if name, err := filepath.Rel(folder, file); err == nil && name != "." {
-			k.Job.Saver.Exclude = append(slices.Clip(k.Job.Saver.Exclude), ignore.Exactly(name))
-		}
-	}
 }
 
 // chooseRestore keeps the folder where it is ahead of the store, though this VM has not made it.

@@ -63,9 +63,11 @@ type keeper struct {
 	isTakingOver atomic.Bool
 	// writing is held while state goes to the disk, which a notice must not wait for.
 	writing sync.Mutex
-	// glancing is the goroutine that notes what the job is writing, and tidying is held while its note is acted on.
+	// glancing is the goroutine that notes what make is writing.
 	glancing sync.WaitGroup
-	tidying  sync.Mutex
+	isMaking atomic.Bool
+	// wasRestored says that the folder has come from the store.
+	wasRestored bool
 	// inFolder guards dir, and each write to it.
 	inFolder sync.Mutex
 	dir      *jobdir.Dir

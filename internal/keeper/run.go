@@ -36,6 +36,7 @@ func (k *keeper) runToEnd(ctx context.Context) (status int, err error) {
 		if err := k.follow(ctx); err != nil {
 			return 0, err
 		}
+		k.glancing.Wait()
 		switch status = k.run.Exit.Status; {
 		case k.wasInterrupted(ctx):
 			k.enter(job.Waiting, "it goes on when the VM is known to stay")
@@ -67,8 +68,8 @@ func (k *keeper) start(ctx context.Context) error {
 	if err := k.awaitTurns(ctx); err != nil {
 		return err
 	}
-	if err := k.moveTornAside(); err != nil {
-		return fmt.Errorf("not started: %w", err)
+	if err := k.outdateTorn(); err != nil {
+		return fmt.Errorf("not started, since make could take a half-written file for finished: %w", err)
 	}
 	spec, err := k.Job.Spec(k.stateDir, k.vm, k.record.Starts)
 	if err != nil {
@@ -86,6 +87,7 @@ func (k *keeper) start(ctx context.Context) error {
 		return fmt.Errorf("not started: %w", err)
 	}
 	k.Orders = job.Orders{}
+	began := time.Now()
 	run, err := runner.Start(ctx, spec, k.Stdout, k.Stderr, func(note string) { k.Log.Warn(humanize.Line(note)) })
 	if failure, _ := errors.AsType[*runner.Failure](err); failure != nil && failure.IsRefusal {
 		return fmt.Errorf("not thawed: %w. The image is kept. To give it up, and start from nothing, add --again to `job start` or `job exec`", err)
@@ -93,7 +95,7 @@ func (k *keeper) start(ctx context.Context) error {
 		return fmt.Errorf("not started: %w", err)
 	}
 	if k.Job.EndsWithSIGTERM() {
-		k.glancing.Go(func() { k.noteWriting(run) })
+		k.glancing.Go(func() { k.followMake(run, began) })
 	}
 	k.mu.Lock()
 	k.run, k.asks = run, askHistory{}
@@ -193,7 +195,9 @@ func (k *keeper) pauseAfterFailure(ctx context.Context, status int) error {
 	k.Log.Warn(detail)
 	if err := k.setRecord(record); err != nil { // the cause may be a full disk
 		k.Log.WithError(err).Warn("cannot count the failure")
+		k.mu.Lock()
 		k.record = record
+		k.mu.Unlock()
 	}
 	return async.Sleep(ctx, pause)
 }

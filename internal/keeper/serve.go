@@ -57,7 +57,7 @@ func route[Request, Answer any](mux *http.ServeMux, name string, handle func(con
 
 func (k *keeper) look() job.Live {
 	k.mu.Lock()
-	live, run := job.Live{Status: k.state.Status, IsStopping: k.isStopping, DiesOfAsks: k.diesOfAsks, IsTakingOver: k.isTakingOver.Load()}, k.run
+	live, run := job.Live{Status: k.state.Status, IsStopping: k.isStopping, DiesOfAsks: k.diesOfAsks, IsTakingOver: k.isTakingOver.Load(), IsMaking: k.isMaking.Load()}, k.run
 	k.mu.Unlock()
 	if live.Phase == job.Running {
 		if live.Init = run.Init; !k.Job.Freeze {
@@ -179,7 +179,8 @@ func (k *keeper) endJob(ctx context.Context, grace time.Duration) (runner.Exit, 
 	if _, hasEnded := async.Receive(ctx, run.Done); !hasEnded {
 		return runner.Exit{}, ctx.Err()
 	}
-	return run.Exit, k.moveTornAside()
+	k.glancing.Wait() // its note must not be uploaded if make has tidied
+	return run.Exit, nil
 }
 
 // hasTurns leaves out those of a daemon that has died.

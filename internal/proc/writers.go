@@ -62,15 +62,14 @@ func hasWritingDescriptor(pids string, file *confine.Path) bool {
 	})
 }
 
-// Writing has the flags of each file in a folder that the process has open for writing, by its path.
-func (p Process) Writing(folder string) map[string]int {
-	files := map[string]int{}
+// Writing lists the files in a folder that the process has open for writing.
+func (p Process) Writing(folder string) (files []string) {
 	links, _ := filepath.Glob(p.path("fd/*"))
 	for _, link := range links {
 		if target, _ := os.Readlink(link); filepath.IsAbs(target) && confine.IsWithin(target, folder) {
 			flags, _ := strconv.ParseInt(fieldIn(p.read("fdinfo/"+filepath.Base(link)), "flags"), 8, 64)
 			if flags&unix.O_ACCMODE != unix.O_RDONLY {
-				files[target] = int(flags)
+				files = append(files, target)
 			}
 		}
 	}

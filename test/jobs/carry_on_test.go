@@ -166,33 +166,6 @@ func TestAJobDoesNotStartBesideADaemonThatLacksIt(t *testing.T) {
 	harness.WantText(t, v.Run(keeper.ExitRefused, "job", "exec", "sim").Stderr.String(), "would not save it")
 }
 
-// make deletes a half-written target on SIGTERM, and takes it for finished after any other end.
-func TestMakeKeepsNoHalfTargetWhenThereIsNoNotice(t *testing.T) {
-	t.Parallel()
-	needs.Program(t, "make")
-	for name, fresh := range map[string]bool{"the same disk": false, "a fresh disk": true} {
-		t.Run(name, func(t *testing.T) {
-			w := newWorld(t, "run: [make, -s, GATES=$GATES]"+uploaded)
-			v := w.newVM()
-			v.exec()
-			w.workTo(2)
-			harness.WantText(t, v.Run(0, "save").Stdout.String(), `left out "part-3"`)
-			harness.Eventually(t, "the keeper's note", func() bool {
-				note, _ := os.ReadFile(filepath.Join(v.StateDir, "jobs/sim/writing.json"))
-				return strings.Contains(string(note), "part-3")
-			})
-			if v.cut(); fresh {
-				w.loseDisk()
-				v = w.newVM()
-			}
-			v.exec()
-			want(t, "the preemptions", v.status().Preemptions, map[bool]int{true: 1}[fresh]) // the test's boot ID does not change
-			v.finish()
-			want(t, "the result", w.fetch("out.txt"), everyStepOnce)
-		})
-	}
-}
-
 func TestARequestFileThatACutHasLeftFinishesNoJob(t *testing.T) {
 	w := newWorld(t, `run: 'echo 0 >step; until [ -e STOP -o -e $GATES/5 ]; do sleep 0.01; done; [ $SPOT_RESTARTS = 0 ] && sleep 1000; [ -e STOP ] || echo done >out.txt', `+
 		"command: [touch, STOP], until: {file: $WORK/save-*.json, exit: true}")

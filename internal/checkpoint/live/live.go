@@ -103,9 +103,8 @@ type Options struct {
 	IsExact bool
 	// HasCopy adds that tree.JobFolder holds all that matters, so that a file which cannot be taken is no loss.
 	HasCopy bool
-	// LeavesOutputs says that the job writes anew what it has not finished. A file that it is writing
-	// from its start is then never taken as it stands, and nothing is waited for.
-	LeavesOutputs bool
+	// IsPrompt waits for no file that is being written, and takes it for no loss to hold one back.
+	IsPrompt bool
 	// Room has watched the disk, if it is set.
 	Room *Room
 	// ScratchDir is for copies that do not fit in memory.

@@ -30,9 +30,6 @@ func (j job) Role(e *index.Entry, open *openfiles.File) openfiles.Role {
 	if j.spellsOut(e.Path) && !open.IsState() {
 		return openfiles.Saving
 	}
-	if j.LeavesOutputs && !open.Appends && !open.IsUpdated && !open.IsState() && !openfiles.HasLogName(e.Path) {
-		return openfiles.Saving
-	}
 	if j.isOpen && !open.IsState() && !open.Appends {
 		committed, _ := j.store.Committed(j.ctx) // a plan that needs it reports the failure
 		if old := unfinished.Find(committed, e.Path); old != nil {

@@ -42,7 +42,7 @@ func (s *save) verdict(ctx context.Context, p *plan) error {
 		*p = *now
 	}
 	hasTime := !isPast(s.shortAt()) && s.Patience > 0
-	isWorthIt := !s.IsExact && !s.LeavesOutputs && !isPast(s.patienceEnds()) && s.hasTimeForAnother() && !s.IsWatched && (s.IsEvent || s.folder.Paused == 0)
+	isWorthIt := !s.IsExact && !s.IsPrompt && !isPast(s.patienceEnds()) && s.hasTimeForAnother() && !s.IsWatched && (s.IsEvent || s.folder.Paused == 0)
 	missed, isOfAnswer := s.missed(p)
 	isStale := s.IsEvent && s.retakes == 0 && time.Since(p.At) > staleMoment && s.hasMovedOn(p)
 	if hasTime && ((isOfAnswer || p.hasLostAnswer) && s.retakes < maxRetakes || (missed != "" || isStale) && s.retakes < freeRetakes && isWorthIt) {
@@ -151,7 +151,7 @@ func (s *save) judgeHeldBack(p *plan) {
 			note(false, "%q is still as a failed save left it", p.NameOf(e))
 		case cause == unfinished.Failed && !s.isFailure():
 			note(true, "what wrote %q has failed", p.NameOf(e))
-		case cause != unfinished.UnderWay, s.LeavesOutputs, placeholders[name], s.isLaterSave(name, folders), s.isOneOfManyResults(name), e.Kind == index.Folder && !s.isActive(p.Tree, name, s.began):
+		case cause != unfinished.UnderWay, s.IsPrompt, placeholders[name], s.isLaterSave(name, folders), s.isOneOfManyResults(name), e.Kind == index.Folder && !s.isActive(p.Tree, name, s.began):
 		case p.IsConfirmed:
 			note(s.awaitedFirst[name], "%q was still being written", p.NameOf(e))
 		case isKept && !s.folder.IsHabitual(name), s.IsEvent && s.awaitedFirst[name]:

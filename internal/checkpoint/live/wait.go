@@ -42,7 +42,7 @@ func (s *save) awaited(committed func() []index.Entry) string {
 	if isFirst {
 		s.waitBegan, s.awaitedFirst = time.Now(), map[string]bool{}
 	}
-	if s.folder.Tree == nil || s.IsExact || s.LeavesOutputs || s.answer != nil && s.answer.HasFailed {
+	if s.folder.Tree == nil || s.IsExact || s.IsPrompt || s.answer != nil && s.answer.HasFailed {
 		return ""
 	}
 	folders, isQuiet := s.unfinishedFolders(s.folder.Tree), s.isQuiet()

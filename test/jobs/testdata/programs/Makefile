@@ -2,5 +2,5 @@
 out.txt: part-1 part-2 part-3 part-4 part-5
 	cat $^ >$@
 
-part-%:
+part-%: Makefile
 	{ printf '$* '; echo $* >>begun; echo $$(($* - 1)) >step; until [ -e $(GATES)/$* ]; do sleep 0.01; done; echo $$(($* * ($* + 1) / 2)); } >$@

@@ -1,0 +1,111 @@
+package keeper
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"spot-agent/internal/async"
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/tree"
+	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/fsutil/durable"
+	"spot-agent/internal/fsutil/filetime"
+	"spot-agent/internal/job/jobdir"
+	"spot-agent/internal/job/runner"
+	"spot-agent/internal/proc"
+	"spot-agent/internal/ui/humanize"
+)
+
+// On SIGTERM make deletes a half-written target. After any other end it takes that for finished, since
+// it goes by the date alone. So the keeper notes what is being written, and dates that back before the
+// next start. Nothing is moved: a recipe may run a program that goes on from those very files.
+
+const (
+	glancePeriod = 2 * time.Second
+	// noteLife allows for a slow disk. What is later than that is no work of the job's.
+	noteLife = 5 * glancePeriod
+	// writeback is how long Linux keeps written data from the disk, by default.
+	writeback = 35 * time.Second
+)
+
+// longAgo is late enough for a zip file.
+var longAgo = time.Date(1981, time.January, 1, 0, 0, 0, 0, time.UTC)
+
+func isMake(p proc.Process) bool { return p.Name == "make" || p.Name == "gmake" }
+
+// followMake returns once the job has ended, and the note is gone unless it is needed.
+func (k *keeper) followMake(run *runner.Run, began time.Time) {
+	folder, isNoted := confine.RealPath(k.Job.Folder()), false
+	for hasEnded := false; !hasEnded; _, hasEnded = async.Await(context.Background(), run.Done, time.Now().Add(glancePeriod)) {
+		note := jobdir.Making{Began: began, Boot: proc.BootID(), At: time.Now()}
+		processes := proc.ListChildren().Below(run.Init)
+		if slices.ContainsFunc(processes, isMake) {
+			for _, p := range processes {
+				for _, file := range p.Writing(folder) {
+					name, _ := filepath.Rel(folder, file)
+					note.Open = append(note.Open, name)
+				}
+			}
+			isNoted, _ = true, k.ownDir().SetMaking(note) // without it, the job is as after any crash
+		} else if isNoted && len(processes) > 0 && durable.Trees(folder) == nil {
+			k.ownDir().ClearMaking()
+			isNoted = false
+		}
+		k.isMaking.Store(isNoted)
+	}
+	if exit := run.Exit; isNoted && !exit.WasKilled && !exit.IsLost && exit.Status != 128+int(syscall.SIGKILL) {
+		k.ownDir().ClearMaking()
+	}
+}
+
+// mayBeTorn picks the files that make may have left half written.
+func mayBeTorn(note jobdir.Making, hasLostCache bool) func(*index.Entry) bool {
+	from, open := note.At, map[string]bool{}
+	if hasLostCache {
+		from = from.Add(-writeback)
+	}
+	for _, name := range note.Open {
+		open[strings.ToValidUTF8(name, "\ufffd")] = true
+	}
+	return func(e *index.Entry) bool {
+		isSince := func(t time.Time) bool { return e.Modified.After(t.Add(-filetime.Lag)) }
+		return e.Kind == index.File && isSince(note.Began) && !isSince(note.At.Add(noteLife)) && (isSince(from) || open[strings.ToValidUTF8(e.Path, "\ufffd")])
+	}
+}
+
+// outdateTorn does nothing unless the folder is as a make at work has left it.
+func (k *keeper) outdateTorn() error {
+	note, err := k.ownDir().Making()
+	if note == nil || err != nil {
+		return err
+	}
+	t, err := tree.Scan(context.Background(), k.Job.Folder(), func(name string, _ bool) bool { return name == tree.JobFolder })
+	if err != nil {
+		return err
+	}
+	defer t.Close()
+	root, err := os.OpenRoot(t.Top.Pinned())
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	var names []string
+	for _, e := range index.Select(t.Entries, mayBeTorn(*note, note.Boot != proc.BootID() && !k.wasRestored)) {
+		// The order is turned round, so that a target is also older than a prerequisite that is dated back.
+		err = errors.Join(err, root.Chtimes(e.Path, time.Time{}, longAgo.Add(note.At.Sub(e.Modified))))
+		names = append(names, e.Path)
+	}
+	if len(names) > 0 {
+		k.Log.WithField("files", humanize.Shorten(strings.Join(names, " "), 500)).Warn("dated back what make may have left half written, so that it is made again")
+	}
+	if err = errors.Join(err, durable.Trees(k.Job.Folder())); err == nil {
+		k.ownDir().ClearMaking()
+	}
+	return err
+}

@@ -1,0 +1,98 @@
+package jobs
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"spot-agent/event"
+	"spot-agent/internal/testutil/needs"
+	"spot-agent/test/internal/harness"
+)
+
+func (w *world) awaitMaking(file string) {
+	harness.Eventually(w.t, "the keeper's note", func() bool { return strings.Contains(w.Read("work/.spot-job/sim/making.json"), file) })
+}
+
+// make deletes a half-written target on SIGTERM, and takes it for finished after any other end.
+func TestMakeKeepsNoHalfTargetWhenThereIsNoNotice(t *testing.T) {
+	t.Parallel()
+	needs.Program(t, "make")
+	for name, next := range map[string]func(*world, *vm) *vm{
+		"the same VM":            func(_ *world, v *vm) *vm { return v },
+		"the disk on another VM": func(w *world, _ *vm) *vm { return w.newVM() },
+		"a fresh disk":           func(w *world, _ *vm) *vm { w.loseDisk(); return w.newVM() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, "run: [make, -s, GATES=$GATES]"+uploaded)
+			v := w.newVM()
+			v.exec()
+			w.workTo(2)
+			w.awaitMaking("part-3")
+			v.Run(0, "save")
+			v.cut()
+			v = next(w, v)
+			v.exec()
+			v.finish()
+			want(t, "the result", w.fetch("out.txt"), everyStepOnce)
+		})
+	}
+}
+
+func TestAProgramWithItsOwnRecordOfProgressKeepsItsOpenOutput(t *testing.T) {
+	t.Parallel()
+	needs.Program(t, "make")
+	for name, run := range map[string]string{"alone": "[sh, rows.sh, $GATES]", "under make": "[make, -s, -f, rows.mk, GATES=$GATES]"} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, "run: "+run+uploaded)
+			w.Write("work/rows.mk", "rows:\n\tsh rows.sh $(GATES)\n")
+			w.Write("work/rows.sh", `if n=$(cat step); then exec >>out.csv; else n=0; exec >out.csv; fi
+			for i in $(seq $((n + 1)) 5); do until [ -e $1/$i ]; do sleep 0.01; done; echo row $i; echo $i >next; mv next step; done`)
+			v := w.newVM()
+			v.exec()
+			w.workTo(3)
+			if strings.Contains(run, "make") {
+				w.awaitMaking("out.csv")
+			}
+			v.Run(0, "save")
+			v.cut()
+			w.loseDisk()
+			v = w.newVM()
+			v.exec()
+			v.finish()
+			want(t, "the result", w.fetch("out.csv"), "row 1\nrow 2\nrow 3\nrow 4\nrow 5")
+		})
+	}
+}
+
+func TestOutputThatAShellAppendsInTheFolderIsKeptFromEachVM(t *testing.T) {
+	w := newWorld(t, savesOften)
+	exec := func() *vm {
+		harness.Must(t, os.MkdirAll(w.Path("work"), 0o755))
+		log, err := os.OpenFile(w.Path("work/run.log"), os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o644)
+		harness.Must(t, err)
+		defer log.Close()
+		v := w.newVM()
+		cmd := v.Agent("job", "exec", "sim")
+		cmd.Stdout = log
+		v.keeper = harness.Start(t, cmd)
+		v.keeper.AwaitLog("save ended")
+		v.AwaitPoll()
+		return v
+	}
+	v := exec()
+	w.workTo(2)
+	v.preempt(event.OK)
+	v.cut()
+	first := w.Read("work/run.log")
+	harness.WantText(t, first, "start 0 after 0")
+	w.loseDisk()
+	exec().finish()
+	earlier, _ := filepath.Glob(w.Path("work/.spot-job/sim/earlier.*/run.log"))
+	if len(earlier) != 1 {
+		t.Fatalf("the earlier logs are %q", earlier)
+	}
+	name, _ := filepath.Rel(w.Path("work"), earlier[0])
+	want(t, "the first VM's log, in the result", w.fetch(name), first)
+}
