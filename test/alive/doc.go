@@ -47,6 +47,7 @@
 //   - The same disk still has a STOP file, because the power went before the event had ended.
 //
 // A whole save is not owed if the disk was full, or if the job or the ask failed during the run that saw it made.
+// Nor is one that the job has deleted for such a save.
 //
 // # A loaded machine
 //

@@ -171,6 +171,8 @@ func (o *oracle) owedSave(r run) int {
 	case sofar.between(whole.At, never).has(saveSpoils, saveIsCut):
 	case sofar.before(whole.At).has(diskFills) || sofar.has(diskFills) && sofar.first(diskFills).At.Sub(whole.At) < 2*time.Second:
 	case o.isInDoubt(whole):
+	case o.Job.Style.isNumbered() && len(sofar.between(r.Began, never).of(saveIsWhole)) >= o.Job.Keep && o.isInDoubt(sofar.last(saveIsWhole)):
+		o.covered.add("proved less", "a save that was deleted for one in doubt")
 	default:
 		return whole.Save
 	}
