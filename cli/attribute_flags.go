@@ -18,7 +18,7 @@ type attributeFlags struct{ values, files []string }
 func addAttributeFlags(cmd *cobra.Command, purpose string) *attributeFlags {
 	f := &attributeFlags{}
 	cmd.Flags().StringArrayVar(&f.values, "metadata", nil, purpose+" the instance attribute `KEY=VALUE`; repeatable")
-	cmd.Flags().StringArrayVar(&f.files, "metadata-from-file", nil, "the same, with the value in a file: `KEY=FILE`")
+	cmd.Flags().StringArrayVar(&f.files, "metadata-from-file", nil, "as --metadata, but the value is read from a file: `KEY=FILE`")
 	return f
 }
 

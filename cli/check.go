@@ -20,8 +20,10 @@ func newCheckCommand() *cobra.Command {
 It needs none of the things that the config names, so it suits an image build.
 
 It asks the metadata server only for a config with metadata_config or ${attr:NAME}, and goes on
-without the attributes if none answers. --metadata and --metadata-from-file stand in for the server,
-and --offline leaves the attributes out, as on the VM that an image is baked on.`,
+without the attributes if none answers. --metadata and --metadata-from-file stand in for the server.
+Use --offline on a VM that bakes an image, since that VM lacks the attributes.
+
+The exit status is 2 if the config has a mistake. Warnings alone leave it 0.`,
 		Example: `  spot-agent check
   spot-agent check --config spot.yaml --reason shutdown
   spot-agent check --config image.yaml --metadata-from-file spot-agent-config=job.yaml --metadata shard=3`,

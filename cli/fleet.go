@@ -40,7 +40,10 @@ preempted, which lost work and why, how close handlers come to their deadlines, 
 work was at risk, which jobs have finished, and which VMs run a broken or outdated config.
 
 It runs on any machine, with no config and no root, and only lists and reads. A damaged
-report is named and skipped. The exit status is 0 if the store was read, whatever it says.`,
+report is named and skipped.
+
+The exit status is 0 if the store was read, whatever it says. It is 1 if the store cannot be
+read or holds no report and no note, or if the page of --html cannot be written.`,
 		Example: `  spot-agent fleet gs://my-bucket/fleet --since 24h
   spot-agent fleet gs://my-bucket/fleet --since 7d --html fleet.html
   spot-agent fleet file:///mnt/nfs/fleet --json | jq '.work.lost'`,

@@ -20,13 +20,17 @@ func newJobExecCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "exec NAME",
 		Short: "Run a job of the config in the foreground",
-		Long: `Restores the job's folder, thaws or starts it, waits, uploads the result, runs on_exit, and exits with
-the job's status. It needs no systemd. With no daemon, it watches for the notice itself.
+		Long: `Restores the job's folder, thaws or starts it, waits, uploads the result, and runs on_exit.
+It needs no systemd. With no daemon, it watches for the notice itself.
 
-A job that has finished, here or on another VM, is not run again: that gives 0. One that cannot be thawed,
-or that another VM carries on, gives 1, and a restore that failed gives 75.
+SIGTERM and Ctrl-C save the job as a notice would. A second Ctrl-C kills it.
 
-SIGTERM and Ctrl-C save the job as a notice would, and give 143. A second Ctrl-C kills it.`,
+When the job has finished and its result is saved, the exit status is the job's own. Otherwise it is:
+
+  0    the job had finished before, here or on another VM, and was not run again
+  1    the job cannot be started or thawed, or another VM carries it on
+  75   the restore failed, an attribute is missing, or this is a dry run; try again later
+  143  the job was stopped by SIGTERM or Ctrl-C`,
 		Example: `  sudo spot-agent job exec sim
   spot-agent job exec sim --config spot.yaml`,
 	}

@@ -25,13 +25,17 @@ func newJobRunCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run NAME [flags] -- COMMAND...",
 		Short: "Protect a command with one line",
-		Long: `Writes conf.d/NAME.yaml for the current folder, with the user and the variables of your shell, reloads the
-agent, and starts the job's unit. With no systemd, it goes on as "job exec".
+		Long: `Makes a job of the command, and starts it in the current folder with the user and the variables of
+your shell. It writes conf.d/NAME.yaml, reloads the agent, and starts the unit spot-job@NAME. With no
+systemd, it goes on as "job exec".
 
 The same line again carries the job on: here, or in the startup script of a VM that replaces this one.
 
 With --freeze, a notice dumps the job's processes, and they are thawed later. With --watch, the job saves
-by itself, or when it gets --signal. With neither, it gets SIGTERM, and must skip finished work when it is started again.`,
+by itself, or when it gets --signal. With neither, it gets SIGTERM, and must skip finished work when it
+is started again.
+
+The exit status is 1 if the job does not start, or has already failed.`,
 		Example: `  sudo spot-agent job run sim --freeze --upload gs://my-bucket/sim -- python3 sim.py
   sudo spot-agent job run train --watch 'out/checkpoint-*/done' --upload gs://my-bucket/train -- python3 train.py
   sudo spot-agent job run build -- make -j8`,
@@ -53,7 +57,7 @@ by itself, or when it gets --signal. With neither, it gets SIGTERM, and must ski
 	flags.StringVar(&r.Every, "every", "", "also save after each `DURATION` (default: 10m with --upload)")
 	flags.IntVar(&r.Retries, "retries", 0, "start it again after up to `N` failures")
 	flags.StringVar(&r.OnExit, "on-exit", "", "run this shell `COMMAND` once the result is saved")
-	flags.BoolVar(&r.Again, "again", false, "start the command anew in its folder, though it has finished; its image is given up")
+	flags.BoolVar(&r.Again, "again", false, "run the command anew in its folder, even if it has finished, and give up any frozen image")
 	runWithLog(cmd, logrus.InfoLevel, func(args []string, log *logging.Logger) (err error) {
 		if r.Name, r.Run, r.Out = args[0], args[1:], cmd.OutOrStdout(); r.Signal != "" && r.Watch == "" {
 			return usageError{errors.New("--signal needs --watch, the file that shows when the job has saved")}

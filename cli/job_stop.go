@@ -23,7 +23,9 @@ func newJobStopCommand() *cobra.Command {
 		Use:   "stop NAME",
 		Short: "Save a job as a notice would, and stop it",
 		Long: `The job stays stopped on this VM, across boots too, until "job start" or the same "job run".
-A job with freeze whose dump fails is left running. The exit status is 1 then, and if it has stopped without being saved.`,
+If the job has freeze and its dump fails, it is left running.
+
+The exit status is 1 if the job was left running, or has stopped without being saved.`,
 		Example: "  sudo spot-agent job stop sim",
 	}
 	argument, force := addJobArgument(cmd), addStopForceFlag(cmd)

@@ -26,17 +26,19 @@ func newRehearseCommand() *cobra.Command {
 		Use:   "rehearse",
 		Short: "Run the real handlers now under the real deadline, then resume",
 		Long: `Runs the handlers for real, with SPOT_REHEARSAL=1, draws their timeline, and then runs
-their resumes. Services that they stop are stopped, so it asks first.
+their resumes. Services that they stop are stopped and uploads are real, so it asks first.
 
 If the daemon is running it does the work, and a real notice takes over at once.
 A periodic checkpoint that is under way ends first.
-Ctrl-C cuts the handlers and still resumes.`,
+Ctrl-C cuts the handlers and still resumes.
+
+The exit status is 1 if a handler or a resume failed, timed out or was interrupted.`,
 		Example: `  sudo spot-agent rehearse
   spot-agent rehearse --config spot.yaml --reason shutdown --yes --json`,
 		Args: cobra.NoArgs,
 	}
 	configFile, reason := addConfigFlag(cmd), addReasonFlag(cmd, "the event to rehearse")
-	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask")
+	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask for confirmation")
 	asJSON := cmd.Flags().Bool("json", false, "print the results as one JSON object")
 	runWithLog(cmd, logrus.InfoLevel, func(_ []string, log *logging.Logger) error {
 		cfg, err := configFile.load()

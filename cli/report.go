@@ -21,7 +21,7 @@ func newReportCommand() *cobra.Command {
 the power cut left without a result are shown as interrupted. Events of another VM, such as the
 one that the image was baked on, are left out if the metadata server says which VM this is.
 
-The exit status is 1 if a handler of the last event fell short.`,
+The exit status is 1 if a handler or a resume of the last event failed, timed out or was interrupted.`,
 		Example: `  sudo spot-agent report
   sudo spot-agent report --all --json | jq -r '[.noticed_at, .reason] | @tsv'`,
 		Args: cobra.NoArgs,

@@ -33,19 +33,22 @@ func newRestoreCommand() *cobra.Command {
 		Use:   "restore [HANDLER...]",
 		Short: "Bring back uploaded checkpoints",
 		Long: `Brings the latest complete checkpoint of each handler with "restore: true", or of the named
-handlers, back to its path. The path changes only once every byte has been verified.
+handlers, back to its path. The path changes only once every byte has been verified. If the
+latest checkpoint is damaged, the one before it is used.
 
-An empty store is success. If the latest checkpoint is damaged, the one before it is used.
 A restore deletes only what a checkpoint holds. Anything else in its way is moved to a
 folder .spot-agent-aside.*, and named. Newer work and unrelated files are moved only with
---force, and a file that a process is using never is. An unfinished save and the ask's STOP
-file are moved aside even from a path that is kept, and only the last such folder stays.
+--force, and a file that a process is using never is. A half-written save, and a file such as
+STOP that told the job to stop, are always moved aside; only the last folder of those stays.
 
 Of two VMs on one prefix, the one that restored last takes over, and the other's uploads
 are set aside. To go on from this VM's files instead of the store's, use --keep-local. To
 go back to an earlier checkpoint, use --checkpoint. Both hold across boots.
 
-With --from and --to it fetches a copy into any folder. That needs no config and no root.`,
+With --from and --to it fetches a copy into any folder. That needs no config and no root.
+
+The exit status is 1 if a restore failed or was refused. An empty store gives 0, except with
+--from, where the URL is most likely mistyped.`,
 		Example: `  sudo spot-agent restore
   sudo spot-agent restore --list
   sudo spot-agent restore train --checkpoint 20260301T101500Z-5f3a09c2e1b7

@@ -31,11 +31,15 @@ func newSaveCommand() *cobra.Command {
 evidence, syncs, uploads and resumes, with SPOT_REASON=save. No other handler runs.
 
 If the daemon is running it does the work, and a real notice takes over at once. A run of the same
-handler that is under way ends first. Where the ask would end the job, its path is saved without
-asking, and a handler with no path is refused. --force makes the ask.
+handler that is under way ends first.
+
+Some asks would end the job, such as "stop". Such a handler's path is saved as it stands, with no ask.
+A handler that has no safe way to save is refused. --force makes the ask in both cases.
 
 Ctrl-C stops the save and still resumes. It lets a command that is saving end; a second one kills it.
-The exit status is 0 only if every result is ok, and no resume fell short.`,
+
+The exit status is 0 only if every result is ok and no resume fell short, so skipped and unconfirmed
+give 1. It is 2 if a handler was refused, and then nothing has run.`,
 		Example: `  sudo spot-agent save
   sudo spot-agent save train --timeout 20m --json`,
 	}

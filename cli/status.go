@@ -19,7 +19,11 @@ func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show what the daemon is doing now",
-		Long:  "Shows whether the daemon is watching and holds the shutdown lock, its plan, its jobs, when each\ncheckpoint was last saved and last changed, and its last event.\nThe exit status is 1 if the daemon is absent or blind. One that runs a plan in place of a broken config\nis still armed: it says BROKEN, and gives 0.",
+		Long: `Shows whether the daemon is watching and holds the shutdown lock, its plan, its jobs, when each
+checkpoint was last saved and last changed, and its last event.
+
+The exit status is 1 if the daemon is not running, or is blind: it cannot read the metadata server.
+A daemon that runs a fallback in place of a broken config is still armed: it says BROKEN, and gives 0.`,
 		Example: `  sudo spot-agent status
   sudo spot-agent status --json | jq .watching`,
 		Args: cobra.NoArgs,

@@ -19,7 +19,9 @@ func newWaitCommand() *cobra.Command {
 		Long: `Replaces a curl loop in a script. It needs no config, root or daemon, and outlives any
 fault of the metadata server. Beside a daemon it also sees a shutdown of the OS.
 
-Maintenance is announced a minute or more ahead. A rehearsal is no notice.`,
+Maintenance is announced a minute or more ahead. A rehearsal is no notice.
+
+The exit status is 0 at a notice, and 1 if it is interrupted before one.`,
 		Example: `  spot-agent wait && ./save-my-work
   reason=$(spot-agent wait --when preemption,shutdown)`,
 		Args: cobra.NoArgs,

@@ -14,18 +14,24 @@ type Reason string
 
 // The reasons that a handler's `when` can name.
 const (
-	Preemption  Reason = "preemption"
+	// Preemption means that Compute Engine is taking the Spot VM back.
+	Preemption Reason = "preemption"
+	// Maintenance means that the host will stop the VM, as happens to GPU and Confidential VMs.
 	Maintenance Reason = "maintenance"
-	Shutdown    Reason = "shutdown"
-	Migration   Reason = "migration"
+	// Shutdown means any other shutdown: the power button, a reboot, a graceful stop, or `spot-agent trigger`.
+	Shutdown Reason = "shutdown"
+	// Migration means a live migration, which the VM survives.
+	Migration Reason = "migration"
 )
 
-// The reasons of a checkpoint that is no event: its timer, `spot-agent save`, and a save
-// that the job has made by itself.
+// The reasons of a checkpoint that is no event.
 const (
+	// Periodic is a save on the timer of `every`.
 	Periodic Reason = "periodic"
-	Save     Reason = "save"
-	Watch    Reason = "watch"
+	// Save is one that `spot-agent save` asked for.
+	Save Reason = "save"
+	// Watch is a save that the job made by itself, and the agent then noticed.
+	Watch Reason = "watch"
 )
 
 // BetweenEvents reports whether the VM is staying, so that the job has to live on.
@@ -89,6 +95,7 @@ type Notice struct {
 // Instance identifies the VM. Its fields are empty until the metadata server
 // has answered.
 type Instance struct {
+	// Name and Zone are the VM's.
 	Name string `json:"name"`
 	Zone string `json:"zone"`
 	// ID is new when a VM is recreated under its old name, and stays when one is renamed.

@@ -12,11 +12,19 @@ type Result string
 
 // The results.
 const (
-	OK          Result = "ok"
+	// OK means that the handler did its work, and that its `until` held if it has one.
+	OK Result = "ok"
+	// Unconfirmed means that the workload was asked, but nothing proves that it saved, or that the save will last.
 	Unconfirmed Result = "unconfirmed"
-	Failed      Result = "failed"
-	Timeout     Result = "timeout"
-	Skipped     Result = "skipped"
+	// Failed means that the ask, the sync or the upload failed, or that the target was not running or died without
+	// saving.
+	Failed Result = "failed"
+	// Timeout means that the handler ran out of time. The error says what it was waiting for.
+	Timeout Result = "timeout"
+	// Skipped means that `when`, `needs` or a dry run left the handler out, or that it is `optional` and its target
+	// was not running.
+	Skipped Result = "skipped"
+	// Interrupted means that the power went first, or that a real notice took over from a rehearsal or a migration.
 	Interrupted Result = "interrupted"
 )
 
@@ -39,20 +47,24 @@ func (m Millis) Duration() time.Duration {
 
 // Report is all that is known of one event. It is what --json prints.
 type Report struct {
-	ID        string    `json:"id"`
-	Reason    Reason    `json:"reason"`
-	Rehearsal bool      `json:"rehearsal"`
-	DryRun    bool      `json:"dry_run,omitempty"`
+	// ID names the event, and Reason says why it began.
+	ID     string `json:"id"`
+	Reason Reason `json:"reason"`
+	// Rehearsal and DryRun mark an event of those kinds.
+	Rehearsal bool `json:"rehearsal"`
+	DryRun    bool `json:"dry_run,omitempty"`
+	// NoticedAt is when the agent saw the first notice, and Deadline when the handlers must have ended.
 	NoticedAt time.Time `json:"noticed_at"`
 	Deadline  time.Time `json:"deadline"`
-	// DueMS is when handlers start: above zero only for maintenance.
+	// DueMS is when the handlers start. It is above zero only for maintenance.
 	DueMS Millis `json:"due_ms"`
 	// Ended says that every handler has its result.
 	Ended bool `json:"ended"`
-	// Closed says why the agent was armed again, once it has been.
+	// Closed says how the event came to be over, once it is.
 	Closed Closure `json:"closed,omitempty"`
 	// Settled says that every resume has had its turn too.
-	Settled  bool      `json:"settled"`
+	Settled bool `json:"settled"`
+	// Signals lists each notice and withdrawal, and Handlers each handler of the plan.
 	Signals  []Signal  `json:"signals"`
 	Handlers []Handler `json:"handlers"`
 	// Starts names the handlers that have started, in the order of their first starts.
@@ -75,31 +87,41 @@ type Closure string
 
 // The closures.
 const (
-	Spared    Closure = "spared"
+	// Spared means that the notice was withdrawn, and the VM stayed.
+	Spared Closure = "spared"
+	// Rehearsed means that the event was a rehearsal, and has ended.
 	Rehearsed Closure = "rehearsed"
-	Replaced  Closure = "replaced"
-	Rebooted  Closure = "rebooted"
+	// Replaced means that a new event took its place.
+	Replaced Closure = "replaced"
+	// Rebooted means that the VM went down, and has booted again.
+	Rebooted Closure = "rebooted"
 )
 
 // Signal is a notice, or its withdrawal, as it joined the event.
 type Signal struct {
+	// Source names where the notice came from: a metadata key, logind, `trigger` or a rehearsal.
 	Source Source `json:"source"`
 	// Reason is empty for a withdrawal.
-	Reason  Reason `json:"reason"`
-	AtMS    Millis `json:"at_ms"`
-	AtStart bool   `json:"at_start,omitempty"`
+	Reason Reason `json:"reason"`
+	// AtMS is when the agent saw it.
+	AtMS Millis `json:"at_ms"`
+	// AtStart says that the key was already set when the agent first looked.
+	AtStart bool `json:"at_start,omitempty"`
 }
 
 // Handler is one handler's part in an event.
 type Handler struct {
-	Name    string `json:"name"`
-	Type    string `json:"type"`
+	// Name and Type are as in the config.
+	Name string `json:"name"`
+	Type string `json:"type"`
+	// Started says that the handler began its latest turn, which ran from StartMS to EndMS.
 	Started bool   `json:"started"`
 	StartMS Millis `json:"start_ms"`
 	EndMS   Millis `json:"end_ms"`
 	Outcome
+	// Resume says how its resume went, once that has run.
 	Resume *Resumed `json:"resume,omitempty"`
-	// Earlier holds its turns before this one, oldest first.
+	// Earlier holds its turns before the latest, oldest first.
 	Earlier []Run `json:"earlier,omitempty"`
 	// NotRepeated says why it did not run again when a later signal called for that.
 	NotRepeated string `json:"not_repeated,omitempty"`
@@ -132,6 +154,7 @@ func (h Handler) Took() time.Duration { return (h.EndMS - h.StartMS).Duration() 
 
 // Outcome is a result with its explanation.
 type Outcome struct {
+	// Result is empty until the handler has ended.
 	Result Result `json:"result"`
 	// Error explains any result but ok.
 	Error string `json:"error"`
@@ -144,6 +167,7 @@ type Outcome struct {
 // Resumed is how a handler's resume went.
 type Resumed struct {
 	Outcome
+	// Attempts counts how often the resume was tried.
 	Attempts int `json:"attempts"`
 }
 

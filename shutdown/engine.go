@@ -83,14 +83,15 @@ type Phase string
 
 // The phases.
 const (
-	// Armed: there is no event.
+	// Armed means that there is no event.
 	Armed Phase = "armed"
-	// Pending: there is a notice, but its handlers are not due yet.
+	// Pending means that there is a notice, but its handlers are not due yet.
 	Pending Phase = "pending"
+	// Running means that handlers are at work.
 	Running Phase = "running"
-	// Ended: every handler has its result, and the VM is expected to go.
+	// Ended means that every handler has its result, and the VM is expected to go.
 	Ended Phase = "ended"
-	// Resuming: the VM was spared or is back, and handlers are being undone.
+	// Resuming means that the VM was spared or is back, and the resumes are running.
 	Resuming Phase = "resuming"
 )
 

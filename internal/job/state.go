@@ -21,24 +21,28 @@ type Phase string
 
 // The phases. A keeper is there in those before Stopped.
 const (
-	// Starting covers the restore and the thaw.
+	// Starting means that the job's folder is being restored, or its processes thawed.
 	Starting Phase = "starting"
-	Running  Phase = "running"
-	// Waiting is a job that has ended for an event, and goes on when that is over.
-	Waiting  Phase = "waiting"
+	// Running means that its command is at work.
+	Running Phase = "running"
+	// Waiting means that it has ended for an event, and goes on when that is over.
+	Waiting Phase = "waiting"
+	// Retrying means that it has failed, and is in the pause before a retry.
 	Retrying Phase = "retrying"
-	// Finishing covers the last upload and `on_exit`.
+	// Finishing means that it has ended, and its last upload or `on_exit` is under way.
 	Finishing Phase = "finishing"
 
-	Stopped  Phase = "stopped"
+	// Stopped means that a person or a shutdown has stopped it.
+	Stopped Phase = "stopped"
+	// Finished means that it has ended for good with status 0.
 	Finished Phase = "finished"
-	// Failed is finished with a status other than 0.
+	// Failed means that it has ended for good with another status.
 	Failed Phase = "failed"
-	// Refused is a job whose restore, thaw or start has failed.
+	// Refused means that its restore, thaw or start has failed.
 	Refused Phase = "refused"
-	// Replaced is one that another VM carries on.
+	// Replaced means that another VM carries it on.
 	Replaced Phase = "replaced"
-	// New is one that has never run on this VM.
+	// New means that it has never run on this VM.
 	New Phase = "new"
 )
 
@@ -49,14 +53,16 @@ func (p Phase) IsLive() bool {
 
 // Status is a job on this VM. It is what `job list --json` prints.
 type Status struct {
+	// Name is the job's, and Phase is its state.
 	Name  string `json:"name"`
 	Phase Phase  `json:"state"`
-	// Since is when the phase began, and Detail says why, if that is not plain.
-	Since       time.Time `json:"since,omitzero"`
-	Detail      string    `json:"detail,omitempty"`
-	Preemptions int       `json:"preemptions"`
-	Restarts    int       `json:"restarts"`
-	// StartedAt is when its latest keeper first started it.
+	// Since is when that state began, and Detail says why, if that is not plain.
+	Since  time.Time `json:"since,omitzero"`
+	Detail string    `json:"detail,omitempty"`
+	// Preemptions counts those that the job has survived, and Restarts its starts after the first.
+	Preemptions int `json:"preemptions"`
+	Restarts    int `json:"restarts"`
+	// StartedAt is when its unit or `job exec` last began to run it.
 	StartedAt time.Time `json:"started_at,omitzero"`
 	// LastSave dates the work that a new start would go on from.
 	LastSave time.Time `json:"last_save,omitzero"`

@@ -16,11 +16,14 @@ const noticeName = "notice.json"
 
 // Notice is the content of notice.json, which any local program may read.
 type Notice struct {
-	ID        string       `json:"id"`
-	Reason    event.Reason `json:"reason"`
-	Rehearsal bool         `json:"rehearsal"`
-	NoticedAt time.Time    `json:"noticed_at"`
-	// DueAt is when the handlers start.
+	// ID names the event, and Reason says why it began.
+	ID     string       `json:"id"`
+	Reason event.Reason `json:"reason"`
+	// Rehearsal says that the VM is not really going.
+	Rehearsal bool `json:"rehearsal"`
+	// NoticedAt is when the agent saw the notice.
+	NoticedAt time.Time `json:"noticed_at"`
+	// DueAt is when the handlers start, and Deadline when they must have ended.
 	DueAt    time.Time `json:"due_at"`
 	Deadline time.Time `json:"deadline"`
 }

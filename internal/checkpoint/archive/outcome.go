@@ -29,10 +29,14 @@ type Outcome string
 
 // The outcomes of a restore that succeeded.
 const (
-	Restored     Outcome = "restored"
+	// Restored means that the checkpoint was fetched, verified and put in place.
+	Restored Outcome = "restored"
+	// NothingSaved means that the store has no checkpoint yet.
 	NothingSaved Outcome = "nothing_saved"
-	UpToDate     Outcome = "up_to_date"
-	KeptLocal    Outcome = "kept_local"
+	// UpToDate means that `path` already matched the checkpoint.
+	UpToDate Outcome = "up_to_date"
+	// KeptLocal means that `path` was left as it is, because it holds newer work or `--keep-local` was given.
+	KeptLocal Outcome = "kept_local"
 )
 
 // RestoreResult describes a restore. All but its Outcome is meaningful after an error too.

@@ -19,7 +19,7 @@ import (
 	"spot-agent/internal/ui/humanize"
 )
 
-// Failed is the outcome beside those of the archive.
+// Failed means that the restore was refused, or could not be done.
 const Failed archive.Outcome = "failed"
 
 // hasNoCheckpoint is an error for a store that was given by its URL: no job waits to start
@@ -28,28 +28,32 @@ const hasNoCheckpoint = " has no checkpoint"
 
 // Result is one handler's restore. It is what `restore --json` prints.
 type Result struct {
-	Handler string          `json:"handler,omitempty"`
-	Path    string          `json:"path,omitempty"`
-	From    string          `json:"from,omitempty"`
+	// Handler names the handler, Path what was restored, and From the store.
+	Handler string `json:"handler,omitempty"`
+	Path    string `json:"path,omitempty"`
+	From    string `json:"from,omitempty"`
+	// Outcome says what the restore did.
 	Outcome archive.Outcome `json:"result"`
-	// Checkpoint is the one that Path now matches or follows on from.
+	// Checkpoint is the one that Path now matches or follows on from, as the manifest has it.
 	Checkpoint archive.Checkpoint `json:"checkpoint,omitzero"`
-	TookMS     event.Millis       `json:"took_ms"`
-	// Missing counts the files of Checkpoint that a Path which was kept does not have.
+	// TookMS is how long the restore took.
+	TookMS event.Millis `json:"took_ms"`
+	// Missing counts the checkpoint's files that are absent from a Path which was kept.
 	Missing int `json:"missing_files,omitempty"`
-	// Damage lists what was passed over.
+	// Damage lists what was damaged in the store, and so passed over.
 	Damage []string `json:"damage,omitempty"`
-	// Warnings say what is not as it was, or could not be noted.
+	// Warnings say what could not be restored exactly, or could not be noted.
 	Warnings []string `json:"warnings,omitempty"`
-	// RolledBack says that Checkpoint was chosen with --checkpoint, now or at an earlier restore, in place of the latest.
+	// RolledBack says that the checkpoint was chosen with `--checkpoint`, now or at an earlier restore.
 	RolledBack bool `json:"rolled_back,omitempty"`
-	// MovedAside is what left Path and is in no checkpoint, and EarlierAside lists
-	// the folders that earlier restores left.
+	// MovedAside has the files that were in the way and in no checkpoint. EarlierAside lists the folders of such files
+	// that earlier restores left.
 	MovedAside   *archive.MovedAside `json:"moved_aside,omitempty"`
 	EarlierAside []string            `json:"earlier_aside,omitempty"`
-	// Unfinished is what left Path because it was no whole save, and what came in its place.
+	// Unfinished has what was moved aside because it was no whole save, and what came in its place.
 	Unfinished *archive.Unfinished `json:"unfinished,omitempty"`
-	Error      string              `json:"error,omitempty"`
+	// Error says why the restore failed.
+	Error string `json:"error,omitempty"`
 	// HasNewerWork says that only newer files in the checkpoint's own path stood in the way.
 	HasNewerWork bool `json:"-"`
 

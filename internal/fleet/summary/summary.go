@@ -15,30 +15,40 @@ const Version = 1
 
 // Summary has each list worst or latest first. No list is nil.
 type Summary struct {
-	Version int    `json:"version"`
-	Store   string `json:"store"`
-	// Since is zero if the window has no start.
+	// Version rises when a field goes or changes its meaning.
+	Version int `json:"version"`
+	// Store is the URL that was read.
+	Store string `json:"store"`
+	// Since and Until are the window, which need have no start.
 	Since time.Time `json:"since,omitzero"`
 	Until time.Time `json:"until"`
 	// Incomplete says that the store did not give some objects, so any figure may be short.
-	Incomplete bool           `json:"incomplete"`
-	Skipped    []load.Skipped `json:"skipped"`
-	Foreign    load.Foreign   `json:"foreign"`
+	Incomplete bool `json:"incomplete"`
+	// Skipped has each object that could not be used, with the cause. Foreign counts names that no agent gives.
+	Skipped []load.Skipped `json:"skipped"`
+	Foreign load.Foreign   `json:"foreign"`
 
-	Counts      Counts      `json:"counts"`
+	// Counts has the number of events of each kind.
+	Counts Counts `json:"counts"`
+	// Preemptions has them by zone, machine type, group and time.
 	Preemptions Preemptions `json:"preemptions"`
-	Work        Work        `json:"work"`
-	// Unreported are the boots that ended without a report.
+	// Work says how much was unsaved when VMs were taken, and how much of that was lost.
+	Work Work `json:"work"`
+	// Unreported lists the boots that ended without a report.
 	Unreported []Boot `json:"unreported"`
-	// Deadlines come from real events alone.
+	// Deadlines says how much of its time each handler used in real events, and RehearsalDeadlines in rehearsals.
 	Deadlines          []Deadline `json:"deadlines"`
 	RehearsalDeadlines []Deadline `json:"rehearsal_deadlines"`
-	Jobs               []Job      `json:"jobs"`
-	Running            []Boot     `json:"running"`
-	// Unprotected are the VMs whose agent is stopped, blind or in a dry run.
-	Unprotected []Boot  `json:"unprotected"`
-	Configs     Configs `json:"configs"`
-	Events      []Event `json:"events"`
+	// Jobs has each job's status, over all its VMs.
+	Jobs []Job `json:"jobs"`
+	// Running lists the VMs that run now.
+	Running []Boot `json:"running"`
+	// Unprotected lists the VMs whose agent is stopped, would see no notice, or is in a dry run.
+	Unprotected []Boot `json:"unprotected"`
+	// Configs says which VMs run a broken or outdated config.
+	Configs Configs `json:"configs"`
+	// Events has each report in the window.
+	Events []Event `json:"events"`
 }
 
 // Options add what the store cannot say.

@@ -58,8 +58,9 @@ func (k Kind) ModeBits() uint32 {
 
 // Header is the first line.
 type Header struct {
+	// Version is that of the format.
 	Version int `json:"version"`
-	// ID is the upload that wrote the index.
+	// ID is the upload that wrote the index, and Created the time.
 	ID      string    `json:"id"`
 	Created time.Time `json:"created"`
 	// Files counts files and symlinks. Bytes counts a file with several hard links once.
@@ -67,23 +68,24 @@ type Header struct {
 	Bytes int64 `json:"bytes"`
 	// Source is the path that was uploaded. Version 1 need not have it.
 	Source string `json:"source,omitempty"`
-	// Writer is as in the manifest. LastChange is the newest change time that it saw, in
-	// nanoseconds, by which it can tell later work from writes that a power cut undid.
-	Writer     string `json:"writer,omitempty"`
-	LastChange int64  `json:"last_change,omitempty"`
-	// BlockSize is the average that files were cut to. Only cuts to the same size meet.
+	// Writer is as in the manifest.
+	Writer string `json:"writer,omitempty"`
+	// LastChange is the newest change time in the tree, in nanoseconds. It tells later work from writes that a power
+	// cut undid.
+	LastChange int64 `json:"last_change,omitempty"`
+	// BlockSize is the average size that files were cut to. Blocks of two sizes share nothing.
 	BlockSize int64 `json:"block_size,omitempty"`
-	// Lines counts the lines that follow.
+	// Lines counts the `packs`, `blocks` and `entries` that follow.
 	Lines struct {
 		Packs   int `json:"packs"`
 		Blocks  int `json:"blocks"`
 		Entries int `json:"entries"`
 	} `json:"lines"`
-	// Users and Groups name the numbers in the entries, as far as the VM could.
+	// Users and Groups give the names of the numbers in the entries, as far as the VM knew them.
 	Users  map[uint32]string `json:"users,omitempty"`
 	Groups map[uint32]string `json:"groups,omitempty"`
 
-	// Version 1 has these here as well as in the manifest.
+	// Instance, Reason and Aside are only in version 1, and are as in the manifest.
 	Instance string `json:"instance,omitempty"`
 	Reason   string `json:"reason,omitempty"`
 	Aside    bool   `json:"aside,omitempty"`
@@ -91,10 +93,12 @@ type Header struct {
 
 // Pack is an object that holds blocks.
 type Pack struct {
-	Name string    `json:"object"`
+	// Name is the pack's name under the prefix.
+	Name string `json:"object"`
+	// Size is in bytes, and CRC is its checksum in Base64.
 	Size int64     `json:"size"`
 	CRC  store.CRC `json:"crc32c"`
-	// Used is how much of it this checkpoint needs.
+	// Used is how many of its bytes this checkpoint needs.
 	Used int64 `json:"used"`
 }
 
@@ -103,10 +107,12 @@ func (p Pack) Object() store.Object { return store.Object{Name: p.Name, Size: p.
 
 // Block is a run of bytes in a pack.
 type Block struct {
-	Hash   format.Hash `json:"sha256"`
-	Pack   int32       `json:"pack"`
-	Offset int64       `json:"offset"`
-	Size   int64       `json:"size"`
+	// Hash is that of the block's bytes.
+	Hash format.Hash `json:"sha256"`
+	// Pack, Offset and Size say where it lies.
+	Pack   int32 `json:"pack"`
+	Offset int64 `json:"offset"`
+	Size   int64 `json:"size"`
 }
 
 // Ref is a block's place in a Table or, if it is negative, a hole of that many bytes.
@@ -148,19 +154,26 @@ func (h Hasher) Finish() (sum format.Hash) {
 
 // Entry is a file, folder or symlink.
 type Entry struct {
-	Path     string    `json:"path,omitempty"`
-	Kind     Kind      `json:"type"`
-	Mode     uint32    `json:"mode"`
-	UID      uint32    `json:"uid"`
-	GID      uint32    `json:"gid"`
-	Sparse   bool      `json:"sparse,omitempty"` // it took less room than its size
+	// Path is below the top, which is `.`. A folder comes before what is in it.
+	Path string `json:"path,omitempty"`
+	// Kind is `file`, `dir` or `symlink`.
+	Kind Kind `json:"type"`
+	// Mode, UID and GID are stored as decimal numbers.
+	Mode uint32 `json:"mode"`
+	UID  uint32 `json:"uid"`
+	GID  uint32 `json:"gid"`
+	// Sparse says that the file took less room than its size.
+	Sparse bool `json:"sparse,omitempty"`
+	// Modified is when it was last written.
 	Modified time.Time `json:"mtime"`
-	// ACL is in the text form of package acl.
+	// ACL has the lines of `getfacl --numeric`, joined by commas.
 	ACL string `json:"acl,omitempty"`
 	// Target is what a symlink says or, for a hard link, the path of the first entry that is the same file.
 	Target string `json:"target,omitempty"`
-	Size   int64  `json:"size,omitempty"`
-	// Blocks are not stored for a hard link. In an Index it shares those of its target.
+	// Size is a file's, in bytes.
+	Size int64 `json:"size,omitempty"`
+	// Blocks lists a file's blocks in order. A negative number is a hole of that many bytes. A hard link has those of
+	// its target, which are not stored again.
 	Blocks []Ref `json:"blocks,omitempty"`
 
 	// These describe a local file, and are zero when read from an index.

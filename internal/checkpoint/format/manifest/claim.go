@@ -4,12 +4,12 @@ import "time"
 
 // Claim says when a VM restored. Of two VMs on one prefix, the one that did so last takes over.
 type Claim struct {
-	// Revision and Began are those of the manifest that it saw. Both are zero for an empty store.
+	// Revision and Began are those of the manifest that the VM saw. Both are zero for an empty store.
 	Revision int64     `json:"revision,omitempty"`
 	Began    time.Time `json:"began,omitzero"`
-	// At, by its own clock, decides only where Revision cannot.
+	// At is the time by the VM's own clock. It decides only where Revision cannot.
 	At time.Time `json:"at,omitzero"`
-	// Unseen marks a claim that was made without a look at the store.
+	// Unseen marks a claim that was made without a look at the store, as by `restore --keep-local`.
 	Unseen bool `json:"unseen,omitempty"`
 }
 

@@ -24,53 +24,58 @@ const (
 
 // Checkpoint describes one complete upload.
 type Checkpoint struct {
+	// ID names the upload, and Created dates it.
 	ID      string    `json:"id"`
 	Created time.Time `json:"created"`
-	// Instance names the VM that wrote it, and Writer tells that VM's disk from every other.
+	// Instance names the VM that wrote it. Writer is a random token that tells that VM's disk from every other.
 	Instance string `json:"instance,omitempty"`
 	Writer   string `json:"writer,omitempty"`
-	Reason   string `json:"reason,omitempty"`
-	Files    int    `json:"files"`
-	Bytes    int64  `json:"bytes"`
-	// NewBytes is how much of it the store did not have.
+	// Reason says why it was taken. A rehearsal's is `rehearsal`.
+	Reason string `json:"reason,omitempty"`
+	// Files counts its files and symlinks. Bytes is their size, with hard links counted once.
+	Files int   `json:"files"`
+	Bytes int64 `json:"bytes"`
+	// NewBytes is how much of that the store did not have.
 	NewBytes int64 `json:"new_bytes"`
-	// Parent is the checkpoint that its work went on from. Within a Line, each follows the one before.
+	// Parent is the checkpoint that its work went on from. Line numbers the run of checkpoints that it belongs to.
 	Parent string `json:"parent,omitempty"`
 	Line   int64  `json:"line"`
-	// Aside marks one that is never the latest, and is restored only by name.
+	// Aside marks a checkpoint that was set aside: it is never the latest, and is restored only by name.
 	Aside bool `json:"aside,omitempty"`
-	// Expires is set if it is neither the latest nor one that the latest follows.
+	// Expires is when it will be pruned. It is set unless the checkpoint is the latest, or the latest follows from it.
 	Expires time.Time `json:"expires,omitzero"`
-	// Content is that of its index. It is zero in version 1.
+	// Content is a SHA-256 over its names and blocks, without times, owners and modes. Version 1 lacks it.
 	Content format.Hash `json:"content,omitzero"`
-	Index   IndexRef    `json:"index"`
+	// Index names its index.
+	Index IndexRef `json:"index"`
 }
 
 // IndexRef names a checkpoint's index. A checkpoint gets another when only
 // attributes have changed, or its blocks have moved.
 type IndexRef struct {
-	// ID is the upload that wrote it.
+	// ID is the upload that wrote the index.
 	ID string `json:"id"`
-	// Size and Hash are zero in version 1.
+	// Size and Hash are those of the stored index. Version 1 lacks them.
 	Size int64       `json:"size,omitempty"`
 	Hash format.Hash `json:"sha256,omitzero"`
 }
 
 // Manifest is empty for a store that has none.
 type Manifest struct {
+	// Version is that of the format.
 	Version int `json:"version"`
-	// Revision counts its writes, and Lines the lines that were ever begun.
+	// Revision counts the manifest's writes, and Lines the lines that were ever begun.
 	Revision int64 `json:"revision"`
 	Lines    int64 `json:"lines"`
 	// Began is the time of the first commit. It tells this history from one that was deleted.
 	Began time.Time `json:"began"`
-	// Holder is the claim of the VM that wrote the latest checkpoint.
+	// Holder says when the VM that wrote the latest checkpoint had restored.
 	Holder Claim `json:"holder"`
-	// Checkpoints are in the order of their commits, newest first.
+	// Checkpoints are those that are kept, newest first. The latest is the first that is not set aside.
 	Checkpoints []Checkpoint `json:"checkpoints"`
-	// Retired lists uploads that will add nothing more: they have committed, or their own VM gave them up.
+	// Retired lists uploads that have committed or were given up, so that their unused objects may be pruned.
 	Retired []string `json:"retired,omitempty"`
-	// Uploads that began before AbandonedBefore may no longer commit.
+	// AbandonedBefore retires every upload that began before it. Those may no longer commit.
 	AbandonedBefore time.Time `json:"abandoned_before,omitzero"`
 }
 
