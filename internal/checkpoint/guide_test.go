@@ -14,7 +14,7 @@ import (
 
 func TestThePatternsOfTheGuideFindEachProgramsLastFile(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../../docs/watch.md")
+	page, err := os.ReadFile("../../docs/reference/checkpoints.md")
 	if err != nil {
 		t.Fatal(err)
 	}
