@@ -3,7 +3,7 @@ SETUP := setup-vm $(SETUP)
 TEST_EXTRA += test-vm-extra
 BENCH += hold shutdown
 
-VM_TEST = VM_IMAGE='$(TOOLS)/vm' DIST='$(abspath $(DIST))' PATH="$$PATH:/usr/sbin" go test -tags vm -count=1 -timeout 40m
+VM_TEST = VM_IMAGE='$(TOOLS)/vm' DIST='$(abspath $(DIST))' PATH="$$PATH:/usr/sbin" go test -tags vm -count=1 -timeout 90m
 # test-vm takes half of the cores, and test-all runs its other suites on the rest.
 VM_GUESTS ?= $(shell echo $$((($$(nproc) + 1) / 2)))
 

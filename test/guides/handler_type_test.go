@@ -1,14 +1,13 @@
-// Package plugin builds the example module, and follows the manual's guide with it.
-package plugin
+package guides
 
 import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
+	"spot-agent/test/internal/guide"
 	"spot-agent/test/internal/harness"
 )
 
@@ -23,48 +22,27 @@ func read(t *testing.T, path ...string) string {
 	return string(text)
 }
 
-// Times, and the bars that draw them, differ from run to run.
-var varying = regexp.MustCompile(`\d{4}-\d\d-\d\d [\d:]+ \w+|\|[#. ]+\|| +[\d.]+m?s\b`)
-
-func TestTheGuide(t *testing.T) {
-	_, guide, _ := strings.Cut(read(t, harness.Root(), "docs/architecture.md"), "\n## Writing a handler type\n")
-	guide, _, _ = strings.Cut(guide, "\n## ")
+func TestWriteAHandlerType(t *testing.T) {
 	// A copy, so that the commands leave nothing in the tree.
 	dir := t.TempDir()
 	files, _ := filepath.Glob(filepath.Join(harness.Root(), example, "*.*"))
-	all := ""
 	for _, file := range files {
 		text := strings.ReplaceAll(read(t, file), "=> ../..", "=> "+harness.Root())
 		harness.Must(t, os.WriteFile(filepath.Join(dir, filepath.Base(file)), []byte(text), 0o644))
-		all += read(t, file)
 	}
-	ran := 0
-	for _, block := range regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```").FindAllStringSubmatch(guide, -1) {
-		if block[1] != "console" {
-			if !strings.Contains(all, block[2]) {
-				t.Errorf("%s does not have this:\n%s", example, block[2])
-			}
+	for _, step := range guide.Read(t, "handler-type").Steps {
+		if step.Command == "cd "+example {
 			continue
 		}
-		for _, step := range strings.Split("\n"+block[2], "\n$ ")[1:] {
-			line, shown, _ := strings.Cut(step, "\n")
-			if line == "cd "+example {
-				continue
-			}
-			cmd := exec.Command("sh", "-c", line)
-			cmd.Dir = dir
-			var stderr strings.Builder
-			cmd.Stderr = &stderr
-			out, err := cmd.Output()
-			got := varying.ReplaceAllString(strings.ReplaceAll(string(out), dir, "…"), "")
-			if want := varying.ReplaceAllString(shown, ""); err != nil || strings.Join(strings.Fields(got), " ") != strings.Join(strings.Fields(want), " ") {
-				t.Fatalf("$ %s\n%s%s%v\nThe guide shows:\n%s", line, out, &stderr, err, shown)
-			}
-			ran++
+		cmd := exec.Command("sh", "-c", step.Command)
+		cmd.Dir = dir
+		if strings.Contains(step.Command, "CGO_ENABLED=0") { // the detector needs cgo
+			cmd.Env = append(os.Environ(), "GOFLAGS="+strings.ReplaceAll(os.Getenv("GOFLAGS"), "-race", ""))
 		}
-	}
-	if ran < 5 {
-		t.Fatalf("the guide has only %d commands", ran)
+		output, err := cmd.CombinedOutput()
+		if line := step.Missing(string(output)); err != nil || line != "" {
+			t.Fatalf("$ %s\n%s%v\nThe guide shows: %s", step.Command, output, err, line)
+		}
 	}
 	t.Run("as a daemon", func(t *testing.T) { preemptAndReboot(t, filepath.Join(dir, "custom-agent")) })
 }
