@@ -84,7 +84,7 @@ func variables(pairs []string) map[string]string {
 }
 
 var (
-	secretName = regexp.MustCompile(`(?i)key|token|secret|pass|pwd|auth|cred|cookie|session|private|salt|signature|hook|dsn|(^|_)(pin|otp|pw)(_|$)`)
+	secretName = regexp.MustCompile(`(?i)key|token|secret|pass|pwd|auth|cred|cookie|session|private|salt|signature|hook|dsn|login|licen[cs]e|bearer|phrase|mnemonic|(^|_)(pin|otp|pw)(_|$)`)
 	// settingName matches the variables that choose a program or a locale.
 	settingName = regexp.MustCompile(`^(\w*PATH|USER|LOGNAME|LANG|LANGUAGE|TZ|LC_\w+|VIRTUAL_ENV\w*|_?CONDA_(PREFIX\w*|DEFAULT_ENV|SHLVL|PROMPT_MODIFIER)|PYENV_VERSION)$`)
 	// plainValue is a few short words or numbers, and tokenLike a run that is too long for one.
