@@ -90,6 +90,8 @@ type fated struct {
 	fate fate
 	// link is the symlink that leads out of `path`.
 	link string
+	// size is that of a file outside `path`.
+	size int64
 }
 
 func (f fated) cause() string {
@@ -103,10 +105,13 @@ func (f fated) cause() string {
 }
 
 func (f fated) remedy() string {
-	if f.fate == behindSymlink {
+	switch f.fate {
+	case outside:
+		return "correct `path` or, if it only marks the save, leave it empty"
+	case behindSymlink:
 		return "set `path` to where the link leads, or mount that disk in its place"
 	}
-	return "correct `exclude` or, if it only marks the save, leave it empty or move it out of `path`"
+	return "correct `exclude` or, if it only marks the save, leave it empty"
 }
 
 // locator tells the fate of files. It resolves each folder once, since a save may write very many.
@@ -158,10 +163,13 @@ func (l locator) locate(file string) fated {
 			if l.excludes(place, false) {
 				return leftOut
 			}
-			return fated{file, behindSymlink, link}
+			return fated{file: file, fate: behindSymlink, link: link}
 		}
 	}
-	return fated{file: file, fate: outside}
+	if err != nil {
+		return fated{file: file, fate: outside}
+	}
+	return fated{file: file, fate: outside, size: info.Size()}
 }
 
 // savedElsewhere reports whether files confirmed the save, and none of them is in `path`.
@@ -182,7 +190,7 @@ func (s *Saver) findLeftBehind(files []string) (left leftBehind) {
 	l := s.newLocator()
 	for _, file := range files {
 		if f := l.locate(file); f.fate != uploaded {
-			if left.count++; f.fate > left.fate {
+			if left.count++; f.fate > left.fate || f.fate == left.fate && f.size > left.size {
 				left.fated = f
 			}
 		}
@@ -194,6 +202,14 @@ func (s *Saver) findLeftBehind(files []string) (left leftBehind) {
 // isTheSave reports whether it is evidently the work itself, and no mere marker of it.
 func (b leftBehind) isTheSave(nothingElseIsNew bool) bool {
 	return b.fate == behindSymlink || b.fate == excluded && b.isAll && nothingElseIsNew
+}
+
+// largestMarker is more than a status line needs.
+const largestMarker = 4 << 10
+
+// mayBeTheSave reports whether evidence outside `path` could well be the work, as when `path` is mistyped.
+func (b leftBehind) mayBeTheSave(nothingElseIsNew bool) bool {
+	return b.fate == outside && b.isAll && (b.size > largestMarker || b.size > 0 && nothingElseIsNew)
 }
 
 func (b leftBehind) String() string {

@@ -11,6 +11,7 @@ import (
 	"spot-agent/internal/checkpoint/archive"
 	"spot-agent/internal/checkpoint/history"
 	"spot-agent/internal/checkpoint/live"
+	"spot-agent/internal/fsutil/filetime"
 	"spot-agent/internal/store"
 	"spot-agent/internal/ui/humanize"
 )
@@ -169,6 +170,10 @@ func (u *uploading) noteGood(result archive.UploadResult) {
 	}
 }
 
+func (u *uploading) wasWrittenSinceAsk() bool {
+	return u.ask != nil && u.result.LastChange.After(u.ask.SentAt().Add(-filetime.Lag))
+}
+
 // judge words the result. It says what became of the ask, and then what was committed.
 func (u *uploading) judge(saved handlers.Evidence, verdict, uploadErr error) (detail string, err error) {
 	result := u.result
@@ -189,6 +194,8 @@ func (u *uploading) judge(saved handlers.Evidence, verdict, uploadErr error) (de
 		return "", errors.New(text)
 	case left.isTheSave(result.Unchanged):
 		return "", fmt.Errorf("%s: %s; %s", left, left.remedy(), detail)
+	case verdict == nil && left.mayBeTheSave(result.Unchanged && !u.wasWrittenSinceAsk()):
+		verdict = handlers.Unconfirmed("%s: %s", left, left.remedy())
 	case left.count > 0:
 		detail += "; " + left.String()
 	}

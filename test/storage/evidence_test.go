@@ -48,4 +48,18 @@ func TestAMarkerOutsidePathIsSaidToStayBehind(t *testing.T) {
 	v := newVM(t, start(t), upload+", until: {file: $DIR/done}, command: 'echo >>$DIR/done'")
 	v.write(files{"model": "1"})
 	expectText(t, v.save(0), "done was not uploaded, because it is outside `path`")
+
+	v.configure("", upload+", until: {file: $DIR/done}, command: 'rm $DIR/done; touch $DIR/done'")
+	expectText(t, v.save(0), "done was not uploaded", "unchanged since")
+}
+
+func TestEvidenceOutsidePathThatCouldBeTheSaveIsUnconfirmed(t *testing.T) {
+	const keys, doubt = upload + ", until: {file: $DIR/state}, command: ", "unconfirmed.*state was not uploaded.*correct `path`"
+	v := newVM(t, start(t), keys+"'seq 5000 >$DIR/state'")
+	v.write(files{"log": "1"})
+	expectText(t, v.save(1), doubt, "uploaded 1 file")
+
+	// A small one could be a marker, but then the save would have changed `path`.
+	v.configure("", keys+"'echo 7 >$DIR/state'")
+	expectText(t, v.save(1), doubt, "unchanged since")
 }

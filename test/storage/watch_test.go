@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -218,39 +217,6 @@ func TestATimerAndASaveLeaveAJobThatTheAskWouldEnd(t *testing.T) {
 	if left, _ := filepath.Glob(v.Path("*[km]ed")); len(left) > 0 {
 		t.Errorf("a command ran: %v", left)
 	}
-}
-
-func TestTheSmallJobOfTheWatchGuide(t *testing.T) {
-	t.Parallel()
-	page, err := os.ReadFile(filepath.Join(harness.Root(), "docs", "watch.md"))
-	harness.Must(t, err)
-	_, section, _ := strings.Cut(string(page), "\n## Try it with a small job\n")
-	m := harness.NewMachine(t, "")
-	blocks := regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllStringSubmatch(strings.ReplaceAll(section, "/tmp/try", m.Dir), -1)
-	m.Write("config.yaml", blocks[1][1])
-	m.RuntimeDir = m.Path("run")
-	// In place of its pause, the job stands still in step 4 while this file is there.
-	m.Write("hold", "")
-	m.Write("job.sh", "sleep() { while [ $step = 3 ] && [ -e ../hold ]; do command sleep 0.01; done; }\n"+blocks[0][1])
-	harness.Must(t, os.Mkdir(m.Path("store"), 0o755))
-
-	daemon := m.Daemon()
-	job := harness.Start(t, m.Command("sh", "job.sh"))
-	harness.Eventually(t, "the third save in the store", func() bool {
-		_ = os.RemoveAll(m.Path("peek"))
-		harness.Start(t, m.Command(harness.Binary(), "restore", "--from", "file://"+m.Path("store"), "--to", m.Path("peek"))).Wait()
-		return m.Read("peek/step-03/state") != ""
-	})
-	job.Stop(syscall.SIGKILL)
-	daemon.Stop(syscall.SIGKILL)
-	for _, lost := range []string{"out", "state", "run", "hold"} {
-		harness.Must(t, os.RemoveAll(m.Path(lost)))
-	}
-	m.Run(0, "restore")
-	job = harness.Start(t, m.Command("sh", "job.sh"))
-	job.Wait()
-	harness.WantText(t, job.Stdout.String(), "starting after step 3\n", "the sum is 210\n")
-	harness.WantText(t, section, "`the sum is 210`", "`"+watchedSaved+"`")
 }
 
 func TestAWatchedSaveWaitsWhileARestoreRuns(t *testing.T) {

@@ -42,6 +42,7 @@ func TestASaveOutsidePathIsNotOK(t *testing.T) {
 
 	v.write(files{"model": "saved before the ask"})
 	v.preempt(event.OK)
+	v.configure("", marker+"'rm $DIR/done; touch $DIR/done'")
 	v.preempt(event.OK) // an idle job is no sign of a wrong path
 	v.configure("", marker+"'printf \"saved before the ask\" >$DIR/data/model; echo >>$DIR/done'")
 	expectText(t, v.preempt(event.OK).Detail, "sent 0 B")
