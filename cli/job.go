@@ -74,7 +74,7 @@ func (a jobArgument) find(name string) (*config.Config, *job.Job, error) {
 func addOrderFlags(cmd *cobra.Command) *job.Orders {
 	orders := &job.Orders{}
 	cmd.Flags().BoolVar(&orders.Again, "again", false, "run the command anew in its folder, even if it has finished, and give up any frozen image")
-	cmd.Flags().BoolVar(&orders.Retry, "retry", false, "carry a job that has failed on from its last save or image")
+	cmd.Flags().BoolVar(&orders.Retry, "retry", false, "go on from its last save or image, even if it has failed")
 	cmd.Flags().BoolVar(&orders.Force, "force", false, "go on even if files have changed since the job was frozen, or its folder holds the work of another upload")
 	return orders
 }

@@ -39,7 +39,8 @@ latest checkpoint is damaged, the one before it is used.
 A restore deletes only what a checkpoint holds. Anything else in its way is moved to a
 folder .spot-agent-aside.*, and named. Newer work and unrelated files are moved only with
 --force, and a file that a process is using never is. A half-written save, and a file such as
-STOP that told the job to stop, are always moved aside; only the last folder of those stays.
+STOP that told the job to stop, are moved aside even from a path that is kept. Only the last
+folder of those stays.
 
 Of two VMs on one prefix, the one that restored last takes over, and the other's uploads
 are set aside. To go on from this VM's files instead of the store's, use --keep-local. To

@@ -12,12 +12,13 @@ import (
 
 // Health says whether the preempted key can be read, and which other keys cannot.
 type Health struct {
+	// Watching says that a preemption would be seen.
 	Watching bool `json:"watching"`
 	// Since is when Watching last changed.
 	Since time.Time `json:"since"`
-	// Cause says why the watcher is blind.
+	// Cause says why the agent is blind, if it is.
 	Cause string `json:"cause,omitempty"`
-	// Outages counts the times that it went blind.
+	// Outages counts the times that the agent went blind.
 	Outages int `json:"outages"`
 	// FailingKeys lists, by name, the other keys that kept failing while the
 	// preempted key could be read. What they announce would be missed.

@@ -17,9 +17,11 @@ const (
 type Finding struct {
 	// Check is a short, stable name, such as "process".
 	Check string `json:"check"`
-	// Handler is filled in by doctor for a handler's findings.
+	// Handler names the handler that it is about, if any. Doctor fills it in.
 	Handler string `json:"handler,omitempty"`
-	Status  Status `json:"status"`
+	// Status is `ok`, `warn` or `fail`.
+	Status Status `json:"status"`
+	// Message says what was found, and Remedy what to do about it.
 	Message string `json:"message"`
 	Remedy  string `json:"remedy,omitempty"`
 }

@@ -1,4 +1,5 @@
-// Package docs holds the manual to the product.
+// Package docs holds the manual to the product. With -update, as `make docs` runs it, it
+// writes the schema and the generated parts of docs/reference.
 package docs
 
 import (
@@ -16,6 +17,12 @@ import (
 	"spot-agent/test/internal/harness"
 )
 
+// A config in the manual may use attributes, for which `check` asks the metadata server.
+func TestMain(m *testing.M) {
+	_ = os.Setenv("GCE_METADATA_HOST", "127.0.0.1:1")
+	os.Exit(m.Run())
+}
+
 func read(t *testing.T, patterns ...string) map[string]string {
 	files := map[string]string{}
 	for _, pattern := range patterns {
@@ -32,7 +39,9 @@ func read(t *testing.T, patterns ...string) map[string]string {
 	return files
 }
 
-func pages(t *testing.T) map[string]string { return read(t, "README.md", "CHANGELOG.md", "docs/*.md") }
+func pages(t *testing.T) map[string]string {
+	return read(t, "README.md", "CHANGELOG.md", "docs/*.md", "docs/*/*.md")
+}
 
 func page(t *testing.T, name string) string {
 	return read(t, "docs/"+name)[filepath.Join(harness.Root(), "docs", name)]
@@ -77,13 +86,20 @@ func mustBeClean(t *testing.T, path, text string) *config.Config {
 	return cfg
 }
 
-func TestEveryLinkLeadsSomewhere(t *testing.T) {
+var droppedFromAnchor = regexp.MustCompile(`[^\w -]`)
+
+// anchor is the one that GitHub gives a heading.
+func anchor(title string) string {
+	return strings.ReplaceAll(droppedFromAnchor.ReplaceAllString(strings.ToLower(title), ""), " ", "-")
+}
+
+func TestEveryLinkLeadsSomewhereAndEveryPageIsListed(t *testing.T) {
 	all := pages(t)
-	link, heading, dropped := regexp.MustCompile(`\]\(([^):#]*)#?([^):]*)\)`), regexp.MustCompile(`(?m)^#+ (.*)$`), regexp.MustCompile(`[^\w -]`)
-	anchors := map[string]bool{}
+	link, heading := regexp.MustCompile(`\]\(([^):#]*)#?([^):]*)\)`), regexp.MustCompile(`(?m)^#+ (.*)$`)
+	anchors, listed := map[string]bool{}, map[string]bool{}
 	for path, text := range all {
 		for _, title := range heading.FindAllStringSubmatch(text, -1) {
-			anchors[path+"#"+strings.ReplaceAll(dropped.ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-")] = true
+			anchors[path+"#"+anchor(title[1])] = true
 		}
 	}
 	for path, text := range all {
@@ -92,37 +108,27 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 			if match[1] != "" {
 				target = filepath.Join(filepath.Dir(path), match[1])
 			}
+			if filepath.Base(path) == "README.md" && target != path {
+				listed[target] = true
+			}
 			if _, err := os.Stat(target); err != nil || match[2] != "" && !anchors[target+"#"+match[2]] {
 				t.Errorf("%s: the link %s is dead", path, match[0])
 			}
 		}
-		if name := filepath.Base(path); filepath.Dir(path) != harness.Root() && !strings.Contains(all[filepath.Join(harness.Root(), "README.md")], "(docs/"+name+")") {
-			t.Errorf("the README does not list %s", name)
-		}
 	}
-}
-
-func TestEveryMetricIsInTheManual(t *testing.T) {
-	text := page(t, "operating.md")
-	for _, source := range read(t, "internal/daemon/metrics/*.go") {
-		for _, name := range regexp.MustCompile(`"spot_agent_(\w+)"`).FindAllStringSubmatch(source, -1) {
-			if !strings.Contains(text, "`"+name[1]+"`") {
-				t.Errorf("operating.md lacks %s", name[0])
-			}
+	for path := range all {
+		if filepath.Dir(path) != harness.Root() && !listed[path] {
+			t.Errorf("neither README.md nor docs/reference/README.md links to %s", path)
 		}
 	}
 }
 
 func TestEveryFlagThatIsShownExists(t *testing.T) {
-	root, flag := cli.NewRootCommand(), regexp.MustCompile(` --([a-z-]+)`)
-	commands := root.Commands()
-	for _, cmd := range root.Commands() {
-		commands = append(commands, cmd.Commands()...)
-	}
+	flag := regexp.MustCompile(` --([a-z-]+)`)
+	commands := slices.DeleteFunc(commandsBelow(cli.NewRootCommand()), (*cobra.Command).HasAvailableSubCommands)
 	for path, text := range pages(t) {
-		for _, cmd := range slices.DeleteFunc(slices.Clone(commands), (*cobra.Command).HasAvailableSubCommands) {
-			called := strings.TrimPrefix(cmd.CommandPath(), "spot-agent ")
-			for _, shown := range regexp.MustCompile("(?:spot-agent |`)"+called+" [^`|;&#\n]*").FindAllString(text, -1) {
+		for _, cmd := range commands {
+			for _, shown := range regexp.MustCompile("(?:spot-agent |`)"+nameOf(cmd)+" [^`|;&#\n]*").FindAllString(text, -1) {
 				for _, name := range flag.FindAllStringSubmatch(shown, -1) {
 					if cmd.Flag(name[1]) == nil && name[1] != "help" {
 						t.Errorf("%s shows %q, but there is no --%s", path, shown, name[1])

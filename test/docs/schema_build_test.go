@@ -3,6 +3,7 @@ package docs
 import (
 	"encoding"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +16,8 @@ import (
 )
 
 type schema = jsonschema.Schema
+
+var markdownLink = regexp.MustCompile(`\[([^][]+)\]\(.+?\)`)
 
 // scalar is any single value: the agent reads `7` and `true` as text where it wants text.
 func scalar() *schema { return &schema{Types: []string{"string", "number", "boolean"}} }
@@ -29,22 +32,16 @@ func reference(name string) *schema { return &schema{Ref: "#/definitions/" + nam
 type schemaBuilder struct {
 	t           *testing.T
 	definitions map[string]*schema
-	// described holds the entries of `descriptions` that were used.
-	described map[string]bool
+	defaults    defaults
 }
 
 func buildSchema(t *testing.T) *schema {
-	b := &schemaBuilder{t, map[string]*schema{}, map[string]bool{}}
+	b := &schemaBuilder{t, map[string]*schema{}, readDefaults(t)}
 	root := b.object("", &config.Settings{})
 	root.Schema, root.Title, root.Definitions = "http://json-schema.org/draft-07/schema#", "spot-agent config", b.definitions
 	b.definitions["handler"] = b.handler()
 	b.add(root, "", "handlers", oneOrMore(func() *schema { return reference("handler") }))
 	root.Properties["handlers"].AnyOf = append(root.Properties["handlers"].AnyOf, &schema{Type: "null"})
-	for key := range descriptions {
-		if !b.described[key] {
-			t.Errorf("there is a description of %s, but no such key", key)
-		}
-	}
 	return root
 }
 
@@ -63,6 +60,9 @@ func (b *schemaBuilder) handler() *schema {
 			rule := &schema{Properties: map[string]*schema{"type": enum(takers)}}
 			if !slices.Contains(takers, "hook") { // the default type
 				rule.Required = []string{"type"}
+			}
+			if handler.DependencySchemas[field.Key] == nil && rule.Required != nil {
+				handler.Properties[field.Key].Description += " Only for the type " + strings.Join(takers, " or ") + "."
 			}
 			handler.DependencySchemas[field.Key] = rule
 		}
@@ -92,7 +92,10 @@ func (b *schemaBuilder) add(object *schema, prefix, key string, value *schema) {
 	if value.Ref != "" { // draft 7 ignores what stands beside a reference
 		value = &schema{AllOf: []*schema{value}}
 	}
-	value.Description, b.described[prefix+key] = descriptions[prefix+key], true
+	value.Description = markdownLink.ReplaceAllString(meanings[prefix+key], "$1")
+	if preset := b.defaults[prefix+key]; preset != "" {
+		value.Description += " Default: " + preset + "."
+	}
 	object.Properties[key], object.PropertyOrder = value, append(object.PropertyOrder, key)
 }
 

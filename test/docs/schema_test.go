@@ -2,9 +2,6 @@ package docs
 
 import (
 	"encoding/json"
-	"flag"
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/google/jsonschema-go/jsonschema"
@@ -15,28 +12,16 @@ import (
 	"spot-agent/test/internal/harness"
 )
 
-var (
-	update     = flag.Bool("update", false, "write the schema anew")
-	schemaPath = filepath.Join(harness.Root(), "docs", "config.schema.json")
-)
-
-func TestTheSchemaFollowsTheStructs(t *testing.T) {
+func TestTheSchemaFollowsTheCode(t *testing.T) {
 	built, err := json.MarshalIndent(buildSchema(t), "", "  ")
 	harness.Must(t, err)
-	if built = append(built, '\n'); *update {
-		harness.Must(t, os.WriteFile(schemaPath, built, 0o644))
-	}
-	if shipped, _ := os.ReadFile(schemaPath); string(shipped) != string(built) {
-		t.Error("docs/config.schema.json is out of date: run make schema")
-	}
+	mustBeCurrent(t, "config.schema.json", string(built)+"\n")
 }
 
 // validator checks a config against the file that is shipped.
 func validator(t *testing.T) func(text string) error {
-	data, err := os.ReadFile(schemaPath)
-	harness.Must(t, err)
 	var shipped jsonschema.Schema
-	harness.Must(t, json.Unmarshal(data, &shipped))
+	harness.Must(t, json.Unmarshal([]byte(page(t, "config.schema.json")), &shipped))
 	resolved, err := shipped.Resolve(nil)
 	harness.Must(t, err)
 	return func(text string) error {

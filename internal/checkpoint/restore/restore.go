@@ -38,7 +38,7 @@ type Result struct {
 	Checkpoint archive.Checkpoint `json:"checkpoint,omitzero"`
 	// TookMS is how long the restore took.
 	TookMS event.Millis `json:"took_ms"`
-	// Missing counts the checkpoint's files that are absent from a Path which was kept.
+	// Missing counts the checkpoint's files that are absent from Path, if that was kept.
 	Missing int `json:"missing_files,omitempty"`
 	// Damage lists what was damaged in the store, and so passed over.
 	Damage []string `json:"damage,omitempty"`

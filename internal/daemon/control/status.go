@@ -27,21 +27,26 @@ const (
 
 // Status is the daemon now. It is what `status --json` prints.
 type Status struct {
+	// Running, PID, Version and StartedAt describe the daemon's process.
 	Running   bool      `json:"running"`
 	PID       int       `json:"pid"`
 	Version   string    `json:"version"`
 	StartedAt time.Time `json:"started_at"`
 	watcher.Health
-	Lock     system.Lock    `json:"lock"`
+	// Lock says whether the shutdown lock is `held`, its `limit_seconds`, and otherwise the `cause`.
+	Lock system.Lock `json:"lock"`
+	// Instance names the VM.
 	Instance event.Instance `json:"instance"`
-	Phase    shutdown.Phase `json:"phase"`
-	Ready    bool           `json:"ready"`
-	// Listen is where /ready and /metrics are served, or "".
+	// Phase is what the daemon is doing, and Ready says that /ready answers 200.
+	Phase shutdown.Phase `json:"phase"`
+	Ready bool           `json:"ready"`
+	// Listen is where /ready and /metrics are served, if they are.
 	Listen string `json:"listen"`
 
+	// Config is the main file's path. ConfigDigest changes with any byte of the config, or any attribute that it uses.
 	Config       string `json:"config"`
 	ConfigDigest string `json:"config_digest"`
-	// ConfigHash is the one in reports, which leaves out the values of ${attr:NAME}.
+	// ConfigHash is the one in reports, which leaves out the values of `${attr:NAME}`.
 	ConfigHash string `json:"config_hash"`
 	// ReloadError is why the config was refused, at the start or at the last reload.
 	ReloadError string `json:"reload_error,omitempty"`
@@ -57,22 +62,27 @@ type Status struct {
 	ReportedAt  time.Time `json:"reported_at,omitzero"`
 	ReportError string    `json:"report_error,omitempty"`
 	// NoticeSeconds is `notice`, or the attribute that overrides it.
-	NoticeSeconds float64       `json:"notice_seconds"`
-	Plan          []PlanEntry   `json:"plan"`
-	LastEvent     *event.Report `json:"last_event"`
-	// Checkpoints has the handlers with `upload` or `every`.
+	NoticeSeconds float64 `json:"notice_seconds"`
+	// Plan lists the handlers, each with its `name`, its `type`, what it `does`, and its `seconds` in a preemption.
+	Plan []PlanEntry `json:"plan"`
+	// LastEvent is as `report --json` prints it.
+	LastEvent *event.Report `json:"last_event"`
+	// Checkpoints has the handlers with `upload`, `every` or `watch`.
 	Checkpoints []Checkpoint `json:"checkpoints"`
-	Jobs        []job.Status `json:"jobs"`
+	// Jobs has each job, as `job list --json` prints it.
+	Jobs []job.Status `json:"jobs"`
 }
 
 // Checkpoint is how one handler's saves have gone on this VM.
 type Checkpoint struct {
+	// Handler is its name, and EverySeconds its `every`.
 	Handler      string  `json:"handler"`
 	EverySeconds float64 `json:"every_seconds,omitempty"`
 	// LastGood dates the last good checkpoint that was made or restored here.
 	LastGood time.Time `json:"last_good,omitzero"`
 	// LastChanged is when its content last changed. Only an upload compares that.
-	LastChanged  time.Time    `json:"last_changed,omitzero"`
+	LastChanged time.Time `json:"last_changed,omitzero"`
+	// LastPeriodic is its last run on the timer or for `watch`.
 	LastPeriodic *history.Run `json:"last_periodic,omitempty"`
 }
 

@@ -54,12 +54,12 @@ func Serve(w http.ResponseWriter, s control.Status, totals *Counts) {
 	m := Page{}
 	m.Gauge("spot_agent_build_info", "The agent's version.", 1, "version", s.Version)
 	m.Gauge("spot_agent_start_time_seconds", "When the agent started.", Time(s.StartedAt))
-	m.Gauge("spot_agent_watching", "Whether the preempted key can be read.", Bool(s.Watching))
+	m.Gauge("spot_agent_watching", "Whether the preempted key can be read, so that a notice would be seen.", Bool(s.Watching))
 	m.Gauge("spot_agent_watching_changed_time_seconds", "When spot_agent_watching last changed.", Time(s.Since))
-	m.Counter("spot_agent_outages_total", "Times that the watcher went blind.", float64(s.Outages))
-	m.Gauge("spot_agent_failing_keys", "Other metadata keys that keep failing.", float64(len(s.FailingKeys)))
+	m.Counter("spot_agent_outages_total", "Times that the preempted key became unreadable.", float64(s.Outages))
+	m.Gauge("spot_agent_failing_keys", "Metadata keys other than preempted that keep failing.", float64(len(s.FailingKeys)))
 	for _, failure := range s.FailingKeys {
-		m.Gauge("spot_agent_key_failing_since_time_seconds", "Since when each of those keys has failed.", Time(failure.Since), "key", failure.Key)
+		m.Gauge("spot_agent_key_failing_since_time_seconds", "Since when each failing metadata key has failed.", Time(failure.Since), "key", failure.Key)
 	}
 	m.Gauge("spot_agent_lock_held", "Whether a shutdown would wait for the handlers.", Bool(s.Lock.Held))
 	m.Gauge("spot_agent_lock_limit_seconds", "How long logind would wait.", s.Lock.LimitSeconds)

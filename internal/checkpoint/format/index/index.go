@@ -66,7 +66,7 @@ type Header struct {
 	// Files counts files and symlinks. Bytes counts a file with several hard links once.
 	Files int   `json:"files"`
 	Bytes int64 `json:"bytes"`
-	// Source is the path that was uploaded. Version 1 need not have it.
+	// Source is the path that was uploaded. An index of version 1 may lack it.
 	Source string `json:"source,omitempty"`
 	// Writer is as in the manifest.
 	Writer string `json:"writer,omitempty"`
