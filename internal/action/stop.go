@@ -8,6 +8,7 @@ import (
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/config/strictyaml"
 	"spot-agent/internal/proc"
+	"spot-agent/internal/systemd/manager"
 	"spot-agent/internal/turns"
 )
 
@@ -76,6 +77,13 @@ func (s *stop) diagnose(ctx context.Context) []finding.Finding {
 	}
 	return []finding.Finding{finding.Passed("stop", "%s is running", s.subject.describe())}
 }
+
+// errScriptUntold is all that a clean stop of the shutdown script's unit shows.
+const errScriptUntold = turns.Unconfirmed("the shutdown script has ended, but Google's runner stops cleanly even if the script fails: " +
+	"add an `until` for something that the script leaves when it succeeds")
+
+// hidesFailure reports whether the ask stops a unit whose result says nothing of its work.
+func (a *Action) hidesFailure() bool { return a.StoppedUnit() == manager.ShutdownScripts }
 
 // sends returns the signal that the ask's targets get, as far as the agent can know.
 func (a *Action) sends() signal {

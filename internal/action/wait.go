@@ -384,6 +384,8 @@ func (w *wait) confirm(exits exitSummary) error {
 		return turns.Unconfirmed(w.files.Doubt)
 	case w.Until.File != "":
 		return nil
+	case w.hidesFailure() && w.Until.Exit && len(w.Until.conditions()) == 1:
+		return errScriptUntold
 	case len(w.before.LookAlikes) > 0:
 		return turns.Unconfirmed("only a new file would show that the right process saved: narrow `process`, or add `until: {file: …}`")
 	case w.signalMayBeLost:
@@ -403,6 +405,8 @@ func (w *wait) withoutEvidence(ctx context.Context) error {
 		return err
 	} else if w.accepted {
 		return turns.Unconfirmed(fmt.Sprintf("%s %v; no `until` says what came of it", w.HTTP.describe(), errAccepted))
+	} else if w.hidesFailure() {
+		return errScriptUntold
 	} else if w.Signal == 0 {
 		return w.awaitLeftovers(ctx)
 	}

@@ -76,7 +76,26 @@ func TestScriptThatIsAHandlerWaitsItsTurn(t *testing.T) {
 	if got := bus.History(); !slices.Equal(got, []string{"stop db.service", "stop " + manager.ShutdownScripts}) {
 		t.Errorf("done to units: %q", got)
 	}
-	harness.WantResults(t, m.Status().LastEvent, "slow=ok db=ok script=ok")
+	harness.WantResults(t, m.Status().LastEvent, "slow=ok db=ok script=unconfirmed")
+}
+
+func TestOnlyEvidenceConfirmsAShutdownScript(t *testing.T) {
+	for until, want := range map[string]string{"": "unconfirmed", ", until: {exit: true}": "unconfirmed", ", until: {command: 'true'}": "ok"} {
+		t.Run("", func(t *testing.T) {
+			m, bus := newMachine(t, "handlers: {name: script, stop: {unit: google-shutdown-scripts}"+until+"}")
+			runner := harness.Start(t, m.Command("sh", "-c", "until [ -e go ]; do sleep 0.05; done"))
+			bus.SetUnit(manager.ShutdownScripts, fakebus.Unit{State: "active", MainPID: uint32(runner.PID())})
+			protect(m)
+			m.Metadata.Preempt()
+			awaitHistory(bus, "stop "+manager.ShutdownScripts)
+			m.Write("go", "")
+			harness.Eventually(t, "the handler's end", func() bool { return m.Status().Phase == shutdown.Ended })
+			report := m.Status().LastEvent
+			if harness.WantResults(t, report, "script="+want); want != "ok" {
+				harness.WantText(t, report.Handlers[0].Error, "even if the script fails", "until")
+			}
+		})
+	}
 }
 
 func TestSignalToAUnit(t *testing.T) {

@@ -34,7 +34,7 @@ func TestExtraShutdownScriptAsAHandler(t *testing.T) {
 	g := start(t, scriptAsHandler+summary("script"))
 	g.Write("/opt/test/shutdown-script", "note script began; spot-agent trigger; sleep 2; note script ended")
 	g.Button()
-	wantStory(t, g.Off().Read("/data/log"), "first", "script began", "script ended", "shutdown first=ok script=ok", "trainer died")
+	wantStory(t, g.Off().Read("/data/log"), "first", "script began", "script ended", "shutdown first=ok script=unconfirmed", "trainer died")
 }
 
 func TestExtraTriggerWithoutADaemon(t *testing.T) {
