@@ -118,7 +118,7 @@ func fleetRemedy(at store.Location, err error) string {
 		return "\nGive the URL that the VMs have as `report_to`."
 	case errors.Is(err, load.ErrTooMuch):
 		return "\nChoose a shorter window with --since."
-	case at.Bucket == "", errors.Is(err, context.Canceled):
+	case at.Bucket == "", errors.Is(err, store.ErrPlaceholder), errors.Is(err, context.Canceled):
 		return ""
 	}
 	return "\nReading needs roles/storage.objectViewer. Outside Google Cloud, first run `gcloud auth application-default login`."

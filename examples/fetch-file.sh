@@ -8,6 +8,7 @@ umask 077
 fail() { printf 'fetch-file: %s\n' "$*" >&2 && exit 1; }
 [ $# = 3 ] || [ $# = 4 ] || fail "usage: $0 gs://BUCKET/PREFIX PATH OUTPUT [CHECKPOINT]"
 store=${1%/} path=${2#./} output=$3 id=${4:-}
+case $store/ in gs://my-bucket/*) fail "gs://my-bucket is only the manual's example, and may belong to anyone: use a bucket of your own" ;; esac
 for program in gcloud jq; do command -v $program >/dev/null || fail "$program is not installed"; done
 for ending in '' -journal -wal .wal -shm; do [ ! -e "$output$ending" ] || fail "$output$ending exists"; done
 work=$(mktemp -d -- "$output.XXXXXX")

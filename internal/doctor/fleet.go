@@ -2,11 +2,13 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"spot-agent/handlers/finding"
 	"spot-agent/internal/config"
+	"spot-agent/internal/store"
 	"spot-agent/internal/store/backend"
 	"spot-agent/internal/ui/humanize"
 	"spot-agent/watcher/gce"
@@ -44,6 +46,10 @@ func (e *examination) checkReports(ctx context.Context) (findings []finding.Find
 			if f.Status != finding.Pass {
 				findings = append(findings, finding.Warned(check, f.Message, f.Remedy))
 			}
+		}
+	} else if err == nil {
+		if _, err := backend.Open(at, store.Options{}); errors.Is(err, store.ErrPlaceholder) {
+			return []finding.Finding{finding.Warned(check, err.Error(), "correct `report_to`")}
 		}
 	}
 	const remedy = "the VM needs the scope cloud-platform, storage.objects.create there, and a route to Cloud Storage; a folder must be mounted"

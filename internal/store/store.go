@@ -21,6 +21,8 @@ var (
 	ErrCorrupt  = errors.New("wrong size or CRC32C")
 	// ErrTaken comes with ErrDenied, from a Create whose name holds something that it may not look at.
 	ErrTaken = errors.New("the name is taken")
+	// ErrPlaceholder comes from opening a store whose URL was copied from the manual as it stands.
+	ErrPlaceholder = errors.New("only the manual's example, and may belong to anyone")
 )
 
 // MissingFolder is the ErrNotFound of a store that lacks this folder on its way.

@@ -92,7 +92,7 @@ func (v vm) fetch(path string, id ...string) (string, error) {
 	harness.Must(v.t, os.RemoveAll(v.Path("out")))
 	harness.Must(v.t, os.Mkdir(v.Path("out"), 0o755))
 	v.put("calls", "")
-	args := append([]string{"gs://my-bucket/" + prefix + "/", path, "out/file"}, id...)
+	args := append([]string{"gs://own-bucket/" + prefix + "/", path, "out/file"}, id...)
 	said, err := v.Command(filepath.Join(harness.Root(), "examples/fetch-file.sh"), args...).CombinedOutput()
 	return string(said), err
 }
@@ -256,7 +256,7 @@ func TestWhatWasSetAsideIsFetchedOnlyByItsID(t *testing.T) {
 func TestItSaysWhatIsWrongAndLeavesNoFile(t *testing.T) {
 	v := newVM(t)
 	v.put("data/folder/model", "weights")
-	v.expectFailure("cannot read gs://my-bucket/"+prefix+"/spot-agent-manifest.json", "folder/model")
+	v.expectFailure("cannot read gs://own-bucket/"+prefix+"/spot-agent-manifest.json", "folder/model")
 	harness.Must(t, os.Symlink("folder/model", v.Path("data/latest")))
 	v.save(nil)
 	v.expectFailure(`the checkpoint has no "model"`, "model")
@@ -281,14 +281,14 @@ func TestItSaysWhatIsWrongAndLeavesNoFile(t *testing.T) {
 		v.put(c.object, whole)
 	}
 	harness.Must(t, os.Remove(v.Path(pack)))
-	v.expectFailure("cannot read gs://my-"+pack, "folder/model")
+	v.expectFailure("cannot read gs://own-"+pack, "folder/model")
 }
 
 func TestItOverwritesNothing(t *testing.T) {
 	v := newVM(t)
 	v.save(map[string]string{"model": "weights"})
 	v.put("mine", "my own")
-	said, err := v.Command(filepath.Join(harness.Root(), "examples/fetch-file.sh"), "gs://my-bucket/"+prefix, "model", "mine").CombinedOutput()
+	said, err := v.Command(filepath.Join(harness.Root(), "examples/fetch-file.sh"), "gs://own-bucket/"+prefix, "model", "mine").CombinedOutput()
 	if harness.WantText(t, string(said), "mine exists"); err == nil || v.content("mine") != "my own" {
 		t.Errorf("it ended with %v, and the file has %q", err, v.content("mine"))
 	}
@@ -305,8 +305,16 @@ func TestADatabaseComesWithItsCompanions(t *testing.T) {
 				t.Fatalf("ended with %v, and left %v\n%s", err, left, said)
 			}
 			harness.Must(t, os.Remove(v.Path("out/file")))
-			refusal, _ := v.Command(filepath.Join(harness.Root(), "examples/fetch-file.sh"), "gs://my-bucket/"+prefix, name, "out/file").CombinedOutput()
+			refusal, _ := v.Command(filepath.Join(harness.Root(), "examples/fetch-file.sh"), "gs://own-bucket/"+prefix, name, "out/file").CombinedOutput()
 			harness.WantText(t, string(refusal), "out/file-wal exists")
 		})
+	}
+}
+
+func TestTheManualsBucketIsRefused(t *testing.T) {
+	v := newVM(t)
+	said, _ := v.Command(filepath.Join(harness.Root(), "examples/fetch-file.sh"), "gs://my-bucket/"+prefix, "model", "mine").CombinedOutput()
+	if harness.WantText(t, string(said), "a bucket of your own"); v.Read("calls") != "" {
+		t.Errorf("gcloud was called: %s", v.Read("calls"))
 	}
 }

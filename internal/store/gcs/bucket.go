@@ -4,12 +4,10 @@
 package gcs
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net"
 	"net/http"
-	"os"
 	"regexp"
 	"strings"
 	"sync/atomic"
@@ -66,6 +64,9 @@ func Open(at store.Location, opts store.Options) (store.Store, error) {
 }
 
 func open(at store.Location, opts store.Options) (*bucket, error) {
+	if err := refusePlaceholder(at, opts); err != nil {
+		return nil, err
+	}
 	// HTTP/2 would put every stream on one connection, and so under one
 	// connection's rate.
 	var http1 http.Protocols
@@ -86,7 +87,7 @@ func open(at store.Location, opts store.Options) (*bucket, error) {
 	var err error
 	settings := []option.ClientOption{option.WithHTTPClient(client)}
 
-	if emulator := cmp.Or(opts.Emulator, os.Getenv(EmulatorEnv)); emulator != "" {
+	if emulator := emulatorOf(opts); emulator != "" {
 		if !strings.Contains(emulator, "://") {
 			emulator = "http://" + emulator
 		}

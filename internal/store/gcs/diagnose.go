@@ -28,7 +28,9 @@ var errNoBucket = errors.New("the bucket does not exist")
 
 // Diagnose checks the VM's access scopes, then what the bucket grants.
 func Diagnose(ctx context.Context, at store.Location) []finding.Finding {
-	if hasReadOnlyScopes(ctx) {
+	if err := refusePlaceholder(at, store.Options{}); err != nil {
+		return []finding.Finding{finding.Failed("bucket", err.Error(), "`gcloud storage buckets create` makes one")}
+	} else if hasReadOnlyScopes(ctx) {
 		return []finding.Finding{finding.Failed("scope", "this VM's access scopes do not allow writing to Cloud Storage, whatever its roles",
 			"create the VM with --scopes=cloud-platform, or stop it and use `gcloud compute instances set-service-account`")}
 	}
