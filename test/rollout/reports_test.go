@@ -226,3 +226,14 @@ func TestAJobsWorkCountsFromItsStartAndNotTheBoot(t *testing.T) {
 		t.Errorf("the work counts from %v, and the job was started after %v", since, before)
 	}
 }
+
+func TestACheckpointThatFailsWhenTakenAgainLeavesTheFirstSaved(t *testing.T) {
+	v := newVM(t, reportTo+"maintenance_lead: 1h\nhandlers: {name: data, type: checkpoint, command: 'mkdir $DIR/once'}")
+	v.Daemon()
+	v.Metadata.Terminate()
+	v.awaitReport("the first turn", func(r format.Report) bool { return r.Ended && r.Handlers[0].Result == event.OK })
+	v.Metadata.Preempt()
+	v.awaitReport("the second", func(r format.Report) bool { return r.Ended && r.Handlers[0].Result == event.Failed })
+	risk := v.fleet().Work.AtRisk
+	want(t, "saved and lost", [2]int{risk.Saved.Saves, risk.Lost.Saves}, [2]int{1, 1})
+}

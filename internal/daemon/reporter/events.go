@@ -75,7 +75,7 @@ func (r *Reporter) describeEvent(report *event.Report) format.Report {
 			Cause: humanize.Shorten(action.WithoutOutput(h.Error), format.MaxCause), Saves: h.Saves && !isExcused,
 		}
 		if handler.Saves {
-			handler.AtRiskMS = h.AtRiskMS
+			handler.AtRiskMS, handler.Earlier = h.AtRiskMS, earlierSave(h)
 		}
 		if h.Resume != nil {
 			handler.Resume = h.Resume.Result
@@ -83,6 +83,18 @@ func (r *Reporter) describeEvent(report *event.Report) format.Report {
 		described.Handlers[i] = handler
 	}
 	return described
+}
+
+// earlierSave keeps a revision from hiding what an earlier one has shown as saved.
+func earlierSave(h event.Handler) *format.EarlierSave {
+	for _, result := range []event.Result{event.OK, event.Unconfirmed} {
+		for _, run := range slices.Backward(h.Earlier) {
+			if run.Result == result {
+				return &format.EarlierSave{StartMS: run.StartMS, Result: result}
+			}
+		}
+	}
+	return nil
 }
 
 // sendPast sends what the store lacks of the events in this VM's record, and of the notes of its earlier boots.

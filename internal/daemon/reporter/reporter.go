@@ -195,9 +195,11 @@ func (r *Reporter) Flush(ctx context.Context) {
 	}
 }
 
-// AwaitLastReport is Flush that first lets the event's handlers end.
+// AwaitLastReport is Flush that also lets the event's handlers end. A flush of the disks may outlast
+// ctx and the network, so the results that there are go first.
 func (r *Reporter) AwaitLastReport(ctx context.Context) {
 	if r.isOn() {
+		r.Flush(ctx)
 		r.Engine.Await(ctx, shutdown.State.AtRest)
 		r.Flush(ctx)
 	}

@@ -62,7 +62,7 @@ type Report struct {
 	DueMS      event.Millis `json:"due_ms"`
 	DeadlineMS event.Millis `json:"deadline_ms"`
 	// Ended says that every handler got its result in time. If it is still false after the deadline, the VM was cut
-	// half way.
+	// half way, unless only flushes lack a result.
 	Ended bool `json:"ended"`
 	// Closed is empty unless an agent has run on the VM after the event.
 	Closed event.Closure `json:"closed,omitempty"`
@@ -90,6 +90,16 @@ type Handler struct {
 	AtRiskMS *event.Millis `json:"at_risk_ms,omitempty"`
 	// Resume is the result of its resume.
 	Resume event.Result `json:"resume,omitempty"`
+	// Earlier is set for a checkpoint that was taken again, after a turn that was ok or unconfirmed.
+	Earlier *EarlierSave `json:"earlier,omitempty"`
+}
+
+// EarlierSave is the latest of a handler's best turns before its last.
+type EarlierSave struct {
+	// StartMS is when that turn started.
+	StartMS event.Millis `json:"start_ms"`
+	// Result is ok or unconfirmed.
+	Result event.Result `json:"result"`
 }
 
 // Heartbeat is the longest time between two notes of an agent that runs.

@@ -25,6 +25,10 @@ func boundReport(r format.Report) *format.Report {
 		shorten(maxName, &h.Name, &h.Type, (*string)(&h.Result), (*string)(&h.Resume))
 		shorten(format.MaxCause, &h.Cause)
 		clamp(&h.StartMS, &h.EndMS, &h.CutMS, h.AtRiskMS)
+		if h.Earlier != nil {
+			shorten(maxName, (*string)(&h.Earlier.Result))
+			clamp(&h.Earlier.StartMS)
+		}
 	}
 	return &r
 }

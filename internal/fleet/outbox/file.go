@@ -1,7 +1,6 @@
 package outbox
 
 import (
-	"cmp"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -82,7 +81,6 @@ func (o *Outbox) snapshot() (file string, content stored) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	content = stored{Format: fileFormat, Version: fileVersion}
-	newestFirst := func(a, b format.Name) int { return cmp.Or(b.Time.Compare(a.Time), cmp.Compare(a.Subject, b.Subject)) }
 	for i, name := range slices.SortedFunc(maps.Values(o.sent), newestFirst) {
 		if i >= keptSent {
 			delete(o.sent, name.Subject)
@@ -90,7 +88,7 @@ func (o *Outbox) snapshot() (file string, content stored) {
 			content.Sent = append(content.Sent, name.String())
 		}
 	}
-	for _, document := range slices.SortedFunc(maps.Values(o.pending), func(a, b format.Document) int { return newestFirst(a.Name, b.Name) }) {
+	for _, document := range o.waiting() {
 		if document.Name.Kind == format.Notes && len(content.Notes) < keptNotes {
 			content.Notes = append(content.Notes, storedNote{document.Name.String(), string(document.Data)})
 		}

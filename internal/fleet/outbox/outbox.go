@@ -4,9 +4,12 @@ package outbox
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,6 +26,8 @@ const (
 	// sendTimeout bounds one try, within which the store retries by itself.
 	sendTimeout              = 15 * time.Second
 	firstPause, longestPause = 500 * time.Millisecond, 5 * time.Minute
+	// hurryAfter is how long a Flush waits before it makes tries of its own. Most writes take less.
+	hurryAfter = 400 * time.Millisecond
 	// keepAfter spares the disk the notes that arrive at once.
 	keepAfter = time.Second
 )
@@ -94,14 +99,16 @@ func (o *Outbox) deliver(document format.Document) {
 		case <-o.life.Done():
 			return
 		}
-		isPending := o.isPending(document.Name)
-		if isPending {
-			isPending = !o.conclude(document.Name, async.Guard(func() error { return o.send(document) }))
-		}
-		if <-o.slots; !isPending || pauses.Sleep(o.life) != nil {
+		isOver := !o.isPending(document.Name) || o.try(document)
+		if <-o.slots; isOver || pauses.Sleep(o.life) != nil {
 			return
 		}
 	}
+}
+
+// try reports whether the document needs no other.
+func (o *Outbox) try(document format.Document) (isOver bool) {
+	return o.conclude(document.Name, async.Guard(func() error { return o.send(document) }))
 }
 
 func (o *Outbox) send(document format.Document) error {
@@ -123,7 +130,7 @@ func (o *Outbox) conclude(name format.Name, err error) (isOver bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	switch {
-	case o.life.Err() != nil && err != nil:
+	case err != nil && (o.life.Err() != nil || o.sent[name.Subject].Revision >= name.Revision):
 		return true
 	case err != nil && !errors.Is(err, ErrOff):
 		if o.failure == nil {
@@ -156,16 +163,45 @@ func (o *Outbox) Health() (arrived time.Time, failure error) {
 	return o.arrived, fmt.Errorf("%d waiting: %w", len(o.pending), o.failure)
 }
 
-// Flush returns true once nothing is waiting, or false if ctx ends first.
+// Flush returns true once nothing is waiting, or false if ctx ends first. The network may go when it
+// returns, so it does not leave a document to a try that has stalled, or to the end of a long pause.
 func (o *Outbox) Flush(ctx context.Context) bool {
+	pause := hurryAfter
+	overdue := time.NewTimer(pause)
+	defer overdue.Stop()
 	for {
 		o.mu.Lock()
 		isEmpty, delivered := len(o.pending) == 0, o.delivered
 		o.mu.Unlock()
 		if isEmpty {
 			return true
-		} else if _, ok := async.Receive(ctx, delivered); !ok {
+		}
+		select {
+		case <-delivered:
+		case <-overdue.C:
+			o.hurry()
+			pause *= 2
+			overdue.Reset(pause)
+		case <-ctx.Done():
 			return false
 		}
 	}
+}
+
+// hurry starts one more try at the newest documents. A repeat has the same name, so it does no harm.
+func (o *Outbox) hurry() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, document := range o.waiting()[:min(len(o.pending), maxInFlight)] {
+		go o.try(document)
+	}
+}
+
+// waiting puts the newest first. The caller holds mu.
+func (o *Outbox) waiting() []format.Document {
+	return slices.SortedFunc(maps.Values(o.pending), func(a, b format.Document) int { return newestFirst(a.Name, b.Name) })
+}
+
+func newestFirst(a, b format.Name) int {
+	return cmp.Or(b.Time.Compare(a.Time), cmp.Compare(a.Subject, b.Subject))
 }

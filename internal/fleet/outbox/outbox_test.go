@@ -144,3 +144,45 @@ func TestTheNextBootSendsWhatIsLeftAndRepeatsNothing(t *testing.T) {
 		b.want(t, 6)
 	})
 }
+
+// A shutdown gives the store two seconds, after which the network may go.
+func TestAFlushGetsTheLastRevisionOutOnceTheNetworkAllows(t *testing.T) {
+	refuse := func(context.Context) error { return store.ErrDenied }
+	stall := func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
+	for name, c := range map[string]struct {
+		fault     func(context.Context) error
+		revisions int64
+		outage    time.Duration
+	}{
+		"in a long pause between tries":    {refuse, 1, 100 * time.Second},
+		"behind its own stalled try":       {stall, 1, time.Millisecond},
+		"behind many stalled earlier ones": {stall, maxInFlight + 1, time.Millisecond},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				back := time.Now().Add(c.outage)
+				b := &bucket{fault: func(ctx context.Context, _ int64) error {
+					if time.Now().Before(back) {
+						return c.fault(ctx)
+					}
+					return nil
+				}}
+				o := b.outbox(t)
+				for revision := range c.revisions {
+					o.Put(report(revision + 1))
+					synctest.Wait()
+				}
+				time.Sleep(c.outage)
+				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+				defer cancel()
+				o.Flush(ctx)
+				b.want(t, c.revisions)
+				time.Sleep(time.Hour)
+				o.Put(note("a", 100))
+				if _, err := o.Health(); err != nil {
+					t.Errorf("a try that was overtaken counts as a failure: %v", err)
+				}
+			})
+		})
+	}
+}

@@ -110,8 +110,16 @@ func progressOf(r load.Report, now time.Time) Progress {
 		return UnderWay
 	case r.Stale:
 		return Unknown
+	case onlyFlushesRemain(r.Report): // a shutdown goes on beside those, and takes the network
+		return Complete
 	}
 	return Cut
+}
+
+func onlyFlushesRemain(r format.Report) bool {
+	return !slices.ContainsFunc(r.Handlers, func(h format.Handler) bool {
+		return h.Result == event.Interrupted || h.Result == "" && h.Type != "flush"
+	})
 }
 
 func deadlineOf(r format.Report) time.Time { return r.NoticedAt.Add(r.DeadlineMS.Duration()) }

@@ -113,3 +113,37 @@ func TestWhereAndWhen(t *testing.T) {
 	p = summarize(t, preempted("a", 50*minute), with(preempted("lost in time", 0), func(r *format.Report) { r.NoticedAt = time.Unix(0, 0) })).Preemptions
 	want(t, "periods and earlier ones", []int{len(p.Timeline), p.Earlier}, []int{51, 1})
 }
+
+// A shutdown goes on beside a flush, and may take the network before that ends.
+func TestAFlushThatOutlastsTheNetworkIsNoCut(t *testing.T) {
+	flushing := func(others ...format.Handler) *format.Report {
+		return with(preempted("a", hour, append(others, format.Handler{Name: "disks", Type: "flush"})...), func(r *format.Report) { r.Ended = false })
+	}
+	s := summarize(t, flushing(save(event.OK, hour)))
+	want(t, "counts", s.Counts, Counts{Preemptions: 1})
+	want(t, "saved", s.Work.AtRisk.Saved.Saves, 1)
+	want(t, "others", each(s.Work.OtherShortfalls, describeShortfall), []string{"a disks : it had not ended when the VM was last heard"})
+
+	want(t, "with a save unfinished", summarize(t, flushing(save("", hour))).Counts.Cut, 1)
+	want(t, "as the next boot has it", summarize(t, with(flushing(save(event.OK, hour)), func(r *format.Report) { r.Closed = event.Rebooted })).Counts.Cut, 1)
+}
+
+func TestASecondTurnLosesOnlyTheWorkSinceTheFirst(t *testing.T) {
+	for _, c := range []struct {
+		first, second        event.Result
+		saved, inDoubt, lost time.Duration
+	}{
+		{event.OK, event.OK, hour, 0, 0},
+		{event.OK, "", hour, 0, 2 * minute},
+		{event.OK, event.Timeout, hour, 0, 2 * minute},
+		{event.OK, event.Unconfirmed, hour, 2 * minute, 0},
+		{event.Unconfirmed, event.Interrupted, 0, hour, 2 * minute},
+		{event.Unconfirmed, event.OK, hour, 0, 0},
+	} {
+		h := save(c.second, hour)
+		h.Started, h.StartMS, h.Earlier = true, *ms(3 * minute), &format.EarlierSave{StartMS: *ms(minute), Result: c.first}
+		risk := summarize(t, preempted("a", hour, h)).Work.AtRisk
+		want(t, fmt.Sprint(c.first, ", then ", c.second),
+			[]time.Duration{risk.Saved.TotalMS.Duration(), risk.InDoubt.TotalMS.Duration(), risk.Lost.TotalMS.Duration()}, []time.Duration{c.saved, c.inDoubt, c.lost})
+	}
+}

@@ -65,6 +65,22 @@ const (
 	lost
 )
 
+// savesOf makes two saves of a checkpoint that was taken again and did worse. The earlier turn
+// stands, so the later one has only the work since.
+func (e Event) savesOf(h format.Handler) []format.Handler {
+	if h.Earlier == nil {
+		return []format.Handler{h}
+	}
+	earlier, later := h, h
+	earlier.Result, earlier.Cause, later.AtRiskMS = h.Earlier.Result, "in its turn before the last", nil
+	if e.verdictOn(earlier) >= e.verdictOn(later) {
+		return []format.Handler{h}
+	} else if h.Started {
+		later.AtRiskMS = new(max(h.StartMS-h.Earlier.StartMS, 0))
+	}
+	return []format.Handler{earlier, later}
+}
+
 func (e Event) verdictOn(h format.Handler) verdict {
 	switch {
 	case h.Result == event.OK:
@@ -87,6 +103,8 @@ func (e Event) shortfall(h format.Handler) Shortfall {
 		cause = "dry run: no handler is run"
 	case h.Result == "" && e.Progress == Unknown:
 		cause = "its last report is damaged"
+	case h.Result == "" && e.Progress == Complete:
+		cause = "it had not ended when the VM was last heard"
 	case h.Result == "", h.Result == event.Interrupted && e.Progress == Cut:
 		cause = cmp.Or(cause, "the VM was cut half way")
 	}
@@ -122,7 +140,6 @@ func workOf(events []Event, running []Boot) Work {
 	all, byHandler := &stakes{}, map[string]*stakes{}
 	for _, e := range filter(events, Event.TookVM) {
 		for _, h := range e.Handlers {
-			verdict := e.verdictOn(h)
 			if !h.Saves {
 				if e.fellShort(h) {
 					work.OtherShortfalls = append(work.OtherShortfalls, e.shortfall(h))
@@ -132,14 +149,17 @@ func workOf(events []Event, running []Boot) Work {
 			if byHandler[h.Name] == nil {
 				byHandler[h.Name] = &stakes{}
 			}
-			for _, s := range []*stakes{all, byHandler[h.Name]} {
-				s[verdict] = append(s[verdict], h.AtRiskMS)
-			}
-			switch verdict {
-			case lost:
-				work.Lost = append(work.Lost, e.shortfall(h))
-			case inDoubt:
-				work.InDoubt = append(work.InDoubt, e.shortfall(h))
+			for _, save := range e.savesOf(h) {
+				verdict := e.verdictOn(save)
+				for _, s := range []*stakes{all, byHandler[h.Name]} {
+					s[verdict] = append(s[verdict], save.AtRiskMS)
+				}
+				switch verdict {
+				case lost:
+					work.Lost = append(work.Lost, e.shortfall(save))
+				case inDoubt:
+					work.InDoubt = append(work.InDoubt, e.shortfall(save))
+				}
 			}
 		}
 	}
