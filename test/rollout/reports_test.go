@@ -237,3 +237,14 @@ func TestACheckpointThatFailsWhenTakenAgainLeavesTheFirstSaved(t *testing.T) {
 	risk := v.fleet().Work.AtRisk
 	want(t, "saved and lost", [2]int{risk.Saved.Saves, risk.Lost.Saves}, [2]int{1, 1})
 }
+
+func TestTheNoteSaysWhenMaintenanceWasAnnounced(t *testing.T) {
+	v := newVM(t, reportTo+"handlers: {name: quick, command: 'true'}")
+	v.Daemon()
+	v.awaitNote("the boot", anyNote)
+	v.Metadata.ScheduleMaintenance(48 * time.Hour)
+	v.Metadata.Terminate()
+	report := v.awaitReport("the announcement", func(r format.Report) bool { return r.DueMS.Duration() > 24*time.Hour })
+	v.awaitNote("its time", func(n format.Note) bool { return n.AnnouncedAt.Equal(report.NoticedAt) })
+	want(t, "pending", v.fleet().Counts.Pending, 1)
+}

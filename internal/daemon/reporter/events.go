@@ -41,6 +41,9 @@ func (r *Reporter) sendChanged(ids []string) {
 		if report == nil || report.Origin == nil {
 			continue
 		}
+		if !report.IsDue && report.DueMS > 0 {
+			async.Nudge(r.news) // the boot's note says where its report is
+		}
 		if report.AwaitsAssessment() && r.assessed != id {
 			r.assessed = id
 			async.Within(diskTimeout, func() { r.assess(report) }) // a late one makes a revision of its own

@@ -68,6 +68,11 @@ func (r *Reporter) note(isStopping bool, patience time.Duration) {
 	if note.Config.ChangeWaits = r.ChangeWaits(); r.noted.Config.Hash == cfg.Hash {
 		note.ConfigSince = r.noted.ConfigSince
 	}
+	if state, _ := r.Engine.State(); state.Report != nil && state.Report.DueMS > 0 && !state.Report.Rehearsal {
+		note.AnnouncedAt = state.Report.NoticedAt.UTC()
+	} else {
+		note.AnnouncedAt = r.noted.AnnouncedAt
+	}
 	if health := r.Watcher.Health(); !health.Watching {
 		note.Blind = humanize.Shorten(health.Cause, format.MaxCause)
 	}

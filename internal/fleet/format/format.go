@@ -114,6 +114,9 @@ type Note struct {
 	WrittenAt time.Time `json:"written_at"`
 	// ConfigSince is when this agent began to run the config with that hash.
 	ConfigSince time.Time `json:"config_since"`
+	// AnnouncedAt is the NoticedAt of the boot's latest event that was announced ahead of its time. Its
+	// report is stored under that time, which may be days before the window in which it takes the VM.
+	AnnouncedAt time.Time `json:"announced_at,omitzero"`
 	// Stopped says that the agent has exited while the VM was staying, so nothing protects it.
 	Stopped bool `json:"stopped,omitempty"`
 	// Blind says why the agent would not see a notice.

@@ -45,6 +45,7 @@ func boundNote(n format.Note) *format.Note {
 	}
 	check(&n.BootedAt)
 	check(&n.ConfigSince)
+	check(&n.AnnouncedAt)
 	for i := range n.Handlers {
 		shorten(maxName, &n.Handlers[i])
 	}

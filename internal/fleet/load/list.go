@@ -48,14 +48,34 @@ type listing struct {
 
 func list(ctx context.Context, from Store, kind format.Kind, window Window) (*listing, error) {
 	l := &listing{window: window, revisions: map[string][]revision{}}
-	prefixes := window.prefixes(kind)
+	return l, l.visit(ctx, from, kind, window.prefixes(kind), l.add)
+}
+
+// extend adds the names of these seconds, as far as they are before the window.
+func (l *listing) extend(ctx context.Context, from Store, kind format.Kind, seconds map[int64]bool) error {
+	days := map[string]bool{}
+	for second := range seconds {
+		if at := time.Unix(second, 0); !l.window.mayHold(at) {
+			days[format.DayPrefix(kind, at)] = true
+		}
+	}
+	return l.visit(ctx, from, kind, slices.Sorted(maps.Keys(days)), func(object store.Object) {
+		if name, isOurs := format.ParseName(object.Name); isOurs && seconds[name.Time.Unix()] && !l.window.mayHold(name.Time) {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.insert(revision{name, object.Size})
+		}
+	})
+}
+
+func (l *listing) visit(ctx context.Context, from Store, kind format.Kind, prefixes []string, add func(store.Object)) error {
 	err := async.ForEach(ctx, listers, len(prefixes), func(ctx context.Context, i int) error {
-		return from.List(ctx, prefixes[i], l.add)
+		return from.List(ctx, prefixes[i], add)
 	})
 	if err == nil && l.overflows {
 		err = fmt.Errorf("%w: %s/ has more than %d", ErrTooMuch, kind, maxSubjects)
 	}
-	return l, err
+	return err
 }
 
 func (w Window) prefixes(kind format.Kind) (prefixes []string) {
@@ -72,18 +92,24 @@ func (l *listing) add(object store.Object) {
 	name, isOurs := format.ParseName(object.Name)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch known := l.revisions[name.Subject]; {
+	switch {
 	case strings.HasSuffix(object.Name, "/") && object.Size == 0: // how a bucket's console makes a folder
 	case !isOurs:
 		l.foreign = l.foreign.with(Foreign{1, []string{humanize.Shorten(object.Name, maxName)}})
-	case !l.window.mayHold(name.Time):
-	case known == nil && len(l.revisions) == maxSubjects:
-		l.overflows = true
-	default:
-		added := revision{name, object.Size}
-		at, _ := slices.BinarySearchFunc(known, added, newestFirst)
-		l.revisions[name.Subject] = slices.Insert(known, at, added)[:min(len(known)+1, maxRevisions)]
+	case l.window.mayHold(name.Time):
+		l.insert(revision{name, object.Size})
 	}
+}
+
+// insert needs mu.
+func (l *listing) insert(added revision) {
+	known := l.revisions[added.Subject]
+	if known == nil && len(l.revisions) == maxSubjects {
+		l.overflows = true
+		return
+	}
+	at, _ := slices.BinarySearchFunc(known, added, newestFirst)
+	l.revisions[added.Subject] = slices.Insert(known, at, added)[:min(len(known)+1, maxRevisions)]
 }
 
 func (f Foreign) with(more Foreign) Foreign {

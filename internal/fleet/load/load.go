@@ -21,7 +21,7 @@ const (
 	// Silence is how long a boot may send no note and still count as running.
 	Silence = 2 * format.Heartbeat
 	// LongestEvent is how long after the notice that ends it a boot may still write
-	// notes. Host maintenance gives up to an hour of warning.
+	// notes, unless those name the notice's time.
 	LongestEvent = 75 * time.Minute
 	// maxSkew is how far a VM's clock may be ahead of this one.
 	maxSkew = time.Hour
@@ -46,7 +46,7 @@ type Window struct{ Since, Now time.Time }
 // Fleet is what was read. Its lists are in the order of their objects' subjects or names.
 type Fleet struct {
 	Window
-	// Reports and Notes may begin a little before the window, to explain the boots in it.
+	// Reports and Notes may begin before the window, to explain the boots in it.
 	Reports []Report
 	Notes   []Note
 	Skipped []Skipped
@@ -112,7 +112,13 @@ func Read(ctx context.Context, from Store, window Window) (*Fleet, error) {
 	}
 	// A boot whose notes end near the window's start may have its report before that.
 	needed := Window{before(boots.firstToFallSilent(), LongestEvent), window.Now}
-	earlier, err := r.fetch(ctx, events.subjects(func(at time.Time) bool { return !window.mayHold(at) && needed.mayHold(at) }))
+	announced := announcements(notes)
+	if err := events.extend(ctx, from, format.Reports, announced); err != nil {
+		return nil, err
+	}
+	earlier, err := r.fetch(ctx, events.subjects(func(at time.Time) bool {
+		return !window.mayHold(at) && (needed.mayHold(at) || announced[at.Unix()])
+	}))
 	if err != nil {
 		return nil, err
 	}
@@ -127,6 +133,17 @@ func Read(ctx context.Context, from Store, window Window) (*Fleet, error) {
 		return nil, fmt.Errorf("it can be listed, but nothing in it could be read: %s: %s", fleet.Skipped[i].Object, fleet.Skipped[i].Cause)
 	}
 	return fleet, nil
+}
+
+// announcements has the seconds in which the boots were told of maintenance ahead.
+func announcements(notes []fetched) map[int64]bool {
+	seconds := map[int64]bool{}
+	for _, f := range notes {
+		if f.note != nil && !f.note.AnnouncedAt.IsZero() {
+			seconds[f.note.AnnouncedAt.Unix()] = true
+		}
+	}
+	return seconds
 }
 
 // Holds reports whether a time is not before the window.

@@ -28,7 +28,7 @@ func eventsSection(s *summary.Summary) section {
 	}
 	return section{"events", "Preemptions", lines, func() []markup { return []markup{timelinePlot(p), zonePlot(p.ByZone)} }, []table{
 		tableOf("Latest events", s.Events, []column{whenColumn, vmColumn, zoneColumn, {"Event", word}, {"Outcome", prose}}, func(e summary.Event) []string {
-			return []string{when(e.NoticedAt), e.VM.Name, e.VM.Zone, eventName(e), outcome(e)}
+			return []string{when(e.At), e.VM.Name, e.VM.Zone, eventName(e), outcome(e)}
 		}),
 	}}
 }

@@ -45,7 +45,7 @@ func lostSection(s *summary.Summary) section {
 					unfinished = append(unfinished, h.Name)
 				}
 			}
-			return []string{e.VM.Name, when(e.NoticedAt), e.VM.Zone, string(e.Reason), strings.Join(unfinished, ", ")}
+			return []string{e.VM.Name, when(e.At), e.VM.Zone, string(e.Reason), strings.Join(unfinished, ", ")}
 		}),
 		tableOf("Ended without a report: a host failure or a dead agent", s.Unreported,
 			[]column{vmColumn, {"Last heard", word}, handlerColumn, {"Unsaved", number}, {"Since then", prose}}, unreportedRow),

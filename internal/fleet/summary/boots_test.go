@@ -2,7 +2,9 @@ package summary
 
 import (
 	"fmt"
+	"slices"
 	"testing"
+	"time"
 
 	"spot-agent/event"
 	"spot-agent/internal/fleet/format"
@@ -69,9 +71,7 @@ func TestConfigs(t *testing.T) {
 		})
 	}
 	fleet := []storable{
-		// The old image has booted last, but a VM that has gone had it first.
-		running("old", "train", "aaa", 1), running("new", "train", "bbb", 2),
-		with(running("gone", "train", "aaa", 5), func(n *format.Note) { n.WrittenAt = ago(3 * day) }),
+		running("old", "train", "aaa", 3), running("new", "train", "bbb", 2),
 		with(running("rolled back", "train", "ccc", 0), func(n *format.Note) { n.Stopped = true }),
 		running("other group", "render", "ddd", 9),
 		running("lone old", "", "eee", 4, "x", "y"), running("lone new", "", "fff", 3, "y", "x"),
@@ -87,4 +87,50 @@ func TestConfigs(t *testing.T) {
 
 	configs = query{current: []string{"aa", "ddd", "eee", "fff", "999"}}.of(t, fleet...).Configs
 	want(t, "outdated, as stated", each(configs.Outdated, describe), []string{"new[aa ddd eee fff 999]"})
+}
+
+func TestTheCurrentConfigIsTheLatestThatAVMHasTaken(t *testing.T) {
+	// boot began so long ago, took its config some time after that, and runs.
+	boot := func(vm, hash string, began, took time.Duration) *format.Note {
+		return with(heard(vm, 0), func(n *format.Note) {
+			n.Boot, n.VM.Group, n.Config.Hash, n.BootedAt, n.ConfigSince = fmt.Sprint(vm, began), "train", hash, ago(began), ago(took)
+		})
+	}
+	ended := func(n *format.Note) *format.Note { n.WrittenAt = n.ConfigSince; return n }
+	// A rollout of bbb has reached b and c, and not a.
+	rollout := []storable{boot("a", "aaa", 9*hour, 9*hour), boot("b", "bbb", 9*hour, 5*hour), ended(boot("c", "bbb", 9*hour, 5*hour))}
+	for name, c := range map[string]struct {
+		since   []storable
+		current string
+	}{
+		"under way":                    {nil, "bbb"},
+		"rolled back by an attribute":  {[]storable{boot("d", "aaa", 9*hour, hour)}, "aaa"},
+		"rolled back by a new VM":      {[]storable{boot("d", "aaa", hour, hour)}, "aaa"},
+		"rolled back by a recreation":  {[]storable{boot("c", "aaa", hour, hour)}, "aaa"},
+		"rolled back on a VM now gone": {[]storable{ended(boot("d", "aaa", 3*hour, 3*hour))}, "aaa"},
+		"an old VM boots again":        {[]storable{boot("a", "aaa", hour, hour)}, "bbb"},
+		"there and back in one boot":   {[]storable{boot("a", "aaa", 6*hour, hour)}, "aaa"},
+		"a boot on the last good plan": {[]storable{with(boot("d", "aaa", hour, hour), func(n *format.Note) { n.Config.Fallback = "last-good" })}, "bbb"},
+		"a VM that has a newer one":    {[]storable{with(boot("d", "aaa", hour, hour), func(n *format.Note) { n.Config.ChangeWaits = true })}, "bbb"},
+	} {
+		want(t, name, summarize(t, slices.Concat(rollout, c.since)...).Configs.Sets[0].Current, []string{c.current})
+	}
+}
+
+func TestAWindowHasMaintenanceThatWasAnnouncedLongBefore(t *testing.T) {
+	for _, warning := range []time.Duration{50 * minute, 5 * hour, 7 * day} {
+		report := with(preempted("a", 3*hour+warning, save(event.Failed, hour)), func(r *format.Report) {
+			r.Reason, r.DueMS, r.DeadlineMS = event.Maintenance, *ms(warning), *ms(warning + minute)
+		})
+		last := with(heard("a", 3*hour+10*minute), func(n *format.Note) { n.AnnouncedAt = report.NoticedAt })
+		s := query{since: 2 * hour}.of(t, last, report)
+		want(t, fmt.Sprint(warning, ", due before the window: unreported and events"), len(s.Unreported)+len(s.Events), 0)
+
+		s = query{since: 3*hour + 20*minute}.of(t, last, report)
+		want(t, fmt.Sprint(warning, ", due in it: unreported, stops and losses"), [3]int{len(s.Unreported), s.Counts.Maintenance, len(s.Work.Lost)}, [3]int{0, 1, 1})
+
+		report.Reason = event.Preemption // which has come first, and joined the event
+		timeline := query{since: 3*hour + 20*minute}.of(t, last, report).Preemptions.Timeline
+		want(t, fmt.Sprint(warning, ", the timeline"), filter(timeline, func(p Period) bool { return p.Count > 0 }), []Period{{ago(3 * hour), 1, 1}})
+	}
 }

@@ -8,8 +8,12 @@ import (
 	"strings"
 	"time"
 
+	"spot-agent/event"
 	"spot-agent/internal/fleet/format"
 )
+
+// firstNoteWithin tells the config that a VM has booted on from one that it took later.
+const firstNoteWithin = time.Minute
 
 // Configs is what the running VMs run.
 type Configs struct {
@@ -95,7 +99,7 @@ func compare(boots []Boot, stated []string) (set ConfigSet, outdated []Outdated)
 	running = filter(chosen, Boot.runs)
 	matches := strings.HasPrefix
 	if set.Current = stated; len(stated) == 0 {
-		set.Current = newest(tally(running, func(b Boot) string { return b.Config.Hash }), chosen)
+		set.Current = lastTaken(tally(running, func(b Boot) string { return b.Config.Hash }), chosen)
 		matches = func(hash, current string) bool { return hash == current }
 	}
 	for _, b := range running {
@@ -107,18 +111,24 @@ func compare(boots []Boot, stated []string) (set ConfigSet, outdated []Outdated)
 	return set, outdated
 }
 
-// newest gives the hash in use that first appeared latest, if there is any. The boots that
-// have ended count too, so that an old image does not become current by booting again.
-func newest(inUse []Tally, boots []Boot) []string {
-	appeared := map[string]time.Time{}
-	for _, b := range boots {
-		since := cmp.Or(b.ConfigSince, startOf(*b.note))
-		if first, seen := appeared[b.Config.Hash]; !seen || since.Before(first) {
-			appeared[b.Config.Hash] = since
+// lastTaken gives the hash in use that a VM has most recently changed or booted to, if any is in use.
+// So a rollback shows with the first VM that it reaches. The boots that have ended count too.
+func lastTaken(inUse []Tally, boots []Boot) []string {
+	taken, hashOf := map[string]time.Time{}, map[event.Instance]string{}
+	for _, b := range slices.SortedStableFunc(slices.Values(boots), func(a, b Boot) int { return startOf(*a.note).Compare(startOf(*b.note)) }) {
+		hash, start := b.Config.Hash, startOf(*b.note)
+		since, hadIt := cmp.Or(b.ConfigSince, start), false
+		for _, identity := range identities(b.VM.Instance) {
+			hadIt, hashOf[identity] = hadIt || hashOf[identity] == hash, hash
+		}
+		// A VM that boots again on what it had, or that runs this in place of another, has chosen nothing.
+		isChosen := (!hadIt || since.Sub(start) > firstNoteWithin) && b.Config.Fallback == "" && !b.Config.ChangeWaits
+		if isChosen && since.After(taken[hash]) {
+			taken[hash] = since
 		}
 	}
 	if inUse = filter(inUse, func(t Tally) bool { return t.Name != "" }); len(inUse) == 0 {
 		return []string{}
 	}
-	return []string{slices.MaxFunc(inUse, func(a, b Tally) int { return appeared[a.Name].Compare(appeared[b.Name]) }).Name}
+	return []string{slices.MaxFunc(inUse, func(a, b Tally) int { return taken[a.Name].Compare(taken[b.Name]) }).Name}
 }

@@ -44,6 +44,9 @@ const survival = 15 * time.Minute
 type Event struct {
 	Kind     Kind     `json:"kind"`
 	Progress Progress `json:"progress"`
+	// At is when the handlers became due, which for maintenance may be days after the notice.
+	// If they never have, it is the notice.
+	At time.Time `json:"at"`
 	// LastReportDamaged says that this is an earlier revision.
 	LastReportDamaged bool `json:"last_report_damaged,omitempty"`
 	format.Report
@@ -64,7 +67,7 @@ type EventRef struct {
 	At      time.Time      `json:"at"`
 }
 
-func (e Event) ref() EventRef { return EventRef{e.VM.Instance, e.ID, e.Reason, e.NoticedAt} }
+func (e Event) ref() EventRef { return EventRef{e.VM.Instance, e.ID, e.Reason, e.At} }
 
 // eventsOf puts the latest first.
 func eventsOf(fleet *load.Fleet) (events []Event) {
@@ -76,11 +79,14 @@ func eventsOf(fleet *load.Fleet) (events []Event) {
 		if report.Closed == event.Replaced { // the event that took its place has a report of its own
 			continue
 		}
-		e := Event{kindOf(report.Report, fleet.Now, lastHeard[report.Boot]), progressOf(report, fleet.Now), report.Stale, report.Report}
+		e := Event{kindOf(report.Report, fleet.Now, lastHeard[report.Boot]), progressOf(report, fleet.Now), report.NoticedAt, report.Stale, report.Report}
+		if due := dueOf(e.Report); e.takesVM() && !due.After(fleet.Now) {
+			e.At = due
+		}
 		e.Handlers = orEmpty(e.Handlers)
 		events = append(events, e)
 	}
-	slices.SortStableFunc(events, func(a, b Event) int { return b.NoticedAt.Compare(a.NoticedAt) })
+	slices.SortStableFunc(events, func(a, b Event) int { return b.At.Compare(a.At) })
 	return events
 }
 
@@ -92,7 +98,7 @@ func kindOf(r format.Report, now, lastHeard time.Time) Kind {
 		return Migration
 	case r.Closed == event.Spared, isOpen && lastHeard.After(deadlineOf(r).Add(survival)):
 		return Spared
-	case isOpen && !r.Ended && r.DueMS > 0 && now.Before(r.NoticedAt.Add(r.DueMS.Duration())):
+	case isOpen && !r.Ended && r.DueMS > 0 && now.Before(dueOf(r)):
 		return Pending
 	case r.Reason == event.Preemption, r.Reason == event.Maintenance, r.Reason == event.Shutdown:
 		return Kind(r.Reason)
@@ -121,6 +127,8 @@ func onlyFlushesRemain(r format.Report) bool {
 		return h.Result == event.Interrupted || h.Result == "" && h.Type != "flush"
 	})
 }
+
+func dueOf(r format.Report) time.Time { return r.NoticedAt.Add(r.DueMS.Duration()) }
 
 func deadlineOf(r format.Report) time.Time { return r.NoticedAt.Add(r.DeadlineMS.Duration()) }
 

@@ -7,6 +7,7 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/internal/fleet/format"
+	"spot-agent/internal/fleet/load"
 )
 
 // JobStatus sorts the states of `job list` into four.
@@ -30,7 +31,8 @@ type Job struct {
 	Detail string `json:"detail,omitempty"`
 }
 
-func jobsOf(boots []Boot) []Job {
+// jobsOf leaves out those that ended before the window, which a VM that stays repeats in each note.
+func jobsOf(boots []Boot, window load.Window) []Job {
 	type identity struct{ name, upload, vm string }
 	sightings := map[identity][]Job{}
 	for _, boot := range boots {
@@ -44,7 +46,9 @@ func jobsOf(boots []Boot) []Job {
 	}
 	jobs := []Job{}
 	for _, all := range sightings {
-		jobs = append(jobs, decide(all))
+		if job := decide(all); !job.isOver() || window.Holds(job.began()) {
+			jobs = append(jobs, job)
+		}
 	}
 	order := []JobStatus{JobFailed, JobOther, JobFinished, JobRunning}
 	slices.SortFunc(jobs, func(a, b Job) int {

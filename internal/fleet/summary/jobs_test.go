@@ -48,3 +48,14 @@ func TestAJobAcrossVMs(t *testing.T) {
 		want(t, name, each(summarize(t, c.stored...).Jobs, describeJob), c.want)
 	}
 }
+
+func TestAWindowLeavesOutTheJobsThatEndedBeforeIt(t *testing.T) {
+	s := query{since: hour}.of(t,
+		heard("ended before", minute, format.Job{Name: "a", State: string(job.Finished), Since: ago(2 * hour)}),
+		heard("ended in it", minute, format.Job{Name: "b", State: string(job.Failed), Since: ago(30 * minute)}),
+		heard("began before", minute, format.Job{Name: "c", State: string(job.Running), Since: ago(9 * hour)}),
+		// The end still speaks for the VMs that had the job earlier.
+		heard("preempted", 100*minute, sim(job.Running, 9*hour)), preempted("preempted", 99*minute), heard("took over", minute, sim(job.Finished, 70*minute)),
+	)
+	want(t, "jobs", each(s.Jobs, describeJob), []string{"failed on ended in it", "running on began before"})
+}

@@ -37,7 +37,7 @@ type Period struct {
 func preemptionsOf(events []Event, window load.Window) Preemptions {
 	events = filter(events, func(e Event) bool { return e.Kind == Preemption })
 	oldest := window.Now.Add(-longestTimeline)
-	recent := filter(events, func(e Event) bool { return e.NoticedAt.After(oldest) })
+	recent := filter(events, func(e Event) bool { return e.At.After(oldest) })
 	p := Preemptions{
 		ByZone:        tally(events, func(e Event) string { return e.VM.Zone }),
 		ByMachineType: tally(events, func(e Event) string { return e.VM.MachineType }),
@@ -48,12 +48,12 @@ func preemptionsOf(events []Event, window load.Window) Preemptions {
 	if len(recent) == 0 {
 		return p
 	}
-	start, end := recent[len(recent)-1].NoticedAt, window.Now
+	start, end := recent[len(recent)-1].At, window.Now
 	if window.Since.After(oldest) {
 		start = window.Since
 	}
-	if recent[0].NoticedAt.After(end) { // a clock that is a little ahead
-		end = recent[0].NoticedAt
+	if recent[0].At.After(end) { // a clock that is a little ahead
+		end = recent[0].At
 	}
 	step := stepFor(end.Sub(start))
 	start, p.PeriodMS = start.Truncate(step), event.MillisOf(step)
@@ -61,7 +61,7 @@ func preemptionsOf(events []Event, window load.Window) Preemptions {
 		p.Timeline = append(p.Timeline, Period{Start: at})
 	}
 	for _, e := range recent {
-		period := &p.Timeline[e.NoticedAt.Sub(start)/step]
+		period := &p.Timeline[e.At.Sub(start)/step]
 		if period.Count++; e.LostWork() {
 			period.LostWork++
 		}

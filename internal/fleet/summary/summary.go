@@ -63,7 +63,7 @@ type Options struct {
 func Of(fleet *load.Fleet, opts Options) *Summary {
 	events := eventsOf(fleet)
 	boots := bootsOf(fleet, events)
-	events = filter(events, func(e Event) bool { return fleet.Holds(e.NoticedAt) })
+	events = filter(events, func(e Event) bool { return fleet.Holds(e.At) || e.Kind == Pending })
 	running := filter(boots, Boot.runs)
 	return &Summary{
 		Version: Version, Store: opts.Store, Since: fleet.Since, Until: fleet.Now,
@@ -77,7 +77,7 @@ func Of(fleet *load.Fleet, opts Options) *Summary {
 		Unreported:         unreportedOf(boots, fleet.Window),
 		Deadlines:          deadlinesOf(filter(events, func(e Event) bool { return e.Kind != Rehearsal })),
 		RehearsalDeadlines: deadlinesOf(filter(events, func(e Event) bool { return e.Kind == Rehearsal })),
-		Jobs:               jobsOf(boots),
+		Jobs:               jobsOf(boots, fleet.Window),
 		Running:            running,
 		Unprotected:        filter(boots, Boot.isUnprotected),
 		Configs:            configsOf(boots, events, opts.Current),
