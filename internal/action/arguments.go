@@ -1,6 +1,7 @@
 package action
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -143,10 +144,15 @@ func (a arguments) bind(d *strictyaml.Decoder, node *yaml.Node) {
 	for _, name := range AttributesIn(a) {
 		values[name] = d.BindAttribute(node, name)
 	}
+	if len(values) == 0 {
+		return
+	} else if err := template.CheckCode(a, ""); err != nil {
+		d.Reject(node, "%v", err)
+	}
 	for i, arg := range a {
-		if code := template.Script(arg); len(values) == 0 || !scripts[i].bourne {
+		if code := template.Script(arg); !scripts[i].bourne {
 			continue
-		} else if err := code.CheckValues(values); err != nil {
+		} else if err := cmp.Or(code.CheckCode(), code.CheckValues(values)); err != nil {
 			d.Reject(node, "%v", err)
 		} else if names := code.Unreachable(); len(names) > 0 {
 			d.WarnAt(node, "${attr:%s} stands in single quotes or a quoted here-document, where the shell does not fill it in", names[0])

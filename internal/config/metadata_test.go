@@ -1,11 +1,13 @@
 package config
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -117,6 +119,54 @@ func TestAValueThatAScriptWouldRunIsRefused(t *testing.T) {
 		if (err != nil) != c.isRefused {
 			t.Errorf("%s with %s: %v", c.script, c.value, err)
 		}
+	}
+}
+
+func TestAnAttributeInAProgramsCodeIsAMistake(t *testing.T) {
+	// CODE is an attribute that the program would run, and TEXT one that it gets as data.
+	for _, line := range []string{
+		"python3 -c CODE", "/opt/venv/bin/python3.12 -uc CODE TEXT", "python -W ignore -X dev -c CODE", "python3 -cCODE", "pypy3 -c CODE",
+		"env A=TEXT timeout 5 python3 -c CODE", "uv run python -c CODE", "docker exec TEXT python3 -c CODE",
+		"perl -e CODE", "perl -MJSON -lane CODE TEXT", "perl -I lib -e 1 -E CODE", "perl -i.bak -pe CODE", "ruby -r json -e CODE", "ruby -neCODE",
+		"node -e CODE", "node -pe CODE", "nodejs --require x --eval=CODE", "bun --print CODE", "deno eval --ext=ts CODE",
+		"php -d a=b -r CODE", "Rscript --vanilla -e CODE", "julia -t 4 -e CODE", "lua5.4 -e CODE", "awk -F : -v a=b CODE", "gawk -e CODE",
+		"python3 -c 1 TEXT", "python3 -c 1 -c TEXT", "python3 run.py -c TEXT", "python3 -m run -c TEXT", "python3 -Wonce TEXT", "python3 -c",
+		"perl -e 1 -- TEXT", "perl -Mfeature TEXT", "perl run.pl -e TEXT", "node run.js -e TEXT", "ruby -Ilib/core TEXT", "deno run TEXT",
+		"awk -v a=TEXT 1 TEXT", "awk -f run.awk TEXT", "grep -e TEXT", "python3 -c $${attr:v}",
+	} {
+		fill := func(code, text string) string { return strings.NewReplacer("CODE", code, "TEXT", text).Replace(line) }
+		list, _ := json.Marshal(strings.Fields(fill("f(${attr:v})", "${attr:v}")))
+		script := fill(`"a = 1; f('${attr:v}')"`, `"${attr:v}"`)
+		for _, command := range []string{string(list), strconv.Quote(script), strconv.Quote("# it's first\ncd /; x=\"$(" + script + ")\" | cat")} {
+			wantCodeRefused(t, "command: "+command, strings.Contains(line, "CODE"))
+		}
+	}
+	for script, isRefused := range map[string]bool{
+		`python3 -c 'f("${attr:v}")'`:                        true,
+		"python3 \\\n  -c \"\nimport a\nf(${attr:v})\"":      true,
+		`sh -c 'python3 -c "f(${attr:v})"'`:                  true,
+		"python3 - a <<E\nf(${attr:v})\nE":                   true,
+		"cd /; node <<E\nf(${attr:v})\nE":                    true,
+		"python3 load.py <<E\n${attr:v}\nE":                  false,
+		"python3 -c 'f()' <<E\n${attr:v}\nE":                 false,
+		`python3 -c 'f()'; echo "${attr:v}"`:                 false,
+		`V="${attr:v}" python3 -c 'f(os.environ["V"])'`:      false,
+		"# not python3 -c ${attr:v}\n./run.py \"${attr:v}\"": false,
+	} {
+		wantCodeRefused(t, "command: "+strconv.Quote(script), isRefused)
+	}
+	const code = "[python3, -c, 'f(${attr:v})']"
+	for _, keys := range []string{"until: {command: " + code + "}", "command: x, resume: " + code, "type: job, dir: /a, run: " + code, "type: job, dir: /a, run: x, on_exit: " + code} {
+		wantCodeRefused(t, keys, true)
+	}
+}
+
+// wantCodeRefused reads the handler offline, since the value does not matter.
+func wantCodeRefused(t *testing.T, keys string, isRefused bool) {
+	t.Helper()
+	_, err := Offline.Parse("test", []byte("handlers: {name: a, "+keys+"}"))
+	if (err != nil) != isRefused || isRefused && !strings.Contains(err.Error(), "pass it as an argument, or through `env`") {
+		t.Errorf("%s: %v", keys, err)
 	}
 }
 

@@ -81,8 +81,8 @@ func lazily(pattern string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }
 
-// hereDocuments calls visit with the text of each.
-func (s Script) hereDocuments(visit func(body Script, isQuoted, isForShell bool)) {
+// hereDocuments calls visit with the text of each, and the line that it is for.
+func (s Script) hereDocuments(visit func(command, body Script, isQuoted bool)) {
 	for rest := string(s); ; {
 		at := hereDocument().FindStringSubmatchIndex(rest)
 		if at == nil {
@@ -97,10 +97,12 @@ func (s Script) hereDocuments(visit func(body Script, isQuoted, isForShell bool)
 			}
 			length += len(line)
 		}
-		visit(Script(rest[:length]), isQuoted, shellCommand().MatchString(command+" "))
+		visit(Script(command), Script(rest[:length]), isQuoted)
 		rest = rest[length:]
 	}
 }
+
+func (s Script) runsShell() bool { return shellCommand().MatchString(string(s) + " ") }
 
 // Unreachable lists the attributes in single quotes or a quoted here-document, where no shell
 // reads a variable, unless that is another shell's script.
@@ -110,8 +112,8 @@ func (s Script) Unreachable() (names []string) {
 			names = append(names, Script(piece).Attributes()...)
 		}
 	}
-	s.hereDocuments(func(body Script, isQuoted, isForShell bool) {
-		if isQuoted && !isForShell {
+	s.hereDocuments(func(command, body Script, isQuoted bool) {
+		if isQuoted && !command.runsShell() {
 			names = append(names, body.Attributes()...)
 		}
 	})
@@ -124,8 +126,8 @@ func (s Script) CheckValues(attributes Attributes) error {
 	for _, code := range readAgain().FindAllString(comment().ReplaceAllString(string(s), ""), -1) {
 		again = append(again, Script(code).Attributes()...)
 	}
-	s.hereDocuments(func(body Script, isQuoted, isForShell bool) {
-		if isForShell && !isQuoted {
+	s.hereDocuments(func(command, body Script, isQuoted bool) {
+		if command.runsShell() && !isQuoted {
 			again = append(again, body.Attributes()...)
 		}
 	})
