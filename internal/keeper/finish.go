@@ -23,6 +23,8 @@ const (
 	resultTime = 24 * time.Hour
 	// reportTime is how long `on_exit`, which may delete the VM, waits for the job's end to be reported.
 	reportTime = 10 * time.Second
+	// dryRunPoll is how soon the end of a long dry run is seen.
+	dryRunPoll = time.Minute
 )
 
 // finish records the job's end, has its result saved, and runs `on_exit`. If it is cut, the next keeper on this VM goes on with it.
@@ -41,6 +43,9 @@ func (k *keeper) finish(ctx context.Context, status int) error {
 		} else if ctx.Err() != nil {
 			return &ending{job.Stopped, ExitStopped, "it has finished, and its result is not saved yet"}
 		}
+		if k.awaitEndOfDryRun(ctx) {
+			continue
+		}
 		k.Log.WithError(err).Error("the job's result is not saved; trying again")
 		k.enter(job.Finishing, "its result is not saved: "+err.Error())
 		// An event's save may do it meanwhile.
@@ -57,6 +62,22 @@ func (k *keeper) finish(ctx context.Context, status int) error {
 		}
 	}
 	return nil
+}
+
+// awaitEndOfDryRun returns at once if there is none. In one, every save is refused.
+func (k *keeper) awaitEndOfDryRun(ctx context.Context) (waited bool) {
+	const detail = "its result is saved once the dry run is over"
+	for pauses := async.NewBackoff(firstRetry, dryRunPoll); ; waited = true {
+		if status, err := k.askDaemon(ctx); err != nil || !status.DryRun {
+			return waited
+		} else if !waited {
+			k.Log.WithField("because_of", status.DryRunCause).Warn("the job has ended, and " + detail)
+			k.enter(job.Finishing, detail)
+		}
+		if pauses.Sleep(ctx) != nil {
+			return true
+		}
+	}
 }
 
 func (k *keeper) hasKeptResult() bool {

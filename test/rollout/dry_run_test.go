@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"spot-agent/internal/config"
@@ -93,7 +94,7 @@ func TestAJobOutlastsADryRun(t *testing.T) {
 	daemon.AwaitLog("this is a dry run")
 	harness.WantText(t, v.Run(1, "job", "stop", "sim").Stderr.String(), "left running")
 	v.Write("go", "")
-	keeper.AwaitLog("the job's result is not saved")
+	keeper.AwaitLog("once the dry run is over")
 
 	// A sick server must not pass for the switch.
 	v.Metadata.SetFault(gce.ProjectAttributes, "404")
@@ -106,4 +107,6 @@ func TestAJobOutlastsADryRun(t *testing.T) {
 	v.Metadata.SetFault(gce.ProjectAttributes, simulator.Healthy)
 	want(t, "the job's status", keeper.Wait(), 0)
 	want(t, "its result", v.resultOf("first"), "first")
+	log := keeper.Stderr.String()
+	want(t, "errors and notices of the wait", [2]int{strings.Count(log, "trying again"), strings.Count(log, "once the dry run is over")}, [2]int{0, 1})
 }
