@@ -106,6 +106,9 @@ func (r *attributeReader) value(name string) (string, error) {
 
 func attributeLabel(name string) string { return "attribute " + name }
 
+// IsInAttribute reports whether a problem, as it is printed, lies in an attribute and not in a file.
+func IsInAttribute(problem string) bool { return strings.HasPrefix(problem, attributeLabel("")) }
+
 // withAttribute adds the handlers of spot-agent-config after the files, if settings ask for them.
 func (m Metadata) withAttribute(files []source, settings Settings) []source {
 	if !settings.MetadataConfig {

@@ -5,6 +5,7 @@ package doctor
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -23,7 +24,15 @@ import (
 // machine, a real freeze and thaw needs freezeTimeout.
 const checkTimeout, freezeTimeout = 15 * time.Second, 3 * time.Minute
 
-const mendConfig = "once `spot-agent check` passes, systemctl reload spot-agent"
+// remedyForConfig takes a config's problems, one a line.
+func remedyForConfig(problems string) string {
+	for line := range strings.Lines(problems) {
+		if !config.IsInAttribute(line) && !strings.Contains(line, ": warning: ") {
+			return "once `spot-agent check` passes, systemctl reload spot-agent"
+		}
+	}
+	return "mend the attribute, and the daemon reloads by itself"
+}
 
 // examination is what the checks share.
 type examination struct {
@@ -73,7 +82,7 @@ func (c check) bounded(ctx context.Context, limit time.Duration) []finding.Findi
 
 func (e *examination) checkConfig(context.Context) (findings []finding.Finding) {
 	if fallback := e.config.Fallback; fallback != nil && !fallback.WaitsForJob {
-		findings = append(findings, finding.Failed("config", e.config.Path+" is broken, so the other checks are of "+fallback.Plan.Describe(), mendConfig))
+		findings = append(findings, finding.Failed("config", e.config.Path+" is broken, so the other checks are of "+fallback.Plan.Describe(), remedyForConfig(fallback.Problems.Error())))
 		for _, problem := range fallback.Problems {
 			if !problem.Warning {
 				findings = append(findings, finding.Failed("config", problem.String(), "mend it"))

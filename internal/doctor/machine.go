@@ -71,9 +71,9 @@ func (e *examination) checkDaemon(context.Context) []finding.Finding {
 	case s.ChangeWaits:
 		running = finding.Warned("daemon", fmt.Sprintf("pid %d runs the plan from before, since the new one would not save a job that runs", s.PID), "let the job end, or stop it")
 	case s.Fallback != "":
-		running = finding.Failed("daemon", fmt.Sprintf("pid %d started on a broken config, and runs %s", s.PID, s.Fallback.Describe()), mendConfig)
+		running = finding.Failed("daemon", fmt.Sprintf("pid %d started on a broken config, and runs %s", s.PID, s.Fallback.Describe()), remedyForConfig(s.ReloadError))
 	case s.ReloadError != "":
-		running = finding.Failed("daemon", fmt.Sprintf("pid %d refused its last reload, and runs the plan from before", s.PID), mendConfig)
+		running = finding.Failed("daemon", fmt.Sprintf("pid %d refused its last reload, and runs the plan from before", s.PID), remedyForConfig(s.ReloadError))
 	case s.ConfigDigest != e.config.Digest || s.DryRun != e.config.Plan.DryRun || e.config.Fallback != nil:
 		running = finding.Failed("daemon", fmt.Sprintf("pid %d runs another config: %s as it was when loaded", s.PID, s.Config), "systemctl reload spot-agent, or send it SIGHUP")
 	}

@@ -146,6 +146,19 @@ func TestDoctorNamesAnAttributeThatIsIgnored(t *testing.T) {
 	v.preempt("baked=ok")
 }
 
+func TestDoctorAsksForAReloadOnlyIfAFileIsToBeMended(t *testing.T) {
+	v := newVM(t, image)
+	daemon := v.Daemon()
+	v.set(config.ConfigAttribute, "handlers: {nmae: x}")
+	daemon.AwaitLog("reload refused")
+	said := v.Run(2, "doctor").Stdout.String()
+	if harness.WantText(t, said, "mend the attribute"); strings.Contains(said, "systemctl reload") {
+		t.Errorf("doctor asks for a reload:\n%s", said)
+	}
+	v.Write("conf.d/a.yaml", "handlers: {nmae: y}")
+	harness.WantText(t, v.Run(2, "doctor").Stdout.String(), "systemctl reload")
+}
+
 func TestAValueStaysTextEverywhere(t *testing.T) {
 	const value = `a  * b'"; touch hacked; $(touch hacked) ` + "`touch hacked`" + ` ${SPOT_ZONE} ${file:/etc/passwd} $${x} %s &?#/\é`
 	type seen struct{ path, query, header, body string }
