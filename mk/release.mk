@@ -16,7 +16,7 @@ release-check: release-key-given setup-release
 release-key-given:
 	@[ -n "$$RELEASE_KEY$$RELEASE_KEY_FILE" ] || { \
 		echo 'A release needs an OpenPGP key. Set RELEASE_KEY to the ID of one in your keyring, or' >&2; \
-		echo 'RELEASE_KEY_FILE to a file with a secret key. See docs/images.md.' >&2; exit 1; }
+		echo 'RELEASE_KEY_FILE to a file with a secret key. See docs/reference/packages.md.' >&2; exit 1; }
 
 setup-release:
 	scripts/debian-tools.sh gnupg gpgv apt-utils createrepo-c rpm
