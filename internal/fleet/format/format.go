@@ -90,7 +90,7 @@ type Handler struct {
 	AtRiskMS *event.Millis `json:"at_risk_ms,omitempty"`
 	// Resume is the result of its resume.
 	Resume event.Result `json:"resume,omitempty"`
-	// Earlier is set for a checkpoint that was taken again, after a turn that was ok or unconfirmed.
+	// Earlier has the start and the result of an earlier turn that was ok or unconfirmed, if a checkpoint was taken again.
 	Earlier *EarlierSave `json:"earlier,omitempty"`
 }
 
@@ -114,8 +114,8 @@ type Note struct {
 	WrittenAt time.Time `json:"written_at"`
 	// ConfigSince is when this agent began to run the config with that hash.
 	ConfigSince time.Time `json:"config_since"`
-	// AnnouncedAt is the NoticedAt of the boot's latest event that was announced ahead of its time. Its
-	// report is stored under that time, which may be days before the window in which it takes the VM.
+	// AnnouncedAt is when the boot last had notice of maintenance ahead of its time. That event's
+	// report is stored under this time, which may be days before the VM is taken.
 	AnnouncedAt time.Time `json:"announced_at,omitzero"`
 	// Stopped says that the agent has exited while the VM was staying, so nothing protects it.
 	Stopped bool `json:"stopped,omitempty"`
