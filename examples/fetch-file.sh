@@ -2,7 +2,7 @@
 # Fetches one file of a checkpoint with gcloud and jq, where there is no spot-agent.
 # PATH is relative to the uploaded folder, or "." if one file was uploaded. OUTPUT
 # appears only once all of it has been checked. A database comes with its companions, such as
-# OUTPUT-wal. docs/format.md describes the store.
+# OUTPUT-wal. docs/reference/formats.md describes the store.
 set -eu
 umask 077
 fail() { printf 'fetch-file: %s\n' "$*" >&2 && exit 1; }

@@ -1,5 +1,5 @@
 # A job that carries on wherever its VM is recreated. All that one VM leaves to
-# the next is in the bucket. See docs/storage.md.
+# the next is in the bucket. See docs/reference/checkpoints.md.
 handlers:
   - name: job
     type: checkpoint

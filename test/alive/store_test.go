@@ -117,7 +117,7 @@ func (b *bucket) readCommits() {
 	}
 }
 
-// readIndex follows docs/format.md. It returns nil if an object is missing.
+// readIndex follows docs/reference/formats.md. It returns nil if an object is missing.
 func (b *bucket) readIndex(id string) folder {
 	lines, err := gzip.NewReader(bytes.NewReader(b.get("indexes/" + id + ".jsonl.gz")))
 	if err != nil {
