@@ -125,11 +125,12 @@ func (u *uploading) upload(ctx context.Context) (err error) {
 	turn := u.turn
 	ctx, cancel := context.WithDeadline(ctx, turn.Deadline().Add(cutGrace))
 	defer cancel()
+	passed := u.passedFolder()
 	options := archive.UploadOptions{
 		Reason: string(turn.Reason), IsElsewhere: u.savedElsewhere, Unsynced: true, IsResult: u.IsResult,
 		Options: live.Options{
-			Evidence: u.underPath(u.evidence()), IsWatched: turn.Reason == event.Watch, Deadline: turn.Deadline, Patience: u.patience(turn),
-			Count: u.Saver.ask.Keys().Count, ExitCodes: u.Saver.ask.Keys().ExitCodes,
+			Evidence: u.underPath(u.evidence()), IsWatched: turn.Reason == event.Watch && passed == "", Deadline: turn.Deadline, Patience: u.patience(turn),
+			Count: u.Saver.ask.Keys().Count, ExitCodes: u.Saver.ask.Keys().ExitCodes, Passed: passed,
 			IsExact: u.IsExact, HasCopy: u.HasCopy, IsPrompt: u.IsPrompt, IsEvent: !turn.Reason.BetweenEvents(), Room: &u.room, ScratchDir: turn.StateDir, OnClosed: u.disk.hint,
 		},
 	}

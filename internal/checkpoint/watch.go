@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"spot-agent/event"
@@ -35,8 +36,12 @@ type follower struct {
 	// said is why the saves wait, as it was last logged.
 	said string
 
-	mu      sync.Mutex
-	watcher evidence.Watcher
+	// passed is that of unmatched, for an event, which does not wait for a look.
+	passed atomic.Pointer[string]
+
+	mu        sync.Mutex
+	watcher   evidence.Watcher
+	unmatched unmatched
 	// These count the looks that found a save: all so far, those that came before the moment
 	// of the run under way, and those that came before the moment of a good checkpoint.
 	seen, covered, kept int
@@ -57,6 +62,7 @@ func (s *Saver) followSaves(ctx context.Context, host handlers.Host) {
 		return
 	}
 	f := &follower{saver: s, host: host, began: time.Now(), watcher: evidence.Watcher{Pattern: string(s.Watch), IsStanding: standingFiles(time.Time{})}, withdraw: func() {}}
+	f.passed.Store(new(""))
 	s.follower.Store(f)
 	defer s.follower.CompareAndSwap(f, nil)
 	changes := alarm.New(string(s.Watch))
@@ -101,6 +107,10 @@ func (f *follower) look() (seen int, owed bool) {
 			f.newSince = time.Now()
 		}
 	}
+	if f.saver.Upload != "" && f.unmatched.look(f.watcher.Pattern) {
+		f.seen++
+	}
+	f.passed.Store(new(f.unmatched.passed))
 	return f.seen, f.seen > f.kept
 }
 

@@ -85,7 +85,7 @@ func (s *Saver) judgeNoMatch(pattern string) finding.Finding {
 	}
 	folders, _ := filepath.Glob(filepath.Dir(pattern))
 	if folders = slices.DeleteFunc(folders, func(folder string) bool { return !evidence.IsSaveFolder(pattern, folder) }); len(folders) > 0 {
-		return finding.Warned("watch", fmt.Sprintf("%s has no %s, so it counts as a save under way and is never uploaded", humanize.Line(folders[0]), filepath.Base(pattern)), remedy)
+		return finding.Warned("watch", fmt.Sprintf("%s has no %s, so it counts as a save under way", humanize.Line(folders[0]), filepath.Base(pattern)), remedy)
 	}
 	if info, err := confine.Stat(string(s.Path)); err == nil && !info.IsDir() {
 		return finding.Warned("watch", fmt.Sprintf("%s can match nothing, since %s is a file", pattern, s.Path), "give `watch` that file, or `path` its folder")

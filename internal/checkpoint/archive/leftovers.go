@@ -33,7 +33,11 @@ func (r *restore) findLeftovers(ctx context.Context) error {
 	if r.local == nil || r.local.HalfSwap || r.IntoFolder {
 		return nil
 	}
-	folders, held := unfinished.Folders(r.Path, r.local.Entries, r.Watch), r.heldBack()
+	folders, overlooked := r.watched().Folders(r.local.Entries)
+	if overlooked != "" {
+		r.warn("`watch` has matched nothing, though the job has moved on from %s: correct it to name the file that the job writes last", path.Join(r.Path, overlooked))
+	}
+	held := r.heldBack()
 	if len(folders)+len(held) == 0 {
 		return nil
 	}
@@ -59,6 +63,16 @@ func (r *restore) findLeftovers(ctx context.Context) error {
 	}
 	r.lost = r.findLostSave()
 	return nil
+}
+
+// watched does not take what a startup script has written since a boot for the job's work.
+func (r *restore) watched() unfinished.Watched {
+	requests, boot := r.state.Requests.Set(), r.bootTime().UnixNano()
+	hasRebooted := slices.ContainsFunc(r.local.Entries, func(e index.Entry) bool { return e.Kind == index.File && e.Changed < boot })
+	return unfinished.Watched{
+		Top: r.Path, Pattern: r.Watch, Committed: func() []index.Entry { return r.index.Entries },
+		IsWork: func(e *index.Entry) bool { return !requests[e.Stamp] && (!hasRebooted || e.Changed < boot) },
+	}
 }
 
 // heldBack has the stamps that the last upload has marked. Once the job has written the broken files anew, the rest of their save is work again.

@@ -143,7 +143,8 @@ func TestASurvivingDiskLosesWhatIsUnfinishedAndNothingElse(t *testing.T) {
 func TestLeftoversGoWithAnEmptyStoreTooAndOnlyTheLastAreKept(t *testing.T) {
 	v := newVM(t, start(t)).watching("step-*/done")
 	v.Exclude = globs(t, "*.tmp")
-	v.write(files{"log": "1", "step-1/done": "1"})
+	whole := files{"log": "1", "step-1/w": "1", "step-1/optimizer": "1", "step-1/done": "1"}
+	v.write(whole)
 	for boot := range 3 {
 		step := fmt.Sprint("step-", 2+boot)
 		half := files{step + "/w": "half", step + "/w.tmp": "half", "STOP": ""}
@@ -152,10 +153,40 @@ func TestLeftoversGoWithAnEmptyStoreTooAndOnlyTheLastAreKept(t *testing.T) {
 		must(t, os.Symlink(step, v.file("latest")))
 		half["latest"] = "-> " + step
 		v.expectLeftovers(v.afterBoot().restore(RestoreOptions{}, NothingSaved), half)
-		v.expectContents(files{"log": "1", "step-1/done": "1"})
+		v.expectContents(whole)
 	}
-	if aside, err := CheckPath(v.Path, true); aside != nil || err != nil || v.save(nil).Files != 2 {
+	if aside, err := CheckPath(v.Path, true); aside != nil || err != nil || v.save(nil).Files != len(whole) {
 		t.Errorf("doctor is told of %v, %v", aside, err)
+	}
+}
+
+func TestWhatMayBeAWholeSaveStaysAsideUntilALaterOneIsWhole(t *testing.T) {
+	v := newVM(t, start(t)).watching("step-*/done")
+	expectAside := func(want ...string) {
+		t.Helper()
+		found, _ := filepath.Glob(filepath.Join(filepath.Dir(v.Path), tree.AsideName+"*", "ckpt", "*"))
+		for i := range found {
+			found[i] = filepath.Base(found[i])
+		}
+		if slices.Sort(found); !slices.Equal(found, want) {
+			t.Errorf("%q lie aside, want %q", found, want)
+		}
+	}
+	for _, folder := range []string{"step-1", "step-final", "step-2"} {
+		v.write(files{folder + "/w": "who knows"})
+		v.date(folder+"/w", time.Hour)
+		v.afterBoot().restore(RestoreOptions{}, NothingSaved)
+	}
+	expectAside("step-1", "step-2", "step-final")
+	v.write(files{"STOP": ""})
+	v.noteHeldBack("STOP")
+	v.afterBoot().watching("step-*/w").restore(RestoreOptions{}, NothingSaved) // the pattern is corrected
+	expectAside("STOP", "step-1", "step-2", "step-final")
+	v.write(files{"step-3/done": "3", "step-4/w": "half"})
+	result := v.afterBoot().restore(RestoreOptions{}, NothingSaved)
+	expectAside("step-4", "step-final")
+	if !strings.Contains(fmt.Sprint(result.Warnings), "step-final in it may be a whole save") {
+		t.Errorf("warnings: %q", result.Warnings)
 	}
 }
 
@@ -254,7 +285,7 @@ func TestAMendThatIsCutOrFailsIsFinishedByTheNext(t *testing.T) {
 // Not parallel: a child has copies of other tests' descriptors until its exec.
 func TestASaveOfARunningJobIsLeftAlone(t *testing.T) {
 	v := newVM(t, gcstest.Start(t, gcstest.Options{})).watching("step-*/done")
-	v.save(files{"log": "1", "step-1/done": "1"})
+	v.save(files{"log": "1", "step-1/w": "1", "step-1/next": "1", "step-1/done": "1"})
 	v.write(files{"step-2/w": "half"})
 	v.awaitQuiet = func(context.Context, time.Time) error { return nil }
 	run := func(workIn, open string, flags int, args ...string) (stop func()) {

@@ -44,7 +44,7 @@ func (r *restore) mend(ctx context.Context) error {
 	if err := r.checkReach(r.allButLeftovers()); err != nil {
 		return err
 	}
-	r.deleteOldLeftovers()
+	r.deleteOldLeftovers(ctx)
 	s := &swap{stage: &stage{place: r.place}, beforeMove: r.beforeMove}
 	if s.ix, s.stays = r.partToPutBack(); len(s.ix.Entries) > 0 {
 		if err := r.fetchPart(ctx, s.ix, s.stays); err != nil {
@@ -182,14 +182,41 @@ func renameExchange(from *confine.Path, oldName string, to *confine.Path, newNam
 }
 
 // deleteOldLeftovers comes before the download, which may need their room.
-func (r *restore) deleteOldLeftovers() {
+func (r *restore) deleteOldLeftovers(ctx context.Context) {
 	for _, p := range r.place.withMounts() {
 		for _, folder := range p.foldersNamed(p.leftoversPrefix()) {
-			if err := p.deleteLeftovers(filepath.Base(folder)); err != nil {
+			save, err := r.mayBeWholeIn(ctx, p, filepath.Base(folder))
+			if save != "" {
+				r.warn("kept %s, since %s in it may be a whole save: if it is, correct `watch`", folder, save)
+			} else if err == nil {
+				err = p.deleteLeftovers(filepath.Base(folder))
+			}
+			if err != nil {
 				r.warn("could not delete %s, which holds an earlier unfinished save: %v", folder, err)
 			}
 		}
 	}
+}
+
+// mayBeWholeIn returns a save in a folder of earlier leftovers that nothing but `watch` calls unfinished, or "".
+func (r *restore) mayBeWholeIn(ctx context.Context, p *place, name string) (save string, _ error) {
+	if r.Watch == "" {
+		return "", nil
+	}
+	folder, err := p.dir.Below(name, confine.Look)
+	if err != nil {
+		return "", err
+	}
+	defer folder.Close()
+	t, err := tree.ScanIn(ctx, folder, p.name, r.exclude)
+	if err != nil {
+		return "", confine.UnlessGone(err)
+	}
+	defer t.Close()
+	if saves := r.watched().MayBeWhole(t.Entries, r.local.Entries); len(saves) > 0 {
+		return saves[0], nil
+	}
+	return "", nil
 }
 
 // deleteLeftovers takes only a folder that is still private, since anyone who may write beside Path could give another that name.

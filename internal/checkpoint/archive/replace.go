@@ -25,7 +25,7 @@ func (r *restore) replace(ctx context.Context) error {
 		return err
 	}
 	if len(r.leftovers) > 0 {
-		r.deleteOldLeftovers()
+		r.deleteOldLeftovers(ctx)
 	}
 	if err := r.fill(ctx, stays); err != nil {
 		return err

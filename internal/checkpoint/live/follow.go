@@ -43,10 +43,7 @@ func (s *save) follow(ctx context.Context) error {
 				}
 			}
 		}
-		awaited := s.awaited(func() []index.Entry {
-			committed, _ := s.store.Committed(ctx) // a plan that needs it reports the failure
-			return committed
-		})
+		awaited := s.awaited()
 		s.store.Show(s.folder.Tree, awaited)
 		if awaited == "" {
 			return nil

@@ -88,6 +88,8 @@ type Outcome struct {
 type Options struct {
 	// Evidence is the pattern of the file that shows a save, and Watch that of `watch`. Either may be "".
 	Evidence, Watch string
+	// Passed is that of unfinished.Watched.
+	Passed string
 	// Count is how many files of Evidence a save has, if that is known. ExitCodes are those that mean saved.
 	Count     int
 	ExitCodes []int

@@ -2,7 +2,6 @@ package live
 
 import (
 	"bytes"
-	"context"
 	"path"
 	"regexp"
 	"time"
@@ -17,10 +16,7 @@ import (
 const maxManifest = 4 << 10
 
 // job answers the folder's questions.
-type job struct {
-	*save
-	ctx context.Context
-}
+type job struct{ *save }
 
 func (j job) IsCommitted(t *tree.Tree, e *index.Entry) bool { return j.store.IsCommitted(t, e) }
 
@@ -31,8 +27,7 @@ func (j job) Role(e *index.Entry, open *openfiles.File) openfiles.Role {
 		return openfiles.Saving
 	}
 	if j.isOpen && !open.IsState() && !open.Appends {
-		committed, _ := j.store.Committed(j.ctx) // a plan that needs it reports the failure
-		if old := unfinished.Find(committed, e.Path); old != nil {
+		if old := unfinished.Find(j.committed(), e.Path); old != nil {
 			open.NoteCommitted(old.Size, old.Modified)
 		}
 	}

@@ -23,6 +23,10 @@ type save struct {
 	marks  Marks
 
 	isOpen bool
+	// committed has no entries if they cannot be read. A plan that needs them reports that.
+	committed func() []index.Entry
+	// overlooked is that of unfinished.Watched, at the last look.
+	overlooked string
 
 	// first is the first look, which ended at firstSeen.
 	first     *tree.Tree
@@ -46,7 +50,11 @@ type save struct {
 // Save commits path to the store, once or more. If the ask falls short, it commits what lay whole on the disk.
 func Save(ctx context.Context, path string, exclude tree.Excluder, marks Marks, store Store, options Options) error {
 	s := &save{Options: options, store: store, marks: marks, timetable: timetable{Options: &options, began: time.Now()}}
-	s.folder = &moment.Folder{Path: path, Exclude: exclude, ScratchDir: s.ScratchDir, Job: job{s, ctx}}
+	s.folder = &moment.Folder{Path: path, Exclude: exclude, ScratchDir: s.ScratchDir, Job: job{s}}
+	s.committed = func() []index.Entry {
+		entries, _ := store.Committed(ctx)
+		return entries
+	}
 	if s.Room == nil {
 		s.Room = &Room{}
 	}

@@ -3,6 +3,7 @@ package live
 import (
 	"path"
 	"slices"
+	"sync"
 	"time"
 
 	"spot-agent/internal/action/evidence"
@@ -21,11 +22,39 @@ func (s *save) isInSaveFolder(pattern, name string) bool {
 	return false
 }
 
+func (s *save) watched(t *tree.Tree) unfinished.Watched {
+	requests := sync.OnceValue(func() []string { return s.requests(t) })
+	return unfinished.Watched{
+		Top: s.folder.Path, Pattern: s.Watch, Committed: s.committed, Passed: s.Passed,
+		IsWork: func(e *index.Entry) bool { return !slices.Contains(requests(), e.Path) },
+	}
+}
+
+// mayBeWhole returns one of the unfinished folders that has come to rest, and only lacks the file of `watch`, or "".
+func (s *save) mayBeWhole(p *plan, folders []string) string {
+	isMoving := func(e index.Entry) bool {
+		return time.Since(s.folder.LastChange(&e)) < staleTime || slices.Contains(p.Saving, e.Path)
+	}
+	isUnsaved := func(e index.Entry) bool { return e.Kind == index.File && !s.store.IsCommitted(p.Tree, &e) }
+	if len(folders) == 0 {
+		return ""
+	}
+	for _, folder := range s.watched(p.Tree).MayBeWhole(p.Entries, p.Entries) {
+		at, _ := p.Find(folder)
+		if inside := unfinished.Below(p.Entries, at); slices.Contains(folders, folder) && slices.ContainsFunc(inside, isUnsaved) && !slices.ContainsFunc(inside, isMoving) {
+			return folder
+		}
+	}
+	return ""
+}
+
 // unfinishedFolders lists those that lack their last file, or hold a marker. Unlike `watch`, `until.file` does not
 // promise that every save writes its file, so that counts only for a folder that is new.
 func (s *save) unfinishedFolders(t *tree.Tree) []string {
+	var folders []string
+	folders, s.overlooked = s.watched(t).Folders(t.Entries)
 	// A marker beside a log or a database is about the whole run.
-	folders := slices.DeleteFunc(unfinished.Folders(s.folder.Path, t.Entries, s.Watch), func(folder string) bool {
+	folders = slices.DeleteFunc(folders, func(folder string) bool {
 		at, _ := t.Find(folder)
 		return !s.isInSaveFolder(s.Watch, folder) && slices.ContainsFunc(unfinished.Below(t.Entries, at), func(e index.Entry) bool { return s.folder.IsStanding(e.Path) })
 	})

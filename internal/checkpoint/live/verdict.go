@@ -158,6 +158,11 @@ func (s *save) judgeHeldBack(p *plan) {
 			note(false, "%q was still being written", p.NameOf(e))
 		}
 	}
+	if s.overlooked != "" && !s.IsExact {
+		note(false, "`watch` has matched nothing, though the job has moved on from %q: correct it to name the file that the job writes last", path.Base(s.overlooked))
+	} else if folder := s.mayBeWhole(p, folders); folder != "" && !s.IsExact && !s.IsPrompt {
+		note(false, "%q lacks the file of `watch`, and may be a whole save: if it is, correct `watch`", s.nameOf(folder))
+	}
 	if p.hasLostAnswer = s.hasLostAnswer(p); p.hasLostAnswer {
 		p.IsConfirmed = false
 		note(true, "the job deleted its save before that could be uploaded")

@@ -34,7 +34,7 @@ func (s *save) isConfirmed() bool { return s.answer != nil && s.answer.IsWhole }
 func (s *save) hasEvidence() bool { return s.IsWatched || s.isConfirmed() }
 
 // awaited says what is worth waiting for, or "".
-func (s *save) awaited(committed func() []index.Entry) string {
+func (s *save) awaited() string {
 	if s.isAsking() {
 		return "the job's answer"
 	}
@@ -59,7 +59,7 @@ func (s *save) awaited(committed func() []index.Entry) string {
 			awaited = append(awaited, folder)
 		}
 	}
-	half := s.halfSave(s.folder.Tree, committed, func(*index.Entry) bool { return false })
+	half := s.halfSave(s.folder.Tree, s.committed, func(*index.Entry) bool { return false })
 	if len(half.files) > 0 && time.Since(s.folder.LastChange(half.files[0])) < staleTime {
 		awaited = append(awaited, half.files[0].Path)
 	} else if half.tied != nil && time.Since(s.folder.LastChange(half.tied)) < quietTime { // long enough to see the job fail
@@ -99,7 +99,7 @@ func (s *save) isQuiet() bool {
 		}
 		s.isLogging = s.isLogging || s.folder.IsHabitual(e.Path) || s.folder.HasOnlyGrown(e.Path)
 		if changed := s.folder.LastChange(e); changed.After(last) && !s.folder.IsStanding(e.Path) && !s.folder.HasOnlyGrown(e.Path) &&
-			!s.folder.IsRapid(e.Path) && !s.isInSaveFolder(s.Watch, e.Path) {
+			!s.folder.IsRapid(e.Path) && (s.overlooked != "" || !s.isInSaveFolder(s.Watch, e.Path)) {
 			last, lastPath = changed, e.Path
 		}
 	}
