@@ -32,6 +32,9 @@ func (j *Job) Spec(stateDir string, vm event.Instance, restarts int) (spec runne
 		name, value, _ := strings.Cut(variable, "=")
 		env[name] = value
 	}
+	if j.EndsWithSIGTERM() {
+		askMakeForTargets(env)
+	}
 	if env["PWD"] = spec.Dir; j.Freeze {
 		// A Go program listens with multipath TCP, which criu cannot dump.
 		env["GODEBUG"] = strings.TrimSuffix("multipathtcp=0,"+env["GODEBUG"], ",")

@@ -3,6 +3,7 @@ package keeper
 import (
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/fsutil/durable"
 	"spot-agent/internal/fsutil/filetime"
+	"spot-agent/internal/job"
 	"spot-agent/internal/job/jobdir"
 	"spot-agent/internal/job/runner"
 	"spot-agent/internal/proc"
@@ -24,7 +26,8 @@ import (
 
 // On SIGTERM make deletes a half-written target. After any other end it takes that for finished, since
 // it goes by the date alone. So the keeper notes what is being written, and dates that back before the
-// next start. Nothing is moved: a recipe may run a program that goes on from those very files.
+// next start. Those files stay, since a recipe may run a program that goes on from them. Only a target with
+// no prerequisite is moved aside: make builds that again for no date.
 
 const (
 	glancePeriod = 2 * time.Second
@@ -42,9 +45,11 @@ func isMake(p proc.Process) bool { return p.Name == "make" || p.Name == "gmake" 
 // followMake returns once the job has ended, and the note is gone unless it is needed.
 func (k *keeper) followMake(run *runner.Run, began time.Time) {
 	folder, isNoted := confine.RealPath(k.Job.Folder()), false
+	bare := map[string]time.Time{}
 	for hasEnded := false; !hasEnded; _, hasEnded = async.Await(context.Background(), run.Done, time.Now().Add(glancePeriod)) {
 		note := jobdir.Making{Began: began, Boot: proc.BootID(), At: time.Now()}
-		processes := proc.ListChildren().Below(run.Init)
+		children := proc.ListChildren()
+		processes := children.Below(run.Init)
 		if slices.ContainsFunc(processes, isMake) {
 			for _, p := range processes {
 				for _, file := range p.Writing(folder) {
@@ -52,6 +57,13 @@ func (k *keeper) followMake(run *runner.Run, began time.Time) {
 					note.Open = append(note.Open, name)
 				}
 			}
+			for name, isBare := range targetsAtWork(folder, processes, children) {
+				if note.Open = append(note.Open, name); isBare {
+					bare[name] = note.At
+				}
+			}
+			maps.DeleteFunc(bare, func(_ string, seen time.Time) bool { return note.At.Sub(seen) > writeback+noteLife })
+			note.Bare = slices.Sorted(maps.Keys(bare))
 			isNoted, _ = true, k.ownDir().SetMaking(note) // without it, the job is as after any crash
 		} else if isNoted && len(processes) > 0 && durable.Trees(folder) == nil {
 			k.ownDir().ClearMaking()
@@ -62,6 +74,24 @@ func (k *keeper) followMake(run *runner.Run, began time.Time) {
 	if exit := run.Exit; isNoted && !exit.WasKilled && !exit.IsLost && exit.Status != 128+int(syscall.SIGKILL) {
 		k.ownDir().ClearMaking()
 	}
+}
+
+// targetsAtWork has the targets below folder whose recipes are running, with true for those that have no prerequisite.
+func targetsAtWork(folder string, processes []proc.Process, children proc.Children) map[string]bool {
+	targets := map[string]bool{}
+	for _, maker := range processes {
+		if !isMake(maker) {
+			continue
+		}
+		for _, recipe := range children[maker.PID] {
+			if target, isBare := job.MakeTarget(maker, recipe); filepath.IsAbs(target) {
+				if name, err := filepath.Rel(folder, confine.RealPath(target)); err == nil && filepath.IsLocal(name) {
+					targets[name] = isBare
+				}
+			}
+		}
+	}
+	return targets
 }
 
 // asInJSON gives a name as the note has it: with U+FFFD for each byte that is not UTF-8.
@@ -98,14 +128,25 @@ func (k *keeper) outdateTorn() error {
 		return err
 	}
 	defer root.Close()
-	var names []string
+	var names, bare []string
 	for _, e := range index.Select(t.Entries, mayBeTorn(*note, note.Boot != proc.BootID() && !k.wasRestored)) {
+		if slices.Contains(note.Bare, asInJSON(e.Path)) {
+			bare = append(bare, e.Path)
+			continue
+		}
 		// The order is turned round, so that a target is also older than a prerequisite that is dated back.
 		err = errors.Join(err, root.Chtimes(e.Path, time.Time{}, longAgo.Add(note.At.Sub(e.Modified))))
 		names = append(names, e.Path)
 	}
 	if len(names) > 0 {
 		k.Log.WithField("files", humanize.Shorten(strings.Join(names, " "), 500)).Warn("dated back what make may have left half written, so that it is made again")
+	}
+	if len(bare) > 0 {
+		aside, moveErr := jobdir.MoveAside(root, k.Job.Name(), int(t.Entries[0].UID), bare)
+		if err = errors.Join(err, moveErr); moveErr == nil {
+			k.Log.WithField("files", humanize.Shorten(strings.Join(bare, " "), 500)).WithField("folder", filepath.Join(k.Job.Folder(), aside)).
+				Warn("moved aside what make may have left half written, so that it is made again")
+		}
 	}
 	if err = errors.Join(err, durable.Trees(k.Job.Folder())); err == nil {
 		k.ownDir().ClearMaking()

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 )
 
 // Children has the live processes by the PID of their parent, as one look found them.
@@ -36,4 +37,20 @@ func (c Children) Below(pid int) []Process {
 func (p Process) Executable() string {
 	target, _ := os.Readlink(p.path("exe"))
 	return filepath.Base(target)
+}
+
+// Variable returns one of the environment with which it was started, or "".
+func (p Process) Variable(name string) string {
+	for variable := range strings.SplitSeq(string(p.read("environ")), "\x00") {
+		if value, found := strings.CutPrefix(variable, name+"="); found {
+			return value
+		}
+	}
+	return ""
+}
+
+// WorkingFolder is "" if it cannot be read.
+func (p Process) WorkingFolder() string {
+	folder, _ := os.Readlink(p.path("cwd"))
+	return folder
 }

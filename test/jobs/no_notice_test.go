@@ -40,13 +40,61 @@ func TestMakeKeepsNoHalfTargetWhenThereIsNoNotice(t *testing.T) {
 	}
 }
 
+// No date would make it build this one again, nor one that is between two steps of its recipe.
+func TestMakeKeepsNoHalfTargetThatHasNoPrerequisite(t *testing.T) {
+	t.Parallel()
+	needs.Program(t, "make")
+	const wait = "echo 1 >$(WORK)/step; until [ -e $(GATES)/2 ]; do sleep 0.01; done"
+	for name, c := range map[string]struct {
+		recipe    string
+		losesDisk bool
+	}{
+		"it is open":           {recipe: "{ echo first half; " + wait + "; echo second half; } >$@"},
+		"it is closed for now": {recipe: "echo first half >>$@\n\t" + wait + "\n\techo second half >>$@"},
+		"a fresh disk":         {recipe: "echo first half >>$@; " + wait + "; echo second half >>$@", losesDisk: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, "run: [make, -s, -f, top.mk, GATES=$GATES, WORK=$WORK]"+uploaded)
+			w.Write("work/top.mk", "all:\n\t$(MAKE) -C data\n")
+			w.Write("work/data/Makefile", "all: earlier download\nearlier:\n\techo whole >$@; echo $@ >>begun\ndownload:\n\t"+c.recipe+"\n")
+			v := w.newVM()
+			v.exec()
+			w.workTo(1)
+			w.awaitNoteAfter("work/step")
+			w.awaitNoteAfter("work/.spot-job/sim/making.json")
+			v.Run(0, "save")
+			if v.cut(); c.losesDisk {
+				w.loseDisk()
+				v = w.newVM()
+			}
+			v.exec()
+			v.finish()
+			want(t, "the result", w.fetch("data/download"), "first half\nsecond half")
+			want(t, "what else was made", w.fetch("data/begun"), "earlier")
+			aside, _ := filepath.Glob(w.Path("work/.spot-job/sim/.spot-agent-aside.*/data/*"))
+			if len(aside) != 1 || filepath.Base(aside[0]) != "download" {
+				t.Errorf("%q lie aside", aside)
+			}
+		})
+	}
+}
+
+func (w *world) awaitNoteAfter(file string) {
+	written, err := os.Stat(w.Path(file))
+	harness.Must(w.t, err)
+	harness.Eventually(w.t, "the keeper's next note", func() bool {
+		note, err := os.Stat(w.Path("work/.spot-job/sim/making.json"))
+		return err == nil && note.ModTime().After(written.ModTime())
+	})
+}
+
 func TestAProgramWithItsOwnRecordOfProgressKeepsItsOpenOutput(t *testing.T) {
 	t.Parallel()
 	needs.Program(t, "make")
-	for name, run := range map[string]string{"alone": "[sh, rows.sh, $GATES]", "under make": "[make, -s, -f, rows.mk, GATES=$GATES]"} {
+	for name, run := range map[string]string{"alone": "[sh, rows.sh, $GATES]", "under make": "[make, -s, -f, rows.mk, GATES=$GATES]", "as make's target": "[make, -s, -f, rows.mk, out.csv, GATES=$GATES]"} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, "run: "+run+uploaded)
-			w.Write("work/rows.mk", "rows:\n\tsh rows.sh $(GATES)\n")
+			w.Write("work/rows.mk", "rows:\n\tsh rows.sh $(GATES)\nout.csv: rows.sh\n\tsh rows.sh $(GATES)\n")
 			w.Write("work/rows.sh", `if n=$(cat step); then exec >>out.csv; else n=0; exec >out.csv; fi
 			for i in $(seq $((n + 1)) 5); do until [ -e $1/$i ]; do sleep 0.01; done; echo row $i; echo $i >next; mv next step; done`)
 			v := w.newVM()

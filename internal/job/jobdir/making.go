@@ -15,8 +15,10 @@ type Making struct {
 	Began time.Time `json:"began"`
 	Boot  string    `json:"boot"`
 	At    time.Time `json:"at"`
-	// Open has paths below the job's folder.
+	// Open has paths below the job's folder: the files that were open for writing, and the targets of the recipes at work.
 	Open []string `json:"open"`
+	// Bare has those of the recent targets that have no prerequisite.
+	Bare []string `json:"bare,omitempty"`
 }
 
 // Making is nil unless make is running, or was when the job was cut or uploaded.
