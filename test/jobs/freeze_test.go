@@ -258,13 +258,41 @@ func TestDoctorProbesCriuAndPredictsTheDump(t *testing.T) {
 	want(t, "the job's config", other.Read("conf.d/sim.yaml"), "")
 }
 
-func TestAJobThatHadNoImageSaysThatItBeganAnew(t *testing.T) {
-	w := newWorld(t, frozen("io_uring"))
+func TestAJobThatHadNoImageStartsOverInItsFirstFolder(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ losesDisk, hasNoCopy bool }{
+		"the same VM": {}, "a fresh disk": {losesDisk: true}, "no copy could be made": {hasNoCopy: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, frozen("io_uring")+uploaded)
+			if c.hasNoCopy {
+				harness.Must(t, os.MkdirAll(w.Path(frozenFolder), 0o700))
+				w.Write(frozenFolder+"copies", "in the way")
+			}
+			v := w.newVM()
+			v.exec()
+			w.workTo(2)
+			v.preempt(event.Failed)
+			if v.cut(); c.losesDisk {
+				w.loseDisk()
+				v = w.newVM()
+			}
+			v.exec()
+			v.finish()
+			want(t, "the result", w.fetch("out.txt"), everyStepOnce)
+			aside, _ := filepath.Glob(w.Path("work/.spot-job/sim/.spot-agent-aside.*/out.txt"))
+			want(t, "the outputs that lie aside", len(aside), 1)
+		})
+	}
+}
+
+func TestAJobThatHasLostItsFirstFolderSaysThatItBeganAnew(t *testing.T) {
+	w := newWorld(t, frozen())
 	v := w.newVM()
 	v.exec()
 	w.workTo(1)
-	v.preempt(event.Failed)
 	v.cut()
+	harness.Must(t, os.RemoveAll(w.Path(frozenFolder)))
 	v.exec()
 	v.finish()
 	harness.WantText(t, v.Run(0, "job", "list").Stdout.String(), "finished", "began again from its start")

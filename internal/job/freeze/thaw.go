@@ -42,21 +42,25 @@ func setLastPID(pid int) error {
 	return os.WriteFile(lastPIDFile, []byte(strconv.Itoa(max(pid, firstPID))), 0)
 }
 
-// keepFirstFolder lets a job that is cut before its first image start over as it first did.
+// keepFirstFolder lets a job that leaves off with no image start over as it first did.
 func (f *Freezer) keepFirstFolder(note func(string, ...any)) {
 	im := f.newImage()
 	im.RanOn = true
 	draft, err := f.newDraft()
 	if err == nil {
 		defer draft.Close()
-		err = f.copyFolder(im, nil)
+		// The listing alone still tells what the job has added, and stops a start beside what it has changed.
+		if err = f.copyFolder(im, nil); err != nil {
+			note("there is no copy of the folder as it is now: %v", err)
+			_, err = f.list(context.Background(), im, nil, copyNone)
+		}
 	}
 	if err == nil {
 		err = f.commit(draft, im)
 	}
 	if err != nil {
 		f.discard(jobdir.Draft)
-		note("there is no copy of the folder as it is now: %v", err)
+		note("there is no record of the folder as it is now: %v", err)
 	}
 }
 
