@@ -125,12 +125,12 @@ func (u *uploading) upload(ctx context.Context) (err error) {
 	turn := u.turn
 	ctx, cancel := context.WithDeadline(ctx, turn.Deadline().Add(cutGrace))
 	defer cancel()
-	passed := u.passedFolder()
+	habits := u.habits()
 	options := archive.UploadOptions{
 		Reason: string(turn.Reason), IsElsewhere: u.savedElsewhere, Unsynced: true, IsResult: u.IsResult,
 		Options: live.Options{
-			Evidence: u.underPath(u.evidence()), IsWatched: turn.Reason == event.Watch && passed == "", Deadline: turn.Deadline, Patience: u.patience(turn),
-			Count: u.Saver.ask.Keys().Count, ExitCodes: u.Saver.ask.Keys().ExitCodes, Passed: passed,
+			Evidence: u.underPath(u.evidence()), IsWatched: turn.Reason == event.Watch && habits.passed == "", Deadline: turn.Deadline, Patience: u.patience(turn),
+			Count: u.Saver.ask.Keys().Count, ExitCodes: u.Saver.ask.Keys().ExitCodes, Passed: habits.passed, SavedWith: habits.savedWith,
 			IsExact: u.IsExact, HasCopy: u.HasCopy, IsPrompt: u.IsPrompt, IsEvent: !turn.Reason.BetweenEvents(), Room: &u.room, ScratchDir: turn.StateDir, OnClosed: u.disk.hint,
 		},
 	}

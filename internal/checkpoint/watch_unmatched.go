@@ -44,11 +44,3 @@ func (u *unmatched) look(pattern string) (isFollowed bool) {
 	u.folders = folders
 	return isFollowed
 }
-
-// passedFolder returns one that the job has left for the next while `watch` matched nothing, or "".
-func (s *Saver) passedFolder() string {
-	if f := s.follower.Load(); f != nil {
-		return *f.passed.Load()
-	}
-	return ""
-}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"spot-agent/event"
+	"spot-agent/test/internal/harness"
 )
 
 // overwriter overwrites two files, and has made one whole save when it is told to go.
@@ -177,6 +178,45 @@ put("shard-0", "22"); last = open("shard-1", "w"); last.write("22"); last.flush(
 			s.configure("", bySignal+", watch: data/shard-1")
 			s.preempt(event.Failed)
 			s.next().expectTexts(files{"shard-0": "11", "shard-1": "11"})
+		}
+	}
+	play(t, scenes)
+}
+
+func TestSmallFilesThatEarlierSavesWroteTogetherAreOfOneAge(t *testing.T) {
+	scenes := map[string]func(*testing.T){}
+	for name, c := range map[string]struct {
+		end    string
+		result event.Result
+	}{
+		"it ends between two files": {`put("weights", "torn")`, event.Unconfirmed},
+		"only its status is newer":  {``, event.OK},
+	} {
+		scenes[name] = func(t *testing.T) {
+			s := newStage(t, restoring+", watch: data/done", `
+def save(step): put("weights", step); time.sleep(0.03); put("done", step)
+up()
+for step in itertools.count():
+	save(str(step))
+	for tick in range(8): time.sleep(0.25); put("status", f"{step}.{tick}")
+	if os.path.exists("../enough"): break
+save("last"); hear("go"); put("status", "later");`+c.end)
+			daemon := s.Daemon("--once", "--json")
+			daemon.AwaitLog("written with each save", "files=weights ")
+			s.Write("enough", "")
+			harness.Eventually(t, "the last save", func() bool { return s.Read("data/done") == "last" })
+			s.Run(0, "save")
+			s.Write("go", "")
+			s.job.Wait()
+			s.Metadata.Preempt()
+			harness.WantResults(t, daemon.Report(), "job="+string(c.result))
+			s.Reboot()
+			s.restore(0)
+			for _, v := range []vm{s.vm, s.next()} {
+				if got := v.texts(); got["weights"] != "last" || got["done"] != "last" || c.result == event.OK && got["status"] != "later" {
+					t.Errorf("data has %q", got)
+				}
+			}
 		}
 	}
 	play(t, scenes)

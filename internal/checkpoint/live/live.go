@@ -90,6 +90,8 @@ type Options struct {
 	Evidence, Watch string
 	// Passed is that of unfinished.Watched.
 	Passed string
+	// SavedWith has the names beside the file of Watch that earlier saves wrote, and nothing else did.
+	SavedWith []string
 	// Count is how many files of Evidence a save has, if that is known. ExitCodes are those that mean saved.
 	Count     int
 	ExitCodes []int

@@ -1,0 +1,104 @@
+package checkpoint
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"spot-agent/internal/fsutil/confine"
+)
+
+const (
+	// maxBeside is how many entries a folder may have for its files to be followed.
+	maxBeside = 256
+	// savesToLearn is how many saves in a row have to write a file, each within saveSpan before its last.
+	savesToLearn, saveSpan = 2, 10 * time.Second
+)
+
+// together learns which files beside that of `watch` belong to a save in place. One look cannot tell them
+// from a status, but they are left alone between saves, and written just before the last file.
+type together struct {
+	// last is the file of the latest save, which was written at saved.
+	last  string
+	saved time.Time
+	files map[string]*besideFile
+}
+
+type besideFile struct {
+	// modified is as the latest save left it, and stillAt is when that was last seen to hold.
+	modified, stillAt time.Time
+	// next is the first time that it was seen to have after that.
+	next  time.Time
+	saves int
+}
+
+// look takes the files of a new save, if there is one.
+func (g *together) look(newSave []string) {
+	last := g.last
+	if len(newSave) > 0 {
+		last = newSave[0]
+	}
+	if last != "" {
+		g.observe(time.Now(), last, len(newSave) > 0, datesIn(filepath.Dir(last)))
+	}
+}
+
+func (g *together) observe(now time.Time, last string, isNewSave bool, dates map[string]time.Time) {
+	saved := dates[last]
+	for path, f := range g.files {
+		switch modified := dates[path]; {
+		case modified.Equal(f.modified):
+			f.stillAt = now
+		case f.next.IsZero():
+			f.next = modified
+		case modified.Sub(f.next) > saveSpan: // it is written without a save too
+			f.saves = 0
+		}
+	}
+	if !isNewSave {
+		return
+	}
+	files, midway := map[string]*besideFile{}, g.saved.Add(saved.Sub(g.saved)/2)
+	for path, modified := range dates {
+		files[path] = &besideFile{modified: modified}
+		f := g.files[path]
+		switch {
+		case f == nil || path == last || f.next.IsZero() || modified.After(saved) || saved.Sub(f.next) > saveSpan || f.next.Before(midway):
+		case f.stillAt.After(midway):
+			files[path].saves = f.saves + 1
+		default: // an upload has kept the looks away, so this save shows nothing
+			files[path].saves = f.saves
+		}
+	}
+	g.last, g.saved, g.files = last, saved, files
+}
+
+// names lists the files that it has learned of.
+func (g *together) names() (names []string) {
+	for path, f := range g.files {
+		if f.saves >= savesToLearn {
+			names = append(names, filepath.Base(path))
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// datesIn has the modification time of each file in a small folder, by its path.
+func datesIn(folder string) map[string]time.Time {
+	listing, err := confine.OpenFile(folder+"/", os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return nil
+	}
+	defer listing.Close()
+	found, _ := listing.Readdir(maxBeside + 1)
+	dates := map[string]time.Time{}
+	for i := 0; i < len(found) && len(found) <= maxBeside; i++ {
+		if found[i].Mode().IsRegular() {
+			dates[filepath.Join(folder, found[i].Name())] = found[i].ModTime()
+		}
+	}
+	return dates
+}
