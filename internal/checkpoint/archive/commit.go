@@ -135,6 +135,7 @@ func (u *upload) commit(ctx context.Context, ix *index.Index, isLast bool) (err 
 
 // buildOn makes a commit the base of the next.
 func (u *upload) buildOn(c Checkpoint, ix *index.Index) {
+	u.deleted = nil
 	if u.hasInterim = true; c.Index.ID == u.id {
 		u.stock.Keep(ix.UsedPacks(), u.id)
 		u.base, u.baseHeader, u.baseEntries, u.hasReadBase, u.isRepair = c, ix.Header, slices.Clone(ix.Entries), true, false
@@ -216,10 +217,10 @@ func (u *upload) nextManifest(v verdict, ix *index.Index, content format.Hash, w
 	}, u.Keep, now), nil
 }
 
-// parent is empty if nothing shows that the work has gone on across a boot: Path may have been
-// cleared, or the disk be from a snapshot. A new line then leaves the old one its grace.
+// parent is empty if the job has started over, or nothing shows that the work has gone on across a boot:
+// Path may have been cleared, or the disk be from a snapshot. A new line then leaves the old one its grace.
 func (u *upload) parent() string {
-	if s := &u.state; s.Boot != "" && s.Boot != u.bootID() && !s.knowsAny(u.tree) {
+	if s := &u.state; s.Boot != "" && s.Boot != u.bootID() && !s.knowsAny(u.tree) || u.deleted.haveStartedOver(u.tree.Entries) {
 		return ""
 	}
 	return u.state.Checkpoint

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -139,5 +141,51 @@ func TestStateThatOutlivesItsDiskDoesNotCount(t *testing.T) {
 	v.filesystem = func(string) string { return "a new local SSD" }
 	if !v.save(files{"step": "1"}).isAside() {
 		t.Error("work begun from nothing became the latest")
+	}
+}
+
+func TestAJobWhoseCountStartsOverLeavesItsOldWorkItsGrace(t *testing.T) {
+	for name, c := range map[string]struct {
+		old, next string
+		isKept    bool
+	}{
+		"folders":           {"out/checkpoint-9000/w", "out/checkpoint-%d00/w", true},
+		"files":             {"epoch=41-step=9.ckpt", "epoch=%d-step=10.ckpt", true},
+		"it goes on":        {"checkpoint-900/w", "checkpoint-%d000/w", false},
+		"it has a few":      {"ckpt-9/w", "ckpt-%d/w", false},
+		"it is a hash":      {"ckpt-9000af/w", "ckpt-%dbe/w", false},
+		"it is another":     {"a/step-9000", "b/step-%d", false},
+		"it counts no save": {"batch-9000", "batch-%d", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			v := newVM(t, start(t))
+			v.write(files{"args": "the same", c.old: "days of work"})
+			v.date(c.old, time.Hour)
+			old, last := v.save(nil), c.old
+			for i := 1; i <= DefaultKeep+1; i++ {
+				must(t, os.Remove(v.file(last)))
+				_ = os.Remove(filepath.Dir(v.file(last))) // only a save's own folder is empty
+				last = fmt.Sprintf(c.next, i)
+				v.save(files{last: "new"})
+			}
+			want := DefaultKeep
+			if c.isKept {
+				want++
+			}
+			if kept := v.kept(); slices.Contains(kept, old.ID) != c.isKept || len(kept) != want {
+				t.Errorf("the store keeps %q, and the old work is %s", kept, old.ID)
+			}
+		})
+	}
+}
+
+func TestAJobThatKeepsOnlyAnEarlyBestSaveStaysInItsLine(t *testing.T) {
+	v := newVM(t, start(t))
+	v.write(files{"step-100": "best", "step-9000": "last"})
+	v.date("step-100", time.Hour)
+	first := v.save(nil)
+	must(t, os.Remove(v.file("step-9000")))
+	if next := v.save(nil); next.Line != first.Line {
+		t.Errorf("line %d follows line %d", next.Line, first.Line)
 	}
 }

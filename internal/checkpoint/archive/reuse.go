@@ -31,6 +31,7 @@ type objectV1 struct {
 // matched if it is still kept, else the latest.
 func (t *try) reuse(ctx context.Context, local *tree.Tree, s *state) error {
 	forget := func() {
+		t.deleted = highestSaves{}
 		t.blocks, t.objects, t.stock = map[uint64][]index.Ref{}, map[string]objectV1{}, transfer.NewStock(&index.Table{}, "")
 	}
 	forget()
@@ -66,7 +67,9 @@ func (t *try) readBase(ctx context.Context, base *Checkpoint, local *tree.Tree, 
 				entries = entries[1:]
 			}
 			switch e := &entries[0]; {
-			case e.Path != stored.Path || e.Size != stored.Size || len(stored.Blocks) == 0 || e.IsHardLink():
+			case e.Path != stored.Path:
+				t.deleted.note(stored)
+			case e.Size != stored.Size || len(stored.Blocks) == 0 || e.IsHardLink():
 			case r.Version == 1:
 				t.objects[e.Path] = objectV1{*stored, own}
 			case known[e.Stamp] && !local.HidesWrites(e):

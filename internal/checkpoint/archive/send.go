@@ -45,6 +45,8 @@ type try struct {
 	// trying ends with the try.
 	trying context.Context
 	cancel context.CancelFunc
+	// deleted has the numbered saves of base that Path has no more.
+	deleted highestSaves
 }
 
 // Open reads the manifest, and the index of the last commit.
