@@ -14,6 +14,7 @@ import (
 	"spot-agent/internal/fsutil/ignore"
 	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/internal/testutil/mountns"
+	"spot-agent/internal/testutil/needs"
 )
 
 // mounted returns a VM whose path a script has laid out. In it, `disk NAME [OPTIONS]` mounts a new one.
@@ -219,6 +220,20 @@ func TestMountsThatNeedNoChangeAreLeftAlone(t *testing.T) {
 		if after := v.tree(); after["/dataset"] != before["/dataset"] || after["/dataset/a"] != before["/dataset/a"] || after["/step"] == "" {
 			t.Error(cmp.Diff(before, after))
 		}
+	})
+}
+
+func TestANewDiskIsKnownWithoutACreationTime(t *testing.T) {
+	needs.Program(t, "mkfs.ext4")
+	mountns.Run(t, func(dir string) {
+		// Inodes of this size have no room for one.
+		const format, mount = "truncate -s 8M ../disk; mkfs.ext4 -qF -I 128 ../disk;", "mkdir -p ssd; mount -o loop ../disk ssd;"
+		v := mounted(t, gcstest.Start(t, gcstest.Options{}), dir, format+mount)
+		v.save(files{"step": "1", "ssd/weights": "1"})
+		v.shell("umount ssd;" + format + mount)
+		v.restore(RestoreOptions{}, Restored)
+		v.shell("test -e ssd/weights; rm ssd/weights; umount ssd;" + mount)
+		v.restore(RestoreOptions{}, KeptLocal)
 	})
 }
 
