@@ -264,7 +264,7 @@ func TestAJobThatHadNoImageStartsOverInItsFirstFolder(t *testing.T) {
 		"the same VM": {}, "a fresh disk": {losesDisk: true}, "no copy could be made": {hasNoCopy: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := newWorld(t, frozen("io_uring")+uploaded)
+			w := newWorld(t, frozen("io_uring")+uploaded+", exclude: [/step]")
 			if c.hasNoCopy {
 				harness.Must(t, os.MkdirAll(w.Path(frozenFolder), 0o700))
 				w.Write(frozenFolder+"copies", "in the way")
@@ -284,6 +284,20 @@ func TestAJobThatHadNoImageStartsOverInItsFirstFolder(t *testing.T) {
 			want(t, "the outputs that lie aside", len(aside), 1)
 		})
 	}
+}
+
+func TestAJobThatHadNoImageKeepsFilesThatMayBeItsOwnCheckpoint(t *testing.T) {
+	w := newWorld(t, frozen("io_uring"))
+	v := w.newVM()
+	v.exec()
+	w.workTo(1)
+	v.preempt(event.Failed)
+	v.cut()
+	v.exec()
+	v.finish()
+	aside, _ := filepath.Glob(w.Path("work/.spot-job/sim/.spot-agent-aside.*"))
+	want(t, "the folders that lie aside", len(aside), 0)
+	harness.WantText(t, v.Run(0, "job", "list").Stdout.String(), "finished", "began again from its start")
 }
 
 func TestAJobThatHasLostItsFirstFolderSaysThatItBeganAnew(t *testing.T) {

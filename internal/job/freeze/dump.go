@@ -48,6 +48,12 @@ func (f *Freezer) Dump(ctx, leaving context.Context) (Result, error) {
 		return d.result, nil
 	}
 	f.discard(jobdir.Draft)
+	// With no processes to come back, the job goes on from its folder as it is saved now, or starts over in its first.
+	if leaving.Err() != nil && f.image != nil && !f.HasProcesses() && f.mayHaveSavedItself() {
+		_ = f.dir.Rename(jobdir.Image, jobdir.Previous)
+		f.image = nil
+		f.Tidy()
+	}
 	return Result{}, err
 }
 

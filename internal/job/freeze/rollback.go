@@ -56,6 +56,20 @@ func (f *Freezer) compare(t *tree.Tree) (d difference) {
 	return d
 }
 
+// mayHaveSavedItself reports whether the job has finished any file since its first start. That can be a checkpoint
+// of its own, as with a job on a GPU, which no dump can take. Outputs that are still open would only be written twice.
+func (f *Freezer) mayHaveSavedItself() bool {
+	t, err := f.scan(context.Background())
+	if err != nil {
+		return true
+	}
+	defer t.Close()
+	isOpen := f.survey().written
+	return slices.ContainsFunc(t.Entries, func(e index.Entry) bool {
+		return e.Kind == index.File && e.Modified.After(f.image.Taken) && !isOpen[e.Path] && path.Ext(e.Path) != ".pyc"
+	})
+}
+
 // matches reads a file only if its times leave a doubt, as they do on another VM.
 func (was file) matches(t *tree.Tree, e *index.Entry) bool {
 	now := describe(e)
