@@ -1,4 +1,7 @@
-VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo v0.1.0)
+# Raise it after each release. A commit past the last tag counts as a prerelease of
+# it, since apt and rpm would take git's v0.1.0-3-g1a2b3c4 for older than v0.1.0.
+NEXT_VERSION := v0.2.0
+VERSION ?= $(or $(shell git describe --tags --match 'v*' --dirty 2>/dev/null | sed -E 's/.*(-[0-9]+-g)/$(NEXT_VERSION)\1/'),$(NEXT_VERSION))
 TOOLS ?= $(HOME)/.cache/spot-agent-tools
 # gRPC, which the storage library pulls in, would link its debug pages. Their
 # templates make the linker keep every exported method: 5 MB more.

@@ -14,7 +14,7 @@ write_files:
   - path: /etc/spot-agent/install.sh
     content: |
       set -eu
-      object=BUCKET/spot-agent_0.1.0_linux_amd64.tar.gz
+      object=BUCKET/spot-agent_0.2.0_linux_amd64.tar.gz
       # One of the few places that are writable, executable and kept.
       home=/var/lib/google/spot-agent
       archive=$home/${object##*/}

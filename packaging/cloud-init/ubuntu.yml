@@ -15,7 +15,7 @@ write_files:
     content: |
       #!/bin/sh
       set -eu
-      object=BUCKET/spot-agent_0.1.0_amd64.deb
+      object=BUCKET/spot-agent_0.2.0_amd64.deb
       work=$(mktemp -d)
       gcloud storage cp "gs://$object" "$work/spot-agent.deb"
       dpkg -i "$work/spot-agent.deb"

@@ -1,7 +1,7 @@
 # Bakes spot-agent and a config into a Debian image.
 #
 #   packer init .
-#   packer build -var project=PROJECT -var package=../../dist/spot-agent_0.1.0_amd64.deb .
+#   packer build -var project=PROJECT -var package=../../dist/spot-agent_0.2.0_amd64.deb .
 #
 # Add -var-file=fleet.pkrvars.hcl for the image that ../terraform runs.
 
