@@ -38,6 +38,13 @@ func TestDefaultConfigWithAndWithoutItsSuggestions(t *testing.T) {
 	wantHandlers(t, "config.yaml, uncommented", uncommented, 3)
 }
 
+// If the packaged config changes, even by a comment, dpkg stops at a prompt on every VM that has edited its copy.
+func TestDefaultConfigIsAsReleased(t *testing.T) {
+	if read(t, "config.yaml") != read(t, "../internal/config/testdata/0.1.0/packaging-config.yaml") {
+		t.Error("config.yaml differs from the release's, so an unattended upgrade would stop")
+	}
+}
+
 func TestCloudInitConfigs(t *testing.T) {
 	for _, name := range []string{"cloud-init/cos.yml", "cloud-init/ubuntu.yml"} {
 		var file struct {
