@@ -3,66 +3,17 @@
 package kube
 
 import (
-	"bytes"
-	"context"
-	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"testing"
-
-	"sigs.k8s.io/yaml"
 
 	"spot-agent/test/internal/harness"
 )
 
 const manifests = "../../packaging/kubernetes"
 
-// open sends a request as the cluster's admin. A string body is YAML.
-func open(ctx context.Context, method, path string, in any) (io.ReadCloser, error) {
-	var body []byte
-	var err error
-	if text, ok := in.(string); ok {
-		body, err = yaml.YAMLToJSON([]byte(text))
-	} else if in != nil {
-		body, err = json.Marshal(in)
-	}
-	if err != nil {
-		return nil, err
-	}
-	r, err := http.NewRequestWithContext(ctx, method, "https://"+cluster.address+path, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	r.Header.Set("Content-Type", "application/json")
-	if method == http.MethodPatch {
-		r.Header.Set("Content-Type", "application/merge-patch+json")
-	}
-	response, err := cluster.admin.Do(r)
-	if err != nil {
-		return nil, err
-	}
-	if response.StatusCode/100 != 2 {
-		text, _ := io.ReadAll(response.Body)
-		_ = response.Body.Close()
-		return nil, fmt.Errorf("%s %s: %s: %s", method, path, response.Status, text)
-	}
-	return response.Body, nil
-}
-
-func request(method, path string, in, out any) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	body, err := open(ctx, method, path, in)
-	if err != nil {
-		return err
-	}
-	defer body.Close()
-	if out == nil {
-		return nil
-	}
-	return json.NewDecoder(body).Decode(out)
-}
+// request is made as the cluster's admin. A string body is YAML.
+func request(method, path string, in, out any) error { return cluster.Request(method, path, in, out) }
 
 func get[T any](t *testing.T, path string) (object T) {
 	t.Helper()
@@ -84,7 +35,7 @@ func patch(t *testing.T, path, body string) {
 
 func kubectl(t *testing.T, args ...string) string {
 	t.Helper()
-	output, err := cluster.kubectl(args...)
+	output, err := cluster.Kubectl(args...)
 	harness.Must(t, err)
 	return output
 }

@@ -56,7 +56,7 @@ func (a audited) grace() int {
 // requests returns those made with a token of the node's agent pods, in order.
 func (n *testNode) requests(keep func(audited) bool) (kept []audited) {
 	n.t.Helper()
-	log, err := os.ReadFile(cluster.path("audit.log"))
+	log, err := os.ReadFile(cluster.Path("audit.log"))
 	harness.Must(n.t, err)
 	for line := range bytes.Lines(log) {
 		var entry audited

@@ -40,7 +40,7 @@ func TestDrainSpeed(t *testing.T) {
 	kubectl(t, "create", "clusterrole", "drain", "--verb=get", "--resource=pods,daemonsets.apps")
 	kubectl(t, "create", "clusterrolebinding", "drain", "--clusterrole=drain", "--serviceaccount=spot-agent:spot-agent")
 	defer kubectl(t, "delete", "clusterrolebinding", "drain")
-	drain := cluster.command("kubectl", "--kubeconfig="+v.file("kubeconfig"), "drain", v.name, "--ignore-daemonsets", "--force", "--grace-period=24")
+	drain := cluster.Command("kubectl", "--kubeconfig="+v.file("kubeconfig"), "drain", v.name, "--ignore-daemonsets", "--force", "--grace-period=24")
 	settle()
 	kubectlMarked, kubectlEvicted := v.timeDrain(func() { v.launch(drain) })
 

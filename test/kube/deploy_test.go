@@ -41,7 +41,7 @@ func TestTokenReachesOnlyItsOwnNode(t *testing.T) {
 		"get secrets --namespace spot-agent":        "forbidden",
 		"run x --image none --namespace spot-agent": "forbidden",
 	} {
-		output, _ := cluster.kubectl(append(strings.Fields(command), "--kubeconfig="+v.file("kubeconfig"))...)
+		output, _ := cluster.Kubectl(append(strings.Fields(command), "--kubeconfig="+v.file("kubeconfig"))...)
 		harness.WantText(t, output, refusal)
 	}
 	other.wantMarks(inService)
@@ -119,7 +119,7 @@ state_dir: %s
 runtime_dir: %s
 handlers: [{name: node, type: kubernetes, node: %s, kubeconfig: %s, resume: "echo >%s"}]
 `, v.file("host/state"), v.file("host/run"), v.name, kubeconfig, v.file("resumed")))
-	cmd := exec.Command(cluster.path("rootfs/usr/bin/spot-agent"), append(args, "--config", v.file("host.yaml"))...)
+	cmd := exec.Command(cluster.Path("rootfs/usr/bin/spot-agent"), append(args, "--config", v.file("host.yaml"))...)
 	// This machine's own logind is none of the test's business.
 	cmd.Env = []string{"DBUS_SYSTEM_BUS_ADDRESS=unix:path=" + v.file("no-bus")}
 	return v.launch(cmd)
@@ -129,8 +129,8 @@ func TestOnTheHostWithAKubeconfig(t *testing.T) {
 	t.Parallel()
 	v := newSpotNode(t).boot("")
 	v.run("web", podSpec{})
-	// As docs/gke.md has it, the token is bound to no pod.
-	v.write("host-kubeconfig", cluster.kubeconfig(strings.TrimSpace(kubectl(t, "create", "token", "spot-agent", "--namespace=spot-agent"))))
+	// As docs/reference/kubernetes.md has it, the token is bound to no pod.
+	v.write("host-kubeconfig", cluster.Kubeconfig(strings.TrimSpace(kubectl(t, "create", "token", "spot-agent", "--namespace=spot-agent"))))
 	agent := v.watching(v.onHost(v.file("host-kubeconfig"), "run", "--once", "--json"))
 	v.metadata.Preempt()
 	harness.WantText(t, agent.wantResult(event.OK), "1 of 1 pods gone")
@@ -158,7 +158,7 @@ func TestDoctor(t *testing.T) {
 		t.Error("doctor evicted a pod")
 	}
 
-	v.write("powerless", cluster.kubeconfig(strings.TrimSpace(kubectl(t, "create", "token", "default", "--namespace="+v.name))))
+	v.write("powerless", cluster.Kubeconfig(strings.TrimSpace(kubectl(t, "create", "token", "default", "--namespace="+v.name))))
 	doctor := v.onHost(v.file("powerless"), "doctor")
 	if doctor.wait() != 1 {
 		t.Error("doctor passed an account with no rights")

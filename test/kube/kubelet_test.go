@@ -20,7 +20,7 @@ const stopsIn = "stops-in"
 // reportPods stands in for the part of every kubelet that the API server sees.
 func reportPods(ctx context.Context) {
 	for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-		body, err := open(ctx, http.MethodGet, "/api/v1/pods?watch=true", nil)
+		body, err := cluster.Open(ctx, http.MethodGet, "/api/v1/pods?watch=true", nil)
 		if err != nil {
 			continue
 		}
@@ -52,16 +52,15 @@ func startPod(pod *corev1.Pod) {
 		`{metadata: {resourceVersion: %q}, status: {phase: Running, conditions: [{type: Ready, status: "True"}]}}`, pod.ResourceVersion), nil)
 }
 
+// stopPod keeps to the first grace period that it is given, as a kubelet does.
 func stopPod(pod *corev1.Pod) {
 	if pod.Annotations[stopsIn] == "never" {
 		return
 	}
 	takes, _ := time.ParseDuration(pod.Annotations[stopsIn])
 	time.Sleep(min(takes, time.Duration(*pod.DeletionGracePeriodSeconds)*time.Second))
-	// A Job judges its pod by the phase that it ends in.
-	if len(pod.Finalizers) > 0 {
-		_ = request(http.MethodPatch, podPath(pod)+"/status", `{status: {phase: Failed}}`, nil)
-	}
+	// A kubelet reports that a pod has ended before it removes it.
+	_ = request(http.MethodPatch, podPath(pod)+"/status", fmt.Sprintf(`{metadata: {uid: %q}, status: {phase: Failed}}`, pod.UID), nil)
 	_ = removePod(pod)
 }
 

@@ -165,7 +165,10 @@ func (n *testNode) wantPods(want ...string) {
 
 func (n *testNode) apps() (apps []string) {
 	for _, pod := range get[corev1.PodList](n.t, n.podsPath()+"?fieldSelector=spec.nodeName="+n.name).Items {
-		apps = append(apps, pod.Labels["app"])
+		// One that has ended is about to be removed, unless a controller still has to see it.
+		if pod.DeletionTimestamp == nil || pod.Status.Phase != corev1.PodFailed || len(pod.Finalizers) > 0 {
+			apps = append(apps, pod.Labels["app"])
+		}
 	}
 	return apps
 }

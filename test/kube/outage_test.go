@@ -37,8 +37,8 @@ func wantFinish(v *vm, agent *process) {
 func TestAPIServerKilledInTheMiddle(t *testing.T) {
 	v := newSpotNode(t).boot(longNotice)
 	agent := halfDone(v)
-	cluster.kill("kube-apiserver")
-	harness.Must(t, cluster.startAPIServer())
+	cluster.Kill("kube-apiserver")
+	harness.Must(t, cluster.StartAPIServer())
 	wantFinish(v, agent)
 }
 
@@ -119,7 +119,7 @@ func (l *link) relay(near net.Conn) {
 	l.open.Add(1)
 	defer l.open.Add(-1)
 	defer near.Close()
-	far, err := net.Dial("tcp", cluster.address)
+	far, err := net.Dial("tcp", cluster.Address)
 	if err != nil {
 		return
 	}

@@ -43,7 +43,7 @@ func (n *testNode) boot(config string) *vm {
 	n.t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	harness.Must(n.t, err)
-	v := &vm{testNode: n, dir: n.t.TempDir(), metadata: simulator.New(), metadataAddress: listener.Addr().String(), apiServer: cluster.address}
+	v := &vm{testNode: n, dir: n.t.TempDir(), metadata: simulator.New(), metadataAddress: listener.Addr().String(), apiServer: cluster.Address}
 	go v.metadata.Serve(listener) //nolint:errcheck // ends with Close
 	n.t.Cleanup(func() { _ = v.metadata.Close() })
 	v.write("boot_id", rand.Text()+"\n")
@@ -81,11 +81,11 @@ func (v *vm) adoptPod() {
 	var issued struct{ Status struct{ Token string } }
 	harness.Must(v.t, request(http.MethodPost, "/api/v1/namespaces/"+v.pod.Namespace+"/serviceaccounts/"+v.pod.Spec.ServiceAccountName+"/token",
 		fmt.Sprintf(`{spec: {boundObjectRef: {apiVersion: v1, kind: Pod, name: %s}}}`, v.pod.Name), &issued))
-	ca, err := os.ReadFile(cluster.caFile())
+	ca, err := os.ReadFile(cluster.CAFile())
 	harness.Must(v.t, err)
 	v.write("secrets/token", issued.Status.Token)
 	v.write("secrets/ca.crt", string(ca))
-	v.write("kubeconfig", cluster.kubeconfig(issued.Status.Token))
+	v.write("kubeconfig", cluster.Kubeconfig(issued.Status.Token))
 }
 
 func (v *vm) syncConfigMap() {
@@ -121,7 +121,7 @@ func (v *vm) container(args ...string) *exec.Cmd {
 	spec := v.pod.Spec.Containers[0]
 	sandbox := []string{
 		"--unshare-pid", "--as-pid-1", "--die-with-parent", "--cap-drop", "ALL", "--info-fd", "3",
-		"--ro-bind", cluster.path("rootfs/usr"), "/usr", "--ro-bind", cluster.path("rootfs/etc/ssl"), "/etc/ssl",
+		"--ro-bind", cluster.Path("rootfs/usr"), "/usr", "--ro-bind", cluster.Path("rootfs/etc/ssl"), "/etc/ssl",
 		"--proc", "/proc", "--dev", "/dev", "--ro-bind", v.file("boot_id"), "/proc/sys/kernel/random/boot_id",
 	}
 	for _, mount := range spec.VolumeMounts {
