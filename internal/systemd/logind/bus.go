@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/godbus/dbus/v5"
@@ -96,15 +95,42 @@ func ask[T any](ctx context.Context, question func(bus) (T, error)) (answer T, e
 // Preparing reports whether logind has begun a shutdown.
 func Preparing(ctx context.Context) (bool, error) { return ask(ctx, bus.preparing) }
 
-// DelayedByOthers reports whether a shutdown has begun, and waits for a lock that is not the agent's.
-func DelayedByOthers(ctx context.Context) (bool, error) {
-	return ask(ctx, func(b bus) (bool, error) {
+// kubelet is the name on the lock of the kubelet's graceful shutdown.
+const kubelet = "kubelet"
+
+// Delay is what the locks of other programs do to a shutdown that has begun.
+type Delay int
+
+const (
+	// NoDelay: no other lock holds it, or no shutdown has begun.
+	NoDelay Delay = iota
+	// UntilOwnersLimit: with no agent, logind would give up on them at OwnersLimit.
+	UntilOwnersLimit
+	// UntilReleased: the kubelet holds it. A kubelet raises the limit to what it
+	// needs, but writes no file if the agent has done so first. So OwnersLimit
+	// does not show how long it would have had with no agent.
+	UntilReleased
+)
+
+// DelayByOthers asks logind for the locks that are not the agent's.
+func DelayByOthers(ctx context.Context) (Delay, error) {
+	return ask(ctx, func(b bus) (Delay, error) {
 		var locks []Inhibitor
 		preparing, err := b.preparing()
 		if preparing {
 			err = b.call(&locks, manager+".ListInhibitors")
 		}
-		return slices.ContainsFunc(locks, func(lock Inhibitor) bool { return lock.Who != Who && lock.covers("shutdown", "delay") }), err
+		delay := NoDelay
+		for _, lock := range locks {
+			switch {
+			case lock.Who == Who || !lock.covers("shutdown", "delay"):
+			case lock.Who == kubelet:
+				return UntilReleased, nil
+			default:
+				delay = UntilOwnersLimit
+			}
+		}
+		return delay, err
 	})
 }
 

@@ -77,11 +77,8 @@ func (s *System) StopUnused(ctx context.Context, from time.Time, uses func(conte
 // ownerWouldWait reports whether another program's lock, such as the kubelet's,
 // would still be holding everything if there were no agent.
 func (s *System) ownerWouldWait(ctx context.Context, began time.Time) bool {
-	if time.Since(began) >= logind.OwnersLimit("/") {
-		return false
-	}
-	delayed, _ := logind.DelayedByOthers(ctx)
-	return delayed
+	delay, _ := logind.DelayByOthers(ctx)
+	return delay == logind.UntilReleased || delay == logind.UntilOwnersLimit && time.Since(began) < logind.OwnersLimit("/")
 }
 
 // OutlastOthers keeps the limit that the agent has raised from giving another
@@ -90,7 +87,11 @@ func (s *System) OutlastOthers(ctx context.Context, began time.Time) {
 	if !manager.Local() || async.Sleep(ctx, surveyInterval) != nil || async.Sleep(ctx, logind.OwnersLimit("/")-time.Since(began)) != nil {
 		return
 	}
-	if delayed, _ := logind.DelayedByOthers(ctx); !delayed || s.Stopping(ctx) {
+	delay, _ := logind.DelayByOthers(ctx)
+	for delay == logind.UntilReleased && async.Sleep(ctx, surveyInterval) == nil {
+		delay, _ = logind.DelayByOthers(ctx)
+	}
+	if delay != logind.UntilOwnersLimit || s.Stopping(ctx) {
 		return
 	}
 	s.StartScript(ctx, nil)
