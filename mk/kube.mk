@@ -3,6 +3,7 @@ TEST_INPUTS += kube-test-image
 BENCH += kube
 SETUP += setup-kube
 
+KUBE_VERSION := 1.34.3
 IMAGE_DIR ?= dist/image
 IMAGE_ARCHES ?= amd64 arm64
 IMAGE_CERTS ?= /etc/ssl/certs/ca-certificates.crt
@@ -23,12 +24,12 @@ image: $(IMAGE_ARCHES:%=bin/%/spot-agent)
 	$(call IMAGE,$(IMAGE_ARCHES),$(IMAGE_DIR))
 
 setup-kube:
-	scripts/conda-tools.sh '$(TOOLS)/kube' kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 bubblewrap
+	scripts/conda-tools.sh '$(TOOLS)/kube' kubernetes-server=$(KUBE_VERSION) kubernetes-client=$(KUBE_VERSION) etcd=3.4.16 bubblewrap
 
 kube-test-image: bin/$(HOST_ARCH)/spot-agent
 	$(call IMAGE,$(HOST_ARCH),bin/test-image)
 
-test-kube: setup-kube kube-test-image
+test-kube: build setup-kube kube-test-image
 	$(KUBE_TEST) -tags kube ./test/kube
 
 bench-kube:

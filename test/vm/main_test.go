@@ -4,6 +4,7 @@ package vm
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -26,7 +27,13 @@ const unhurried = "budget: 200s\n"
 // installed has the package installed, the simulator up and trainer.service running.
 var installed *Snapshot
 
+var noSnapshot = flag.Bool("no-snapshot", false, "do not make the shared snapshot: the chosen tests boot a guest of their own")
+
 func TestMain(m *testing.M) {
+	if flag.Parse(); *noSnapshot {
+		m.Run()
+		return
+	}
 	if err := runTests(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -39,7 +46,7 @@ func runTests(m *testing.M) error {
 		return err
 	}
 	files, _ := filepath.Glob("testdata/*")
-	files = append(files, store)
+	files = append(slices.DeleteFunc(files, isFolder), store)
 	for _, pattern := range []string{"*_amd64.deb", "*.x86_64.rpm", "*_amd64.tar.gz"} {
 		found, _ := filepath.Glob(filepath.Join(os.Getenv("DIST"), pattern))
 		if len(found) != 1 {
@@ -59,6 +66,12 @@ func runTests(m *testing.M) error {
 	fmt.Printf("booted and installed in %.0f s\n", time.Since(began).Seconds())
 	m.Run()
 	return nil
+}
+
+// isFolder tells the files that only one test needs, and brings itself.
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }
 
 // start gives a test its own guest, in which the agent holds its lock and runs
@@ -108,7 +121,7 @@ func noted(line string) string { return "grep -qx '" + line + "' /data/log" }
 func after(line string) string { return "until " + noted(line) + "; do sleep 0.2; done" }
 
 // wantStory checks that each line was noted exactly once, and in this order.
-func wantStory(t *testing.T, log string, lines ...string) {
+func wantStory(t testing.TB, log string, lines ...string) {
 	t.Helper()
 	got := slices.DeleteFunc(strings.Split(log, "\n"), func(line string) bool { return !slices.Contains(lines, line) })
 	if !slices.Equal(got, lines) {
@@ -116,7 +129,7 @@ func wantStory(t *testing.T, log string, lines ...string) {
 	}
 }
 
-func want(t *testing.T, what, got, want string) {
+func want(t testing.TB, what, got, want string) {
 	t.Helper()
 	if got != want {
 		t.Errorf("%s: got %q, want %q", what, got, want)

@@ -24,14 +24,8 @@ func NewSnapshot(image, dir, setup string, files ...string) (*Snapshot, error) {
 	if err := copyDisk(filepath.Join(image, "root.img"), dir); err != nil {
 		return nil, err
 	}
-	for _, file := range files {
-		write := fmt.Sprintf(`write "%s" "/opt/test/%s"`, file, filepath.Base(file))
-		if _, err := os.Stat(file); err != nil { // debugfs exits 0 whatever happens
-			return nil, err
-		}
-		if _, err := host("debugfs", "-w", "-R", write, filepath.Join(dir, diskFile)); err != nil {
-			return nil, err
-		}
+	if err := addFiles(dir, files); err != nil {
+		return nil, err
 	}
 	m, err := powerOn(image, dir, nil)
 	if err != nil {
@@ -42,6 +36,20 @@ func NewSnapshot(image, dir, setup string, files ...string) (*Snapshot, error) {
 		return nil, err
 	}
 	return &Snapshot{image, dir}, m.save(memoryFile)
+}
+
+// addFiles copies files of the host to /opt/test on the disk in dir, whose guest is off.
+func addFiles(dir string, files []string) error {
+	for _, file := range files {
+		write := fmt.Sprintf(`write "%s" "/opt/test/%s"`, file, filepath.Base(file))
+		if _, err := os.Stat(file); err != nil { // debugfs exits 0 whatever happens
+			return err
+		}
+		if _, err := host("debugfs", "-w", "-R", write, filepath.Join(dir, diskFile)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func copyDisk(from, dir string) error {
