@@ -1,4 +1,4 @@
-# The agent's config on every Spot node. See docs/gke.md.
+# The agent's config on every Spot node. See docs/guides/gke-node.md.
 notice: 0s # as the nodes' VMs were created: 0s or 120s
 console: /dev/null # a pod has none; the summary is in its log
 

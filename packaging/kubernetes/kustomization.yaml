@@ -1,4 +1,4 @@
-# Apply with `kubectl apply -k`. See docs/gke.md.
+# Apply with `kubectl apply -k`. See docs/guides/gke-node.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
