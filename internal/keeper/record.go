@@ -28,11 +28,9 @@ func (k *keeper) noteStart() error {
 	record.Starts++
 	record.Holder, record.VM, record.Boot = holder, k.vm.Name, proc.BootID()
 	record.Upload = string(k.Job.Saver.Upload)
-	var requests []string
-	k.change(true, func(s *job.State) {
-		requests = s.Requests
-		s.Holder, s.IsUnsaved, s.OwesEnd, s.Requests, s.Restarts = holder, true, false, nil, record.Starts-1
-	})
+	k.mu.Lock()
+	requests := k.state.Requests
+	k.mu.Unlock()
 	for _, file := range requests {
 		moveRequestAside(file)
 	}
@@ -44,6 +42,10 @@ func (k *keeper) noteStart() error {
 	if err := k.setRecord(record); err != nil {
 		return err
 	}
+	// Only now: after a cut, a VM that is a holder and finds another in the record takes itself for replaced.
+	k.change(true, func(s *job.State) {
+		s.Holder, s.IsUnsaved, s.OwesEnd, s.Requests, s.Restarts = holder, true, false, nil, record.Starts-1
+	})
 	k.ownDir().ClearLeft()
 	k.changeOrders(func(o *job.Orders) { *o = job.Orders{IsStopped: o.IsStopped} })
 	return nil

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"spot-agent/event"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/job"
 	"spot-agent/internal/keeper"
 	"spot-agent/test/internal/harness"
@@ -71,6 +72,27 @@ func TestAnOldVMThatComesBackGivesWayUntilTheOtherHasLeft(t *testing.T) {
 	old.finish()
 	harness.WantText(t, old.keeper.Stdout.String(), "after 3\n")
 	want(t, "the result", w.fetch("out.txt"), everyStepOnce)
+}
+
+func TestAReplacementThatIsCutAsItNotesItsFirstStartIsNotTakenForReplaced(t *testing.T) {
+	w := newWorld(t, savesOften)
+	old := w.newVM()
+	old.exec()
+	w.workTo(2)
+	old.Run(0, "save")
+	old.cut()
+	w.loseDisk()
+	replacement := w.newVM()
+	replacement.Run(0, "restore")
+	// A folder in the place of its draft stops the start where a cut would: before the record is written.
+	obstacle := w.Path("work/.spot-job/sim/" + tree.StagingName + ".job.json")
+	harness.Must(t, os.MkdirAll(obstacle+"/inside", 0o755))
+	harness.WantText(t, replacement.Run(keeper.ExitRefused, "job", "exec", "sim").Stderr.String(), "not started: writing")
+	harness.Must(t, os.RemoveAll(obstacle))
+
+	replacement.exec()
+	replacement.finish()
+	harness.WantText(t, replacement.keeper.Stdout.String(), "after 2\n")
 }
 
 func TestAVMThatRestoredBeforeTheJobsEndDoesNotBuryItsResult(t *testing.T) {
