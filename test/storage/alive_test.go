@@ -354,6 +354,15 @@ whole = pickle.dumps(list(range(1000))); open("model.pkl", "wb").write(whole); u
 			s.next().check(`import pickle; assert len(pickle.load(open("model.pkl", "rb"))) == 1000`)
 		},
 
+		"a power cut emptied it, and the upload comes before the restore": func(t *testing.T) {
+			s := withGood(t, restoring, `
+put("step-1", "1" * 1000); up(); hear("go"); put("step-2", ""); os.utime("step-2", (1, 1)); os.remove("step-1")`)
+			s.Write("go", "")
+			s.job.Wait()
+			expectText(t, s.preempt(event.Failed).Error, `"step-2" is cut short`)
+			s.next().check(`assert open("step-1").read() == "1" * 1000 and not os.path.exists("step-2")`)
+		},
+
 		"its traceback goes to a log beside it": func(t *testing.T) {
 			s := withGood(t, restoring, `
 os.dup2(os.open("log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2); print("started", file=sys.stderr)

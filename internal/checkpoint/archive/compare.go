@@ -10,6 +10,7 @@ import (
 
 	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/unfinished"
 )
 
 // keepOrRefuse returns neither an outcome nor an error if Path is to be replaced.
@@ -210,7 +211,8 @@ func (r *restore) lostSave(missing []*index.Entry) bool {
 
 func (r *restore) isEvidence(e *index.Entry) bool {
 	name := path.Join(r.Path, e.Path)
-	return e.Kind != index.Folder && (r.IsEvidence != nil && r.IsEvidence(name) || r.Watch != "" && evidence.Names(r.Watch, name))
+	return e.Kind != index.Folder && (r.IsEvidence != nil && r.IsEvidence(name) || r.Watch != "" && evidence.Names(r.Watch, name) ||
+		r.hollowed != nil && r.hollowed[unfinished.Family(e.Path)])
 }
 
 // lastWork dates the work in a checkpoint, which may have been uploaded much later.

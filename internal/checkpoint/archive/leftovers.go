@@ -29,7 +29,7 @@ func (s subtrees) tops() []string {
 // that are not whole, and what the last upload held back. Each is to become what the checkpoint
 // in hand has there, as on a fresh disk.
 func (r *restore) findLeftovers(ctx context.Context) error {
-	r.leftovers, r.lost = subtrees{}, nil
+	r.leftovers, r.lost, r.hollowed = subtrees{}, nil, nil
 	if r.local == nil || r.local.HalfSwap || r.IntoFolder {
 		return nil
 	}
@@ -37,11 +37,11 @@ func (r *restore) findLeftovers(ctx context.Context) error {
 	if overlooked != "" {
 		r.warn("`watch` has matched nothing, though the job has moved on from %s: correct it to name the file that the job writes last", path.Join(r.Path, overlooked))
 	}
-	held := r.heldBack()
-	if len(folders)+len(held) == 0 {
+	held, hollow := r.heldBack(), r.findHollowSaves()
+	if len(folders)+len(held)+len(hollow) == 0 {
 		return nil
 	}
-	files, stored, mounts := r.heldBackFiles(held), index.ByPath(r.index.Entries), r.allMounts()
+	files, stored, mounts := append(r.heldBackFiles(held), hollow...), index.ByPath(r.index.Entries), r.allMounts()
 	for _, name := range slices.Concat(folders, files) {
 		if stays, err := r.staysAnyway(ctx, name, stored, mounts); err != nil {
 			return err
@@ -73,6 +73,18 @@ func (r *restore) watched() unfinished.Watched {
 		Top: r.Path, Pattern: r.Watch, Committed: func() []index.Entry { return r.index.Entries },
 		IsWork: func(e *index.Entry) bool { return !requests[e.Stamp] && (!hasRebooted || e.Changed < boot) },
 	}
+}
+
+// findHollowSaves returns those that a power cut has emptied.
+func (r *restore) findHollowSaves() (saves []string) {
+	families := map[string]bool{}
+	for _, e := range unfinished.Hollow(r.local.Entries, func() []index.Entry { return r.index.Entries }, r.bootTime(), r.isEvidence) {
+		saves, families[unfinished.Family(e.Path)] = append(saves, unfinished.SaveOf(e, r.local.Entries, r.index.Entries, r.isEvidence)), true
+	}
+	if len(saves) > 0 && len(index.Select(r.index.Entries, r.isEvidence)) == 0 {
+		r.hollowed = families
+	}
+	return saves
 }
 
 // heldBack has the stamps that the last upload has marked. Once the job has written the broken files anew, the rest of their save is work again.

@@ -95,6 +95,20 @@ func TestASurvivingDiskLosesWhatIsUnfinishedAndNothingElse(t *testing.T) {
 		"an older save was deleted first": {
 			watch: "step-*/done", remove: "step-1", gone: "step-1", half: files{"step-3/w": "half"}, want: KeptLocal, names: "step-3",
 		},
+		"a power cut emptied the save that replaced the last": {
+			watch: "step-*/done", work: files{"log": "12"}, remove: "step-1 step-2", half: files{"step-3/w": "", "step-3/done": ""},
+			want: KeptLocal, names: "step-3", putBack: "step-1 step-2",
+		},
+		"a power cut emptied a part of a save": {until: "step-*/done", half: files{"step-3/w": "", "step-3/done": "3"}, want: UpToDate, names: "step-3"},
+		"a power cut emptied a save, and no evidence is named": {
+			work: files{"log": "12"}, remove: "step-1 step-2", half: files{"step-3/w": "", "step-3/done": ""},
+			want: KeptLocal, names: "step-3", putBack: "step-1 step-2",
+		},
+		"a power cut emptied the only file": {until: "model", work: files{"log": ""}, half: files{"model": ""}, want: KeptLocal, names: "model", putBack: "model"},
+		"empty files that are no saves": {
+			watch: "step-*/done", work: files{"model": "", "spool/item": "", "step-3/w": "3", "step-3/done": "3", "step-3/new": ""}, half: files{"step-4/w": "half"},
+			want: KeptLocal, names: "step-4",
+		},
 		"the evidence names only a part of the save": {
 			until: "model", work: files{"log": "12"}, remove: "step-2/w", held: files{"model": "half"},
 			want: KeptLocal, names: "model", putBack: "model step-2/w",

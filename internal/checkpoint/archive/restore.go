@@ -63,6 +63,8 @@ type restore struct {
 	// leftovers is what Path has that is known to be unfinished, and lost what it lacks of the save before.
 	leftovers subtrees
 	lost      map[string]bool
+	// hollowed has the families of the files that a power cut has emptied, if nothing else shows which files are saves.
+	hollowed map[string]bool
 	// lastUploaded is the checkpoint that Path matched before, if that is kept.
 	lastUploaded Checkpoint
 }

@@ -12,6 +12,7 @@ import (
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/unfinished"
 	"spot-agent/internal/fsutil/filetime"
+	"spot-agent/internal/proc"
 )
 
 // inquiry finds the files and folders that must not be committed as a moment has them.
@@ -108,6 +109,7 @@ func (s *save) findCauses(p *plan, committed func() []index.Entry) unfinished.Jo
 	}
 	q.holdByRoom()
 	q.holdCutShort()
+	q.holdHollow()
 	q.holdCrashed(isConfirmed)
 	if !isConfirmed && p.At.After(s.Ask.SentAt()) {
 		q.holdByAsk()
@@ -189,6 +191,16 @@ func (q *inquiry) holdCutShort() {
 		if q.found[e.Path] == 0 && q.folder.IsSteady(e) && unfinished.LacksEnding(e.Path, e.Size, q.Version(e).ReadAt) && q.isShorter(e) {
 			q.hold(unfinished.CutShort, e.Path)
 		}
+	}
+}
+
+// holdHollow is for a run that comes before the restore at boot, or with none.
+func (q *inquiry) holdHollow() {
+	if !slices.ContainsFunc(q.changed, func(e *index.Entry) bool { return e.Size == 0 }) {
+		return
+	}
+	for _, e := range unfinished.Hollow(q.Entries, q.committed, time.Now().Add(-proc.SinceBoot()), q.job.IsEvidence) {
+		q.hold(unfinished.CutShort, e.Path)
 	}
 }
 
