@@ -110,15 +110,23 @@ func (g *Guest) Cut() *Disk {
 		return g.disk
 	}
 	path := filepath.Join(g.dir, diskFile)
-	header, err := host("dumpe2fs", "-h", path)
+	wasClean, err := replayJournal(path)
 	g.must(err)
-	g.disk = &Disk{Clean: !strings.Contains(header, "needs_recovery"), guest: g, path: path}
-	// Replay the journal, as the next mount would. Status 1 says that it did.
-	_, err = host("e2fsck", "-y", "-E", "journal_only", path)
-	if exit := new(exec.ExitError); !errors.As(err, &exit) || exit.ExitCode() != 1 {
-		g.must(err)
-	}
+	g.disk = &Disk{Clean: wasClean, guest: g, path: path}
 	return g.disk
+}
+
+// replayJournal does to a disk what its next mount would.
+func replayJournal(disk string) (wasClean bool, err error) {
+	header, err := host("dumpe2fs", "-h", disk)
+	if err != nil {
+		return false, err
+	}
+	_, err = host("e2fsck", "-y", "-E", "journal_only", disk)
+	if exit := new(exec.ExitError); errors.As(err, &exit) && exit.ExitCode() == 1 { // it had something to replay
+		err = nil
+	}
+	return !strings.Contains(header, "needs_recovery"), err
 }
 
 // Boot starts the guest again from its disk, after a cut or a power-off. flags go to QEMU.

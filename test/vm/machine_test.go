@@ -19,6 +19,9 @@ const (
 	consoleFile = "console.log"
 )
 
+// kernelArgs can be added to with a second -append flag, which replaces the first.
+const kernelArgs = "root=/dev/vda rootfstype=ext4 rw console=ttyS0 quiet mitigations=off no_timer_check cryptomgr.notests"
+
 // machine is one QEMU process.
 type machine struct {
 	process *os.Process
@@ -30,6 +33,18 @@ type machine struct {
 // powerOn starts QEMU on the disk in dir with the kernel in image. With a
 // memory file, the guest carries on from there instead of booting. flags go to QEMU.
 func powerOn(image, dir string, memory *os.File, flags ...string) (*machine, error) {
+	m, err := launch(image, dir, memory, flags...)
+	if err != nil || memory != nil {
+		return m, err
+	}
+	if _, err := m.run(awaitBoot); err != nil {
+		return nil, m.abandon(dir, err)
+	}
+	return m, nil
+}
+
+// launch is powerOn that does not wait for the boot.
+func launch(image, dir string, memory *os.File, flags ...string) (*machine, error) {
 	monitor, monitorPeer, err := socketPair()
 	if err != nil {
 		return nil, err
@@ -46,7 +61,7 @@ func powerOn(image, dir string, memory *os.File, flags ...string) (*machine, err
 		"-nic", "none",
 		"-accel", "tcg", "-nodefaults", "-display", "none", "-no-reboot", "-m", "768",
 		"-kernel", filepath.Join(image, "vmlinuz"), "-initrd", filepath.Join(image, "initrd.img"),
-		"-append", "root=/dev/vda rootfstype=ext4 rw console=ttyS0 quiet mitigations=off no_timer_check cryptomgr.notests",
+		"-append", kernelArgs,
 		// A cut loses what the guest has not written out. The host need not sync it.
 		"-drive", "file="+diskFile+",format=raw,if=virtio,cache=unsafe",
 		"-serial", "file:"+consoleFile,
@@ -78,15 +93,17 @@ func powerOn(image, dir string, memory *os.File, flags ...string) (*machine, err
 	if err == nil {
 		err = monitor.call("cont", nil, nil)
 	}
-	if err == nil && memory == nil {
-		_, err = m.run(awaitBoot)
-	}
 	if err != nil {
-		m.cut()
-		console, _ := os.ReadFile(filepath.Join(dir, consoleFile))
-		return nil, fmt.Errorf("%w\nconsole:\n%s", err, console)
+		return nil, m.abandon(dir, err)
 	}
 	return m, nil
+}
+
+// abandon ends a machine that did not come up, and adds its console to the cause.
+func (m *machine) abandon(dir string, cause error) error {
+	m.cut()
+	console, _ := os.ReadFile(filepath.Join(dir, consoleFile))
+	return fmt.Errorf("%w\nconsole:\n%s", cause, console)
 }
 
 // logind is what reacts to the power button, so the boot has to be over.
