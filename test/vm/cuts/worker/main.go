@@ -38,8 +38,8 @@ func main() {
 	case *receipt:
 		time.Sleep(2 * stepTime)
 		must(os.MkdirAll(work.ReceiptFolder, 0o755))
-		*syncs = true
-		write(filepath.Join(work.ReceiptFolder, os.Getenv("SPOT_EVENT_ID")), []byte(os.Getenv("SPOT_EVENT_ID")))
+		id := os.Getenv("SPOT_EVENT_ID")
+		writeAndSync(filepath.Join(work.ReceiptFolder, id), []byte(id), true)
 	case *onExit:
 		work.Tell(*name, work.RanOnExit, 0)
 	default:
@@ -97,9 +97,10 @@ func resume(layout work.Layout) int {
 func save(layout work.Layout, step, previous int) {
 	switch folder := work.Numbered(work.SavePrefix, step); layout {
 	case work.Renamed:
-		replace(work.StateFile, work.Content(*name, step))
+		// Without that sync, the program itself could put a torn save in the place of one that was ok.
+		replace(work.StateFile, work.Content(*name, step), true)
 	case work.Parts:
-		replace(work.Numbered(work.PartPrefix, step), work.Line(*name, step))
+		replace(work.Numbered(work.PartPrefix, step), work.Line(*name, step), false)
 	default:
 		must(os.Mkdir(folder, 0o755))
 		write(filepath.Join(folder, work.DataFile), work.Content(*name, step))
@@ -127,17 +128,19 @@ func remember(step int) {
 	must(errors.Join(err, file.Close()))
 }
 
-func replace(file string, content []byte) {
-	write(file+".tmp", content)
+func replace(file string, content []byte, syncsDraft bool) {
+	writeAndSync(file+".tmp", content, syncsDraft)
 	time.Sleep(saveTime)
 	must(os.Rename(file+".tmp", file))
 }
 
-// write syncs the file alone, which on ext4 commits the names that lead to it too.
-func write(name string, content []byte) {
+func write(name string, content []byte) { writeAndSync(name, content, *syncs) }
+
+// writeAndSync syncs the file alone, which on ext4 commits the names that lead to it too.
+func writeAndSync(name string, content []byte, sync bool) {
 	file, err := os.Create(name)
 	must(err)
-	if _, err = file.Write(content); err == nil && *syncs {
+	if _, err = file.Write(content); err == nil && sync {
 		err = file.Sync()
 	}
 	must(errors.Join(err, file.Close()))
