@@ -72,12 +72,12 @@ func (c *chain) play() error {
 	}
 	// This one shows that the last cut was survived, and its own is not counted.
 	fmt.Fprintln(&c.story, "\nThe last life, in which the jobs finish")
-	_, err := c.live(c.isFreshAfter(cutsPerSeed-1), func(l *life) error { return l.finish(c.plan.jobs(), l.isDone) })
+	_, err := c.live(c.isFreshAfter(len(c.plan.lives)-1), func(l *life) error { return l.finish(c.plan.jobs(), l.isDone) })
 	return err
 }
 
 func (c *chain) isFreshAfter(life int) bool {
-	if life+1 == cutsPerSeed {
+	if life+1 == len(c.plan.lives) {
 		return c.plan.endsFresh
 	}
 	return c.plan.lives[life+1].isFresh

@@ -26,7 +26,7 @@ type claim struct {
 var (
 	consoleResult = regexp.MustCompile(`([\w-]+)=(\w+)`)
 	namedSave     = regexp.MustCompile(`(?:confirmed by the job with "|^/data/[\w-]+/)` + work.SavePrefix + `(\d+)/` + work.DoneFile)
-	namedUpload   = regexp.MustCompile(`; checkpoint (\d{8}T\d{6}Z)-`)
+	namedUpload   = regexp.MustCompile(`; checkpoint ((\d{8}T\d{6}Z)-\w+)`)
 	// runEnds has the kind of run that each message of the log ends.
 	runEnds = map[string]string{
 		"periodic checkpoint saved": "periodic", "watch checkpoint saved": "watch", "save ended": "save",
@@ -80,7 +80,7 @@ func (s *story) promisedStep(w workload, c claim) int {
 	}
 	// An upload is named after the second in which it began.
 	if match := namedUpload.FindStringSubmatch(c.detail); match != nil && !c.isEvent {
-		if began, _ := time.Parse("20060102T150405Z", match[1]); began.After(c.since) {
+		if began, _ := time.Parse("20060102T150405Z", match[2]); began.After(c.since) {
 			c.since = began
 		}
 	}

@@ -26,8 +26,8 @@ func makeEmptyDisk(path string) error {
 	return err
 }
 
-// addFiles runs the given commands of debugfs first.
-func addFiles(disk string, files map[string]string, commands ...string) error {
+// writeFiles runs the given commands of debugfs first.
+func writeFiles(disk string, files map[string]string, commands ...string) error {
 	for path, content := range files {
 		source := filepath.Join(filepath.Dir(disk), filepath.Base(path))
 		if err := os.WriteFile(source, []byte(content), 0o644); err != nil {

@@ -73,9 +73,9 @@ func (s seedPlan) cutDisk() string {
 func (i cutsImage) makeFreshDisk(dir string, plan seedPlan) error {
 	disk := filepath.Join(dir, plan.cutDisk())
 	if plan.bootsCold {
-		return errors.Join(copyDisk(i.disk, dir), addFiles(disk, plan.files(), "rm /etc/spot-agent/config.yaml"))
+		return errors.Join(copyDisk(i.disk, dir), writeFiles(disk, plan.files(), "rm /etc/spot-agent/config.yaml"))
 	}
-	return errors.Join(makeEmptyDisk(disk), addFiles(disk, plan.files(), "mkdir /etc", "mkdir /etc/spot-agent"))
+	return errors.Join(makeEmptyDisk(disk), writeFiles(disk, plan.files(), "mkdir /etc", "mkdir /etc/spot-agent"))
 }
 
 // bootCold boots the disks in dir as the VM with this number.

@@ -75,9 +75,26 @@ func (o *oracle) judge(s *story, dir string) error {
 	if err := errors.Join(os.RemoveAll(seen), o.openDisks(s, dir, seen)); err != nil {
 		return errors.Join(append(o.faults, err)...)
 	}
-	o.takePromises(s, o.readRecord(s, seen))
+	records := o.readRecord(s, seen)
+	if s.eventID == "" && len(records) > 0 {
+		s.eventID = records[0].ID
+	}
+	claims := s.claims(records)
 	for _, w := range o.plan.workloads {
-		o.checkKept(w, seen)
+		kept, err := readStore(os.DirFS(filepath.Join(seen, "store", w.name())))
+		if err != nil {
+			o.fault("the store of %s: %v", w.name(), err)
+		}
+		o.takePromises(s, w, claims, kept)
+		// One that rotates may itself have deleted the save that was ok.
+		if promised := o.onDisk[w.kind]; w.layout != work.Rotated || promised.isResult {
+			o.checkHolds(w, "the disk", os.DirFS(filepath.Join(seen, w.folder())), promised)
+		}
+		o.checkHolds(w, "the store", kept.latest, o.inStore[w.kind])
+	}
+	if slices.ContainsFunc(claims, func(c claim) bool { return c.handler == hookName }) {
+		o.receipts = append(o.receipts, s.eventID)
+		o.tally.count("oks", hookName)
 	}
 	for _, id := range o.receipts {
 		if receipt, _ := os.ReadFile(filepath.Join(seen, work.ReceiptFolder, id)); string(receipt) != id {
@@ -163,51 +180,42 @@ func (o *oracle) readRecord(s *story, seen string) (added []event.Report) {
 	return added
 }
 
-func (o *oracle) takePromises(s *story, records []event.Report) {
-	if s.eventID == "" && len(records) > 0 {
-		s.eventID = records[0].ID
+func (o *oracle) takePromises(s *story, w workload, claims []claim, kept keptCheckpoints) {
+	var promised promise
+	uploaded := o.inStore[w.kind]
+	for _, c := range claims {
+		if c.handler != w.name() {
+			continue
+		}
+		step, stored := s.promisedStep(w, c), o.stepInNamedCheckpoint(w, c, kept)
+		promised, uploaded = promised.with(promise{step: step}), uploaded.with(promise{step: stored})
+		if max(step, stored) > 0 {
+			o.tally.count("oks by source", c.source)
+			o.tally.count("oks", w.name()+map[bool]string{true: " with upload"}[w.uploads])
+		}
 	}
-	claims := s.claims(records)
-	if slices.ContainsFunc(claims, func(c claim) bool { return c.handler == hookName }) {
-		o.receipts = append(o.receipts, s.eventID)
-		o.tally.count("oks", hookName)
+	for _, note := range s.deeds(w.name(), work.Finished) {
+		o.finishedAt[w.kind] = note.Step
 	}
-	for _, w := range o.plan.workloads {
-		var promised promise
-		for _, c := range claims {
-			if step := s.promisedStep(w, c); c.handler == w.name() && step > 0 {
-				promised = promised.with(promise{step: step})
-				o.tally.count("oks by source", c.source)
-				o.tally.count("oks", w.name()+map[bool]string{true: " with upload"}[w.uploads])
-			}
-		}
-		for _, note := range s.deeds(w.name(), work.Finished) {
-			o.finishedAt[w.kind] = note.Step
-		}
-		if s.hasSavedResult(w.name()) {
-			promised = promise{o.finishedAt[w.kind], true}
-			o.tally.count("oks by source", "result")
-		}
-		if o.onDisk[w.kind] = o.onDisk[w.kind].with(promised); w.uploads {
-			o.inStore[w.kind] = o.inStore[w.kind].with(promised)
-		}
+	if s.hasSavedResult(w.name()) {
+		promised = promise{o.finishedAt[w.kind], true}
+		o.tally.count("oks by source", "result")
+	}
+	if o.onDisk[w.kind] = o.onDisk[w.kind].with(promised); w.uploads {
+		o.inStore[w.kind] = uploaded.with(promised)
 	}
 }
 
-func (o *oracle) checkKept(w workload, seen string) {
-	// One that rotates may itself have deleted the save that was ok.
-	if promised := o.onDisk[w.kind]; w.layout != work.Rotated || promised.isResult {
-		o.checkHolds(w, "the disk", os.DirFS(filepath.Join(seen, w.folder())), promised)
+// stepInNamedCheckpoint checks that the store has the checkpoint which a claim names. The workload must carry on from all that it holds.
+func (o *oracle) stepInNamedCheckpoint(w workload, c claim, kept keptCheckpoints) (step int) {
+	if match := namedUpload.FindStringSubmatch(c.detail); match != nil {
+		files, isKept := kept.byID[match[1]]
+		if !isKept && !kept.hasPushedOut(match[1]) {
+			o.fault("%s was ok with checkpoint %s, which the store lacks", w.name(), match[1])
+		}
+		step, _ = work.Newest(files, w.name(), w.layout)
 	}
-	if !w.uploads {
-		return
-	}
-	latest, err := readLatest(os.DirFS(filepath.Join(seen, "store", w.name())))
-	if err != nil {
-		o.fault("the store of %s: %v", w.name(), err)
-		return
-	}
-	o.checkHolds(w, "the store", latest, o.inStore[w.kind])
+	return step
 }
 
 func (o *oracle) checkHolds(w workload, place string, folder fs.FS, promised promise) {

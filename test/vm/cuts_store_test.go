@@ -11,7 +11,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
+	"strings"
 	"testing/fstest"
 )
 
@@ -23,25 +25,40 @@ type storedCheckpoint struct {
 	Index struct{ ID, SHA256 string }
 }
 
-// readLatest returns the files of the latest checkpoint, of which an empty store has none. Every kept checkpoint must be whole.
-func readLatest(store fs.FS) (latest fstest.MapFS, err error) {
+// keptCheckpoints has the files of each by its ID. An empty store has none.
+type keptCheckpoints struct {
+	byID   map[string]fstest.MapFS
+	latest fstest.MapFS
+}
+
+// hasPushedOut reports whether the store is full of checkpoints that are no older than this one.
+func (k keptCheckpoints) hasPushedOut(id string) bool {
+	const keep = 3
+	began, _, _ := strings.Cut(id, "-")
+	return len(slices.DeleteFunc(slices.Collect(maps.Keys(k.byID)), func(other string) bool { return other < began })) >= keep
+}
+
+// readStore fails unless every kept checkpoint is whole.
+func readStore(store fs.FS) (kept keptCheckpoints, err error) {
+	kept.byID = map[string]fstest.MapFS{}
 	text, err := fs.ReadFile(store, "spot-agent-manifest.json")
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+		return kept, nil
 	}
 	var manifest struct{ Checkpoints []storedCheckpoint }
 	if err := errors.Join(err, json.Unmarshal(text, &manifest)); err != nil {
-		return nil, fmt.Errorf("the manifest: %w", err)
+		return kept, fmt.Errorf("the manifest: %w", err)
 	}
 	for _, checkpoint := range slices.Backward(manifest.Checkpoints) {
 		files, err := checkpoint.read(store)
 		if err != nil {
-			return nil, fmt.Errorf("checkpoint %s: %w", checkpoint.ID, err)
-		} else if !checkpoint.Aside {
-			latest = files
+			return kept, fmt.Errorf("checkpoint %s: %w", checkpoint.ID, err)
+		}
+		if kept.byID[checkpoint.ID] = files; !checkpoint.Aside {
+			kept.latest = files
 		}
 	}
-	return latest, nil
+	return kept, nil
 }
 
 func (c storedCheckpoint) read(store fs.FS) (fstest.MapFS, error) {

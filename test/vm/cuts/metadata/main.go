@@ -44,7 +44,7 @@ func main() {
 	}
 
 	for orders := bufio.NewScanner(port); orders.Scan(); {
-		switch words := strings.Split(orders.Text(), " "); words[0] {
+		switch words := strings.Split(strings.TrimSpace(orders.Text()), " "); words[0] {
 		case work.Preempt:
 			server.Preempt()
 		case work.Finish:
