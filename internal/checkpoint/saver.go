@@ -34,6 +34,8 @@ type Saver struct {
 	RuntimeDir string `yaml:"-"`
 	// ExcludesLocally says that its handler has a use for Exclude with no Upload.
 	ExcludesLocally bool `yaml:"-"`
+	// IsFrozen says that its handler saves the workload's memory too.
+	IsFrozen bool `yaml:"-"`
 
 	// ask has the workload save.
 	ask      *handlers.Action

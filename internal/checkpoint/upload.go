@@ -24,7 +24,7 @@ const cutGrace = time.Second
 func (s *Saver) Archive(ctx context.Context, stateDir string, identify func() event.Instance) (_ *archive.Archive, err error) {
 	config := archive.Config{
 		Path: string(s.Path), Exclude: s.Exclude, Keep: s.Keep, MustRestore: s.Restore, Instance: identify, IsEvidence: s.evidenceTest(),
-		Watch: s.underPath(string(s.Watch)),
+		Watch: s.underPath(string(s.Watch)), IsFrozen: s.IsFrozen,
 	}
 	if config.Location, err = s.Upload.await(ctx, s.Name(), identify); err != nil {
 		return nil, err

@@ -121,6 +121,7 @@ func (j *Job) Check(c *handlers.Config, ask *handlers.Action) {
 	}
 	// Where nothing is uploaded, `exclude` still says what a thaw leaves alone.
 	s.ExcludesLocally = j.Freeze
+	s.IsFrozen = j.Freeze
 	s.Check(c, ask)
 	s.Exclude = slices.Concat(s.Exclude, jobdir.Rules())
 	*all = append(*all, j)

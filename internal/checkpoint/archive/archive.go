@@ -54,6 +54,8 @@ type Config struct {
 	IsEvidence func(path string) bool
 	// Watch, if set, is the pattern of the file that each of the workload's saves ends with.
 	Watch string
+	// IsFrozen says that the workload goes on from an image of its memory, which may have an empty file open.
+	IsFrozen bool
 	// Instance, if set, gives as much as is known of this VM.
 	Instance func() event.Instance
 	Client   store.Options

@@ -77,6 +77,9 @@ func (r *restore) watched() unfinished.Watched {
 
 // findHollowSaves returns those that a power cut has emptied.
 func (r *restore) findHollowSaves() (saves []string) {
+	if r.IsFrozen {
+		return nil
+	}
 	families := map[string]bool{}
 	for _, e := range unfinished.Hollow(r.local.Entries, func() []index.Entry { return r.index.Entries }, r.bootTime(), r.isEvidence) {
 		saves, families[unfinished.Family(e.Path)] = append(saves, unfinished.SaveOf(e, r.local.Entries, r.index.Entries, r.isEvidence)), true

@@ -204,6 +204,15 @@ func TestWhatMayBeAWholeSaveStaysAsideUntilALaterOneIsWhole(t *testing.T) {
 	}
 }
 
+func TestAFrozenJobKeepsTheSaveThatItHadOnlyOpened(t *testing.T) {
+	v := newVM(t, start(t))
+	v.IsFrozen = true
+	v.save(files{"step-1/w": "1"})
+	v.write(files{"step-2/w": ""})
+	v.afterBoot().restore(RestoreOptions{}, KeptLocal)
+	v.expectContents(files{"step-1/w": "1", "step-2/w": ""})
+}
+
 func TestLeftoversAreNoNewerWork(t *testing.T) {
 	v, successor := behind(t, start(t), files{"step-1/done": "1"}, files{"step-2/done": "2"})
 	v.Exclude = globs(t, "*.tmp")
