@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"spot-agent/event"
@@ -54,7 +55,7 @@ func (e *examination) checkHistory(ctx context.Context) (findings []finding.Find
 		}
 	}
 	if len(untried) > 0 {
-		findings = append(findings, finding.Warned("duration", humanize.Shorten(fmt.Sprintf("never timed: %v", untried), 200), "run `spot-agent rehearse`"))
+		findings = append(findings, finding.Warned("duration", humanize.Shorten("never timed: "+strings.Join(untried, ", "), 200), "run `spot-agent rehearse`"))
 	}
 	return append(findings, judgeGap(e.config.Notice, newestFirst)...)
 }

@@ -116,6 +116,7 @@ func (p *project) gcloud(args []string) {
 		p.stop(vm)
 	case is("compute instances simulate-maintenance-event"):
 		simulate(vm.Guest, "preempt")
+		vm.Await("[ -e /run/spot-agent/notice.json ]") // the pages show the key before the button
 		p.stop(vm)
 		if vm.deletedIfPreempt {
 			delete(p.vms, name)

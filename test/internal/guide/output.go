@@ -9,11 +9,11 @@ import (
 // varying matches what differs from run to run.
 var varying = regexp.MustCompile(strings.Join([]string{
 	`\|[#. ]+\|`, // a bar of the timeline
-	`\d{8}T[\d.]+Z-[0-9a-f]+|\b[0-9a-f]{12}\b`,      // IDs and hashes
+	`\d{8}T[\d.]+Z-[0-9a-f]+|\b[0-9a-f]{12,16}\b`,   // IDs and hashes
 	`\d{4}-\d\d-\d\d [\d:]+( [A-Z]{3,4}\b)?`,        // times
 	`\b([\d.]+(ms|s|m|h))+\b|[\d.]+ ([KMG]i)?B\b`,   // durations and sizes
 	`\b(step|round|pid|weight|about) -?[\d.]+|\d+%`, // a job's progress
-	`\d\d+ files`,
+	`\d\d+ files|\[\d+\]:`,
 }, "|"))
 
 func normalize(line string) string {
