@@ -9,4 +9,4 @@ setup-kubelet: setup-kube
 # Choose cases with: make test-kubelet KUBELET_CASES=Service
 test-kubelet: package kube-test-image setup-vm setup-kubelet
 	export PATH='$(TOOLS)/kube/bin':"$$PATH" KUBELET='$(TOOLS)/kubelet/bin/kubelet' SPOT_AGENT_IMAGE='$(abspath bin/test-image)'; \
-		$(VM_TEST) -tags vm,kube -v -run '^TestKubelet$$/$(KUBELET_CASES)' ./test/vm -no-snapshot
+		$(VM_TEST) -tags vm,kube -v -run '^TestKubelet$$/($(KUBELET_CASES))' ./test/vm -no-snapshot
