@@ -4,6 +4,7 @@ package storage
 
 import (
 	"maps"
+	"os"
 	"testing"
 
 	"spot-agent/event"
@@ -185,12 +186,10 @@ put("shard-0", "22"); last = open("shard-1", "w"); last.write("22"); last.flush(
 
 func TestSmallFilesThatEarlierSavesWroteTogetherAreOfOneAge(t *testing.T) {
 	scenes := map[string]func(*testing.T){}
-	for name, c := range map[string]struct {
-		end    string
-		result event.Result
-	}{
-		"it ends between two files": {`put("weights", "torn")`, event.Unconfirmed},
-		"only its status is newer":  {``, event.OK},
+	for name, c := range map[string]struct{ then, weights, done string }{
+		"the notice falls between two files":  {`put("weights", "next"); put("../notice", ""); time.sleep(3); put("done", "next")`, "next", "next"},
+		"one is written again after the last": {`put("weights", "final"); put("../notice", "")`, "final", "last"},
+		"only its status is newer":            {`put("../notice", "")`, "last", "last"},
 	} {
 		scenes[name] = func(t *testing.T) {
 			s := newStage(t, restoring+", watch: data/done", `
@@ -200,20 +199,21 @@ for step in itertools.count():
 	save(str(step))
 	for tick in range(8): time.sleep(0.25); put("status", f"{step}.{tick}")
 	if os.path.exists("../enough"): break
-save("last"); hear("go"); put("status", "later");`+c.end)
+save("last"); hear("go"); put("status", "later");`+c.then)
 			daemon := s.Daemon("--once", "--json")
 			daemon.AwaitLog("written with each save", "files=weights ")
 			s.Write("enough", "")
 			harness.Eventually(t, "the last save", func() bool { return s.Read("data/done") == "last" })
 			s.Run(0, "save")
 			s.Write("go", "")
-			s.job.Wait()
+			harness.Eventually(t, "the job's next write", func() bool { _, err := os.Stat(s.Path("notice")); return err == nil })
 			s.Metadata.Preempt()
-			harness.WantResults(t, daemon.Report(), "job="+string(c.result))
+			harness.WantResults(t, daemon.Report(), "job=ok")
+			s.job.Wait()
 			s.Reboot()
 			s.restore(0)
 			for _, v := range []vm{s.vm, s.next()} {
-				if got := v.texts(); got["weights"] != "last" || got["done"] != "last" || c.result == event.OK && got["status"] != "later" {
+				if got := v.texts(); got["weights"] != c.weights || got["done"] != c.done || got["status"] != "later" {
 					t.Errorf("data has %q", got)
 				}
 			}

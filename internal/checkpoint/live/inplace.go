@@ -108,7 +108,9 @@ func (s *save) sinceLastFile(t *tree.Tree, changed []*index.Entry, committed fun
 		}
 		// Some saves end with a copy, as best.pt follows last.pt. That comes at once, and its last version is of an older save.
 		isCopy := 10*e.Modified.Sub(last.Modified) < oldLast.Modified.Sub(old.Modified)
-		isOfSave := slices.Contains(s.SavedWith, path.Base(e.Path)) || unfinished.Family(path.Base(e.Path)) != path.Base(e.Path)
+		// A file that comes with each save may also be written without one, as the metrics are at a job's end.
+		isAwaitingSave := slices.Contains(s.SavedWith, path.Base(e.Path)) && time.Since(s.folder.LastChange(e)) < staleTime
+		isOfSave := isAwaitingSave || unfinished.Family(path.Base(e.Path)) != path.Base(e.Path)
 		if isTied := e.Modified.Equal(last.Modified); isTied && e.Size < old.Size {
 			h.tied = e
 		} else if !isTied && (isOfSave || old.Size >= leastSize && e.Size <= old.Size && !isCopy) {
