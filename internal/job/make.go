@@ -1,21 +1,37 @@
 package job
 
 import (
+	"errors"
+	"os"
 	"path/filepath"
 	"strings"
 
 	"spot-agent/internal/proc"
 )
 
-// Only make knows which file is a recipe's target. It takes a variable in GNUMAKEFLAGS as one of its
-// command line: it hands that on to each make below it, and gives each recipe its value for that target.
+// Only make knows which file is a recipe's target. It reads the files in MAKEFILES before its own, at every level
+// of a build, and this one has it tell each recipe. MAKEFLAGS would do that too, but Makefiles pass that to shells.
 const (
-	makeFlagsVariable                    = "GNUMAKEFLAGS"
+	makefilesVariable                    = "MAKEFILES"
 	targetVariable, prerequisiteVariable = "SPOT_MAKE_TARGET", "SPOT_MAKE_PREREQUISITE"
+	targetsMakefile                      = "MAKEFILE_LIST :=\nexport " + targetVariable + " = $@\nexport " + prerequisiteVariable + " = $<\n"
 )
 
-func askMakeForTargets(env map[string]string) {
-	env[makeFlagsVariable] = strings.TrimSpace(env[makeFlagsVariable] + " " + targetVariable + "=$$@ " + prerequisiteVariable + "=$$<")
+// makefile lies where the job's user can read it. make passes over one that is missing.
+func (j *Job) makefile() string {
+	return filepath.Join(j.Saver.RuntimeDir, "job-"+strings.ToLower(j.Name())+".mk")
+}
+
+func (j *Job) askMakeForTargets(env map[string]string) {
+	env[makefilesVariable] = strings.TrimSpace(j.makefile() + " " + env[makefilesVariable])
+}
+
+// WriteMakefile comes before each start of the job.
+func (j *Job) WriteMakefile() error {
+	if !j.EndsWithSIGTERM() {
+		return nil
+	}
+	return errors.Join(os.WriteFile(j.makefile(), []byte(targetsMakefile), 0o644), os.Chmod(j.makefile(), 0o644))
 }
 
 // MakeTarget returns the path that a child of make is to build, or "". isBare says that it has no prerequisite.

@@ -33,7 +33,7 @@ func (j *Job) Spec(stateDir string, vm event.Instance, restarts int) (spec runne
 		env[name] = value
 	}
 	if j.EndsWithSIGTERM() {
-		askMakeForTargets(env)
+		j.askMakeForTargets(env)
 	}
 	if env["PWD"] = spec.Dir; j.Freeze {
 		// A Go program listens with multipath TCP, which criu cannot dump.

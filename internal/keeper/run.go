@@ -78,6 +78,9 @@ func (k *keeper) start(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("not started: %w", err)
 	}
+	if err := k.Job.WriteMakefile(); err != nil {
+		k.Log.WithError(err).Warn("if the job runs make, the agent will not learn its targets")
+	}
 	if spec.Freeze != nil {
 		spec.Freeze.Force = k.Orders.Force
 		for _, warning := range k.Job.Warnings(spec) {

@@ -55,7 +55,7 @@ func TestMakeKeepsNoHalfTargetThatHasNoPrerequisite(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, "run: [make, -s, -f, top.mk, GATES=$GATES, WORK=$WORK]"+uploaded)
-			w.Write("work/top.mk", "all:\n\t$(MAKE) -C data\n")
+			w.Write("work/top.mk", "all:\n\techo $(MAKEFLAGS); test $(MAKEFILE_LIST) = top.mk\n\t$(MAKE) -C data $(MAKEOVERRIDES)\n")
 			w.Write("work/data/Makefile", "all: earlier download\nearlier:\n\techo whole >$@; echo $@ >>begun\ndownload:\n\t"+c.recipe+"\n")
 			v := w.newVM()
 			v.exec()
