@@ -132,7 +132,7 @@ func TestAnAttributeInAProgramsCodeIsAMistake(t *testing.T) {
 		"php -d a=b -r CODE", "Rscript --vanilla -e CODE", "julia -t 4 -e CODE", "lua5.4 -e CODE", "awk -F : -v a=b CODE", "gawk -e CODE",
 		"python3 -c 1 TEXT", "python3 -c 1 -c TEXT", "python3 run.py -c TEXT", "python3 -m run -c TEXT", "python3 -Wonce TEXT", "python3 -c",
 		"perl -e 1 -- TEXT", "perl -Mfeature TEXT", "perl run.pl -e TEXT", "node run.js -e TEXT", "ruby -Ilib/core TEXT", "deno run TEXT",
-		"awk -v a=TEXT 1 TEXT", "awk -f run.awk TEXT", "grep -e TEXT", "python3 -c $${attr:v}",
+		"awk -v a=TEXT 1 TEXT", "awk -f run.awk TEXT", "grep -e TEXT", "docker run --user node -e TEXT image", "python3 -c $${attr:v}",
 	} {
 		fill := func(code, text string) string { return strings.NewReplacer("CODE", code, "TEXT", text).Replace(line) }
 		list, _ := json.Marshal(strings.Fields(fill("f(${attr:v})", "${attr:v}")))
@@ -147,6 +147,9 @@ func TestAnAttributeInAProgramsCodeIsAMistake(t *testing.T) {
 		`sh -c 'python3 -c "f(${attr:v})"'`:                  true,
 		"python3 - a <<E\nf(${attr:v})\nE":                   true,
 		"cd /; node <<E\nf(${attr:v})\nE":                    true,
+		`python3 2>/dev/null -c "f(${attr:v})"`:              true,
+		`python3 <<< "f(${attr:v})"`:                         true,
+		`python3 load.py <<< "${attr:v}" >"${attr:v}"`:       false,
 		"python3 load.py <<E\n${attr:v}\nE":                  false,
 		"python3 -c 'f()' <<E\n${attr:v}\nE":                 false,
 		`python3 -c 'f()'; echo "${attr:v}"`:                 false,

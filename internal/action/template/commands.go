@@ -8,22 +8,33 @@ const shellWord = `(?:` + doubleQuoted + `|'[^']*'?|\\[\s\S]|[^\s;&|()<>"'\\` + 
 var (
 	// commandMayStart matches in quotes too, since those may hold a $(…) or another shell's script.
 	commandMayStart = lazily(`^|[\n;&|(` + "`" + `]|\s-\w*c\s+['"]`)
-	nextWord        = lazily(`^(?:[ \t]|\\\n)*(` + shellWord + `)`)
+	// nextWord also takes a redirection, whose operator is the first group.
+	nextWord = lazily(`^(?:[ \t]|\\\n)*(?:(\d*(?:<<<|>>?|<)&?)[ \t]*)?(` + shellWord + `)`)
 )
 
-// commands returns the words of each simple command, and of some text that only looks like one.
-func (s Script) commands() (all [][]string) {
+type simpleCommand struct {
+	words      []string
+	hereString string
+}
+
+// commands returns each simple command, and some text that only looks like one.
+func (s Script) commands() (all []simpleCommand) {
 	text, unquote := comment().ReplaceAllString(string(s), ""), strings.NewReplacer(`"`, "", `'`, "")
 	for _, start := range commandMayStart().FindAllStringIndex(text, -1) {
-		var words []string
+		var command simpleCommand
 		for rest := text[start[1]:]; ; {
 			word := nextWord().FindStringSubmatch(rest)
-			if word == nil || strings.HasPrefix(word[1], "#") {
+			if word == nil || strings.HasPrefix(word[2], "#") {
 				break
 			}
-			words, rest = append(words, unquote.Replace(word[1])), rest[len(word[0]):]
+			switch rest = rest[len(word[0]):]; word[1] {
+			case "":
+				command.words = append(command.words, unquote.Replace(word[2]))
+			case "<<<":
+				command.hereString = unquote.Replace(word[2])
+			}
 		}
-		all = append(all, words)
+		all = append(all, command)
 	}
 	return all
 }
@@ -33,7 +44,7 @@ func (s Script) CheckCode() (err error) {
 	check := func(script, input Script) {
 		for _, command := range script.commands() {
 			if err == nil {
-				err = CheckCode(command, string(input))
+				err = CheckCode(command.words, string(input)+command.hereString)
 			}
 		}
 	}

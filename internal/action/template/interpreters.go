@@ -91,13 +91,16 @@ func (p *interpreter) read(args []string) (code []string, readsInput bool) {
 	return code, !hasProgram && (at == len(args) || args[at] == "-")
 }
 
+// namingOptions take a name that need not be a program's, as in docker run --user node.
+var namingOptions = []string{"-u", "--user", "--name"}
+
 // CheckCode refuses an attribute in the code that a command gives to an interpreter, which
 // may stand anywhere: after env, sudo, uv run or docker exec. input is its standard input.
 func CheckCode(command []string, input string) error {
 	for i, arg := range command {
 		name := filepath.Base(arg)
 		known := slices.IndexFunc(interpreters, func(p interpreter) bool { return slices.Contains(p.names, strings.TrimRight(name, "0123456789.")) })
-		if known < 0 {
+		if known < 0 || i > 0 && slices.Contains(namingOptions, command[i-1]) {
 			continue
 		}
 		code, readsInput := interpreters[known].read(command[i+1:])
