@@ -4,6 +4,7 @@ package strictyaml
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -60,6 +61,9 @@ func Hint(word string, valid []string) string {
 		distance := levenshtein.ComputeDistance(word, lower)
 		if len(word) >= 3 && (strings.HasPrefix(lower, word) || strings.HasPrefix(word, lower)) {
 			distance = min(distance, 2)
+		}
+		if distance == 2 && slices.Equal(slices.Sorted(slices.Values([]rune(word))), slices.Sorted(slices.Values([]rune(lower)))) {
+			distance = 1 // two letters are swapped
 		}
 		if distance < least {
 			nearest, least = candidate, distance
