@@ -12,6 +12,7 @@ import (
 	"spot-agent/event"
 	"spot-agent/handlers"
 	"spot-agent/internal/checkpoint"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/fsutil/durable"
 	"spot-agent/internal/job/freeze"
@@ -57,7 +58,21 @@ func (j *Job) Save(ctx context.Context, turn *handlers.Turn) (err error) {
 	if !s.live.IsOf(j) {
 		return errors.New("the job runs with another folder or upload than this config's, so it is not saved")
 	}
-	return s.run(ctx)
+	if err := s.run(ctx); err != nil {
+		return err
+	}
+	return s.doubtEmptyFolder()
+}
+
+// doubtEmptyFolder keeps an upload of only the agent's own notes from passing for a save, as when the job writes elsewhere.
+func (s *save) doubtEmptyFolder() error {
+	if s.Saver.Upload == "" || s.Freeze || s.live.IsTakingOver || s.live.Phase == Finishing || s.Reason == event.Periodic {
+		return nil
+	}
+	if entries, _ := os.ReadDir(s.Folder()); len(entries) == 1 && entries[0].Name() == tree.JobFolder {
+		return handlers.Unconfirmed("the job has written nothing in %s, so it would start from nothing: if it saves elsewhere, correct `dir` or `path`", s.Folder())
+	}
+	return nil
 }
 
 // savedAt does not take an upload of the folder for a save of the job's.

@@ -133,3 +133,11 @@ func TestJobRunOfAJobThatHasFailedFails(t *testing.T) {
 		want(t, "the status", harness.Start(t, v.typed(w.Path("work"), nil, "--", "sh", "-c", "exit 3")).Wait(), status)
 	}
 }
+
+func TestAJobThatWritesOutsideItsFolderIsNotOK(t *testing.T) {
+	w := newWorld(t, "path: $WORK-mistyped, run: 'echo 1 >step; exec sleep 1000'"+uploaded)
+	v := w.newVM()
+	v.exec()
+	w.workTo(1)
+	harness.WantText(t, v.preempt(event.Unconfirmed).Error, "has written nothing in", "work-mistyped")
+}
