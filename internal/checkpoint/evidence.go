@@ -107,7 +107,7 @@ func (f fated) cause() string {
 func (f fated) remedy() string {
 	switch f.fate {
 	case outside:
-		return "correct `path` or, if it only marks the save, leave it empty"
+		return "correct `path` or, if it only marks the save, leave it empty and give it no folder of its own"
 	case behindSymlink:
 		return "set `path` to where the link leads, or mount that disk in its place"
 	}
@@ -184,6 +184,8 @@ type leftBehind struct {
 	fated
 	count int
 	isAll bool
+	// hasSaveFolder says that its file lies in a folder such as step-7, where a marker has the save beside it.
+	hasSaveFolder bool
 }
 
 func (s *Saver) findLeftBehind(files []string) (left leftBehind) {
@@ -196,6 +198,7 @@ func (s *Saver) findLeftBehind(files []string) (left leftBehind) {
 		}
 	}
 	left.isAll = left.count == len(files)
+	left.hasSaveFolder = left.count > 0 && evidence.IsSaveFolder(s.evidence(), filepath.Dir(left.file))
 	return left
 }
 
@@ -209,7 +212,7 @@ const largestMarker = 4 << 10
 
 // mayBeTheSave reports whether evidence outside `path` could well be the work, as when `path` is mistyped.
 func (b leftBehind) mayBeTheSave(nothingElseIsNew bool) bool {
-	return b.fate == outside && b.isAll && (b.size > largestMarker || b.size > 0 && nothingElseIsNew)
+	return b.fate == outside && b.isAll && (b.size > largestMarker || (b.size > 0 || b.hasSaveFolder) && nothingElseIsNew)
 }
 
 func (b leftBehind) String() string {

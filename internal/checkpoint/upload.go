@@ -8,6 +8,7 @@ import (
 
 	"spot-agent/event"
 	"spot-agent/handlers"
+	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/checkpoint/archive"
 	"spot-agent/internal/checkpoint/history"
 	"spot-agent/internal/checkpoint/live"
@@ -171,6 +172,12 @@ func (u *uploading) noteGood(result archive.UploadResult) {
 	}
 }
 
+// lacksWatchedSave spares the timer, which may well come before a job's first save.
+func (u *uploading) lacksWatchedSave() bool {
+	isRoutine := u.turn.Reason == event.Periodic || u.turn.Reason == event.Watch
+	return u.Watch != "" && u.ask == nil && !isRoutine && !u.IsExact && !u.IsPrompt && len(evidence.AtRest(string(u.Watch))) == 0
+}
+
 func (u *uploading) wasWrittenSinceAsk() bool {
 	return u.ask != nil && u.result.LastChange.After(u.ask.SentAt().Add(-filetime.Lag))
 }
@@ -197,6 +204,8 @@ func (u *uploading) judge(saved handlers.Evidence, verdict, uploadErr error) (de
 		return "", fmt.Errorf("%s: %s; %s", left, left.remedy(), detail)
 	case verdict == nil && left.mayBeTheSave(result.Unchanged && !u.wasWrittenSinceAsk()):
 		verdict = handlers.Unconfirmed("%s: %s", left, left.remedy())
+	case verdict == nil && result.Shortfall == "" && u.lacksWatchedSave():
+		verdict = handlers.Unconfirmed("`watch` matches nothing, so the job has not saved yet or the pattern is wrong")
 	case left.count > 0:
 		detail += "; " + left.String()
 	}

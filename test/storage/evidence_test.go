@@ -62,4 +62,7 @@ func TestEvidenceOutsidePathThatCouldBeTheSaveIsUnconfirmed(t *testing.T) {
 	// A small one could be a marker, but then the save would have changed `path`.
 	v.configure("", keys+"'echo 7 >$DIR/state'")
 	expectText(t, v.save(1), doubt, "unchanged since")
+
+	v.configure("", upload+", until: {file: $DIR/step-*/state}, command: 'mkdir $DIR/step-1; echo 7 >$DIR/step-1/model; touch $DIR/step-1/state'")
+	expectText(t, v.save(1), doubt, "unchanged since")
 }

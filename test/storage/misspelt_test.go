@@ -25,22 +25,30 @@ func (v vm) writtenAgo(age time.Duration, f files) {
 }
 
 func TestAMisspeltLastFileLosesNoSaveAndIsNotOK(t *testing.T) {
-	for name, later := range map[string]files{
-		"another save follows": {"step-2/model": "2", "step-2/done": ""},
-		"the log goes on":      {"train.log": "step 2"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			server := start(t)
-			v := newVM(t, server, misspelt)
-			v.writtenAgo(time.Hour, files{"step-1/model": "1", "step-1/done": "", "args": "lr=1"})
-			v.writtenAgo(time.Minute, later)
-			want := v.tree()
-			v.restore(0) // as after a cut with no notice
-			v.expect(want)
-			expectText(t, v.preempt(event.Unconfirmed).Error, "`watch` has matched nothing, though the job has moved on from \"step-1\"")
-			expectLatest(t, server, want)
-		})
-	}
+	server := start(t)
+	v := newVM(t, server, misspelt)
+	v.writtenAgo(time.Hour, files{"step-1/model": "1", "step-1/done": "", "args": "lr=1"})
+	v.writtenAgo(time.Minute, files{"step-2/model": "2", "step-2/done": ""})
+	want := v.tree()
+	v.restore(0) // as after a cut with no notice
+	v.expect(want)
+	expectText(t, v.preempt(event.Unconfirmed).Error, "`watch` has matched nothing, though the job has moved on from \"step-1\"")
+	expectLatest(t, server, want)
+}
+
+func TestAFirstSaveThatCrashedIsNotTakenForAMisspeltPattern(t *testing.T) {
+	server := start(t)
+	v := newVM(t, server, restoring+watching)
+	v.writtenAgo(time.Minute, files{"train.log": "started again"})
+	v.writtenAgo(time.Hour, files{"step-1/model": "half"})
+	expectText(t, v.save(1), `left out "step-1"`)
+	expectText(t, v.restore(0), "moved aside .*step-1")
+}
+
+func TestAWatchThatMatchesNothingIsNotOK(t *testing.T) {
+	v := newVM(t, start(t), restoring+", watch: data/setp-*/done")
+	v.saveStep("1")
+	expectText(t, v.preempt(event.Unconfirmed).Error, "`watch` matches nothing.*uploaded 2 files")
 }
 
 func TestAMisspeltLastFileStillGetsEachSaveOffTheVM(t *testing.T) {

@@ -65,14 +65,8 @@ func (r *restore) findLeftovers(ctx context.Context) error {
 	return nil
 }
 
-// watched does not take what a startup script has written since a boot for the job's work.
 func (r *restore) watched() unfinished.Watched {
-	requests, boot := r.state.Requests.Set(), r.bootTime().UnixNano()
-	hasRebooted := slices.ContainsFunc(r.local.Entries, func(e index.Entry) bool { return e.Kind == index.File && e.Changed < boot })
-	return unfinished.Watched{
-		Top: r.Path, Pattern: r.Watch, Committed: func() []index.Entry { return r.index.Entries },
-		IsWork: func(e *index.Entry) bool { return !requests[e.Stamp] && (!hasRebooted || e.Changed < boot) },
-	}
+	return unfinished.Watched{Top: r.Path, Pattern: r.Watch, Committed: func() []index.Entry { return r.index.Entries }}
 }
 
 // findHollowSaves returns those that a power cut has emptied.

@@ -154,6 +154,18 @@ func TestASurvivingDiskLosesWhatIsUnfinishedAndNothingElse(t *testing.T) {
 	}
 }
 
+func TestAnEmptyPartOfASaveThatWentOnIsNotHollow(t *testing.T) {
+	v := newVM(t, start(t)).watching("step-*/done")
+	v.save(files{"step-1/rejected": "1", "step-1/w": "1", "step-1/done": "1"})
+	v.write(files{"step-2/rejected": ""})
+	v.date("step-2/rejected", time.Second)
+	v.write(files{"step-2/w": "2", "step-2/done": "2"})
+	v.date("step-1/rejected", time.Hour)
+	if result := v.afterBoot().restore(RestoreOptions{}, KeptLocal); result.Unfinished != nil {
+		t.Errorf("it moved aside %q", result.Unfinished.Names)
+	}
+}
+
 func TestLeftoversGoWithAnEmptyStoreTooAndOnlyTheLastAreKept(t *testing.T) {
 	v := newVM(t, start(t)).watching("step-*/done")
 	v.Exclude = globs(t, "*.tmp")

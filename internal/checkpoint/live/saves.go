@@ -3,7 +3,6 @@ package live
 import (
 	"path"
 	"slices"
-	"sync"
 	"time"
 
 	"spot-agent/internal/action/evidence"
@@ -22,12 +21,8 @@ func (s *save) isInSaveFolder(pattern, name string) bool {
 	return false
 }
 
-func (s *save) watched(t *tree.Tree) unfinished.Watched {
-	requests := sync.OnceValue(func() []string { return s.requests(t) })
-	return unfinished.Watched{
-		Top: s.folder.Path, Pattern: s.Watch, Committed: s.committed, Passed: s.Passed,
-		IsWork: func(e *index.Entry) bool { return !slices.Contains(requests(), e.Path) },
-	}
+func (s *save) watched() unfinished.Watched {
+	return unfinished.Watched{Top: s.folder.Path, Pattern: s.Watch, Committed: s.committed, Passed: s.Passed}
 }
 
 // mayBeWhole returns one of the unfinished folders that has come to rest, and only lacks the file of `watch`, or "".
@@ -39,7 +34,7 @@ func (s *save) mayBeWhole(p *plan, folders []string) string {
 	if len(folders) == 0 {
 		return ""
 	}
-	for _, folder := range s.watched(p.Tree).MayBeWhole(p.Entries, p.Entries) {
+	for _, folder := range s.watched().MayBeWhole(p.Entries, p.Entries) {
 		at, _ := p.Find(folder)
 		if inside := unfinished.Below(p.Entries, at); slices.Contains(folders, folder) && slices.ContainsFunc(inside, isUnsaved) && !slices.ContainsFunc(inside, isMoving) {
 			return folder
@@ -52,7 +47,7 @@ func (s *save) mayBeWhole(p *plan, folders []string) string {
 // promise that every save writes its file, so that counts only for a folder that is new.
 func (s *save) unfinishedFolders(t *tree.Tree) []string {
 	var folders []string
-	folders, s.overlooked = s.watched(t).Folders(t.Entries)
+	folders, s.overlooked = s.watched().Folders(t.Entries)
 	// A marker beside a log or a database is about the whole run.
 	folders = slices.DeleteFunc(folders, func(folder string) bool {
 		at, _ := t.Find(folder)

@@ -2,6 +2,7 @@ package unfinished
 
 import (
 	"path"
+	"slices"
 	"time"
 
 	"spot-agent/internal/checkpoint/format/index"
@@ -12,7 +13,8 @@ import (
 // and its bytes only half a minute later, so a save that nothing synced can look whole and hold nothing.
 //
 // Such a file is empty, is from before this boot, and belongs to a save. Those like it in the last
-// commit all have content, and the job has written none with content since.
+// commit all have content, and the job has written none with content since. Bytes reach the disk in about the order
+// of their writing, so no later part of that save has content either.
 func Hollow(entries []index.Entry, committed func() []index.Entry, boot time.Time, isEvidence func(*index.Entry) bool) []*index.Entry {
 	empty := index.Select(entries, func(e *index.Entry) bool {
 		return e.Kind == index.File && e.Size == 0 && e.Modified.Before(boot) && !openfiles.HasLogName(e.Path)
@@ -34,7 +36,14 @@ func Hollow(entries []index.Entry, committed func() []index.Entry, boot time.Tim
 	var hollow []*index.Entry
 	for _, e := range empty {
 		family := Family(e.Path)
-		if hasContent[family] && !lastWhole[family].After(e.Modified) && SaveOf(e, entries, committed(), isEvidence) != "" {
+		if !hasContent[family] || lastWhole[family].After(e.Modified) {
+			continue
+		}
+		save := SaveOf(e, entries, committed(), isEvidence)
+		isLaterPart := func(other index.Entry) bool {
+			return other.Kind == index.File && other.Size > 0 && other.Modified.After(e.Modified) && !isEvidence(&other)
+		}
+		if save != "" && !slices.ContainsFunc(Below(entries, placeOf(entries, save)), isLaterPart) {
 			hollow = append(hollow, e)
 		}
 	}

@@ -7,7 +7,6 @@ import (
 
 	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/checkpoint/format/index"
-	"spot-agent/internal/checkpoint/tree"
 )
 
 // Watched judges the folders that `watch` gives each save. A folder's lack of the last file shows
@@ -17,8 +16,6 @@ type Watched struct {
 	Top, Pattern string
 	// Committed is called only if the tree leaves a doubt.
 	Committed func() []index.Entry
-	// IsWork reports whether the job may have written a file.
-	IsWork func(*index.Entry) bool
 	// Passed, if set, is a folder that was seen to be followed by the next, and may have gone since.
 	Passed string
 }
@@ -76,7 +73,7 @@ func (w Watched) Folders(entries []index.Entry) (folders []string, overlooked st
 	}
 	saves = append(slices.DeleteFunc(committed, func(f saveFolder) bool { return Find(entries, f.path) != nil }), saves...)
 	slices.SortStableFunc(saves, byEnd)
-	if overlooked = w.movedOnFrom(saves, entries); overlooked == "" {
+	if overlooked = w.movedOnFrom(saves); overlooked == "" {
 		return folders, ""
 	}
 	marked, last := Folders(w.Top, entries, ""), saves[len(saves)-1]
@@ -87,15 +84,13 @@ func (w Watched) Folders(entries []index.Entry) (folders []string, overlooked st
 	}), overlooked
 }
 
-// movedOnFrom returns a save that the next has followed, or other work after longer than a save takes, or else Passed.
-func (w Watched) movedOnFrom(saves []saveFolder, entries []index.Entry) string {
+// movedOnFrom returns a save that the next has followed, or else Passed. Other work shows nothing: a job
+// whose first save has crashed writes its log too, once it is started again.
+func (w Watched) movedOnFrom(saves []saveFolder) string {
 	first := saves[0]
 	// Folders such as rank-0 and rank-1 follow each other within one save.
 	isNext := func(f saveFolder) bool { return IsNumberedSave(f.path) && !f.began.Before(first.ended) }
-	isLaterWork := func(e index.Entry) bool {
-		return e.Kind == index.File && e.Modified.Sub(first.ended) > saveTime && !index.IsWithin(e.Path, tree.JobFolder) && w.IsWork(&e)
-	}
-	if slices.ContainsFunc(saves[1:], isNext) || slices.ContainsFunc(entries, isLaterWork) {
+	if slices.ContainsFunc(saves[1:], isNext) {
 		return first.path
 	}
 	return w.Passed
