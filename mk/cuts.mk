@@ -1,4 +1,4 @@
-# test-vm-extra plays one seed of the campaign. This plays any number, of eight power cuts each.
+# test-vm-extra plays two seeds of the campaign. This plays any number, of eight power cuts each.
 # FIRST and SEEDS choose them, as for test-alive, and a single one prints its story.
 CUT_SEEDS = $(if $(filter file,$(origin SEEDS)),20,$(SEEDS))
 

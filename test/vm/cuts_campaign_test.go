@@ -17,8 +17,8 @@ import (
 )
 
 var (
-	firstSeed  = flag.Uint64("first", 1, "the first seed of the power cuts")
-	seeds      = flag.Uint64("seeds", 1, "how many seeds of power cuts to play")
+	firstSeed  = flag.Uint64("first", coldSeeds-1, "the first seed of the power cuts")
+	seeds      = flag.Uint64("seeds", 2, "how many seeds of power cuts to play; by default, the second boots cold")
 	tellsStory = flag.Bool("story", false, "print the stories of the seeds that pass too")
 )
 
@@ -26,7 +26,13 @@ var (
 // ends in the next. The seed fixes the workloads, the notices and the aim of each cut, but not the guest's own timing.
 func TestExtraRandomPowerCuts(t *testing.T) {
 	image, total := newCutsImage(t), newTally()
-	t.Cleanup(func() { t.Log("in the seeds that passed:", total) })
+	t.Cleanup(func() {
+		t.Log("in the seeds that passed:", total)
+		// Claims are read from the agent's words. If those change, every check of an ok would pass with nothing to check.
+		if *seeds > 1 && (total.topics["oks"] == nil || total.topics["carried on from an ok"] == nil) {
+			t.Error("no workload carried on from an ok")
+		}
+	})
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()

@@ -25,7 +25,9 @@ type project struct {
 	vms     map[string]*instance
 	running *instance
 	created int
-	files   map[string]string // those on the workstation
+	// stepAtNotice is how far train.py had come before the last preemption.
+	stepAtNotice int
+	files        map[string]string // those on the workstation
 }
 
 type instance struct {
@@ -115,6 +117,7 @@ func (p *project) gcloud(args []string) {
 	case is("compute instances stop"):
 		p.stop(vm)
 	case is("compute instances simulate-maintenance-event"):
+		_, _ = fmt.Sscanf(vm.Run("journalctl -b -n 500 -o cat | grep '^step ' | tail -n 1"), "step %d", &p.stepAtNotice) // if it trains
 		simulate(vm.Guest, "preempt")
 		vm.Await("[ -e /run/spot-agent/notice.json ]") // the pages show the key before the button
 		p.stop(vm)

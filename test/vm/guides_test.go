@@ -5,6 +5,7 @@ package vm
 import (
 	"path"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -77,6 +78,11 @@ func (r *reader) run(step guide.Step) {
 	}
 	if line := step.Missing(output); line != "" {
 		r.t.Errorf("the guide shows a line that is not there: %s", line)
+	}
+	if _, resumed, found := strings.Cut(output, "resumed at step "); found {
+		if at, _ := strconv.Atoi(resumed); r.stepAtNotice == 0 || at < r.stepAtNotice {
+			r.t.Errorf("the job had reached step %d, and resumed at %s", r.stepAtNotice, resumed)
+		}
 	}
 	if strings.Contains(step.Command, "dpkg -i") {
 		g.Run("sed -i '1i " + strings.TrimSpace(unhurried) + "' " + mainConfig + "; systemctl reload spot-agent")

@@ -1,6 +1,8 @@
 # Turns the tests' guest into the Debian image that a guide starts from: no agent,
 # a user with sudo, and a metadata server and a bucket that are there before the VM.
 dpkg -P spot-agent
+# The guest has no network, and has all that the guides install with apt.
+: >/etc/apt/sources.list
 
 cat >/etc/sudoers.d/alice <<'RULES'
 alice ALL=NOPASSWD: ALL
