@@ -66,7 +66,7 @@ func (j *Job) Save(ctx context.Context, turn *handlers.Turn) (err error) {
 
 // doubtEmptyFolder keeps an upload of only the agent's own notes from passing for a save, as when the job writes elsewhere.
 func (s *save) doubtEmptyFolder() error {
-	if s.Saver.Upload == "" || s.Freeze || s.live.IsTakingOver || s.live.Phase == Finishing || s.Reason == event.Periodic {
+	if s.Saver.Upload == "" || s.Freeze || s.live.IsTakingOver || s.live.IsStopping || s.live.Phase == Finishing || s.Reason == event.Periodic {
 		return nil
 	}
 	if entries, _ := os.ReadDir(s.Folder()); len(entries) == 1 && entries[0].Name() == tree.JobFolder {

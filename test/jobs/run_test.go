@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"spot-agent/event"
 	"spot-agent/internal/keeper"
 	"spot-agent/test/internal/harness"
 )
