@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"time"
 
 	"spot-agent/event"
 	"spot-agent/handlers"
-	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/checkpoint/archive"
 	"spot-agent/internal/checkpoint/history"
 	"spot-agent/internal/checkpoint/live"
@@ -175,7 +175,11 @@ func (u *uploading) noteGood(result archive.UploadResult) {
 // lacksWatchedSave spares the timer, which may well come before a job's first save.
 func (u *uploading) lacksWatchedSave() bool {
 	isRoutine := u.turn.Reason == event.Periodic || u.turn.Reason == event.Watch
-	return u.Watch != "" && u.ask == nil && !isRoutine && !u.IsExact && !u.IsPrompt && len(evidence.AtRest(string(u.Watch))) == 0
+	if u.Watch == "" || u.ask != nil || isRoutine || u.IsExact || u.IsPrompt {
+		return false
+	}
+	matches, _ := filepath.Glob(string(u.Watch))
+	return len(matches) == 0
 }
 
 func (u *uploading) wasWrittenSinceAsk() bool {
