@@ -179,7 +179,7 @@ func (u *uploading) lacksWatchedSave() bool {
 		return false
 	}
 	matches, _ := filepath.Glob(string(u.Watch))
-	return len(matches) == 0
+	return len(matches) == 0 && u.NewestSave() == "" // which also takes a name with brackets as it is
 }
 
 func (u *uploading) wasWrittenSinceAsk() bool {

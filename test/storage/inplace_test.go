@@ -111,7 +111,9 @@ func TestAMarkerForTheWholeRunHoldsNoWorkBack(t *testing.T) {
 	} {
 		scenes[name] = func(t *testing.T) {
 			s := newStage(t, restoring+c.keys, `put("model", "1"); put("latest", "1"); up(); hear("go"); put(".inprogress", "");`+c.work)
-			s.Run(0, "save")
+			first := s.Start("save")
+			first.Wait()
+			expectText(t, first.Stdout.String(), "uploaded 2 files") // which is not ok while `watch` matches nothing
 			s.Write("go", "")
 			s.job.Wait()
 			s.preempt(event.OK)
