@@ -191,8 +191,9 @@ func TestAFailedDumpLeavesTheJobRunningAndSavesItsFolder(t *testing.T) {
 		"connected to a local service": {"outer-unix=$GATES/service", `exec $criu "$@"`},
 		"such as D-Bus":                {"outer-unix=$GATES/busy", `exec $criu "$@"`},
 		"uses io_uring":                {"io_uring", `exec $criu "$@"`},
-		"died of SIGKILL":              {"ballast=300", `(until [ -s $3/pages-2.img ]; do :; done; kill -KILL $$) & exec $criu "$@"`},
-		"No space left":                {"ballast=8", `mount -t tmpfs -o size=1m full $3/. && set -- "$@" -D $3/../draft && exec $criu "$@"`},
+		// The limit kills criu as it writes pages. A signal from outside could come later, while it runs code in the job.
+		"died of SIGXFSZ": {"ballast=30", `ulimit -c 0; ulimit -f 20000; exec $criu "$@"`},
+		"No space left":   {"ballast=8", `mount -t tmpfs -o size=1m full $3/. && set -- "$@" -D $3/../draft && exec $criu "$@"`},
 	} {
 		t.Run(cause, func(t *testing.T) {
 			w := newWorld(t, frozen(c.holding)+uploaded)
