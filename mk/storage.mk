@@ -26,15 +26,20 @@ test-storage: setup-storage setup-mounts
 	go test -tags tools -count=1 ./internal/checkpoint/...
 	go test -tags tools -count=1 ./test/storage -kills $(KILLS) -seed $(SEED)
 
-# The build is the release's own `make build`, so it needs that commit: a shallow clone lacks it.
+# $(call FROM_RELEASE,ARGUMENTS,PRODUCT) runs the release's own make, and keeps its product as the
+# target. It needs that commit: a shallow clone lacks it.
+define FROM_RELEASE
+	rm -rf '$@.source'
+	mkdir -p '$@.source'
+	git archive --output '$@.source/tar' $(RELEASED_COMMIT)
+	tar -x -C '$@.source' -f '$@.source/tar'
+	$(MAKE) -C '$@.source' $(1)
+	mv '$@.source/$(2)' '$@'
+	rm -rf '$@.source'
+endef
+
 $(RELEASED_BINARY):
-	rm -rf '$(@D)'
-	mkdir -p '$(@D)/source'
-	git archive --output '$(@D)/source/tar' $(RELEASED_COMMIT)
-	tar -x -C '$(@D)/source' -f '$(@D)/source/tar'
-	$(MAKE) -C '$(@D)/source' build VERSION=released
-	mv '$(@D)/source/bin/spot-agent' '$@'
-	rm -rf '$(@D)/source'
+	$(call FROM_RELEASE,build VERSION=released,bin/spot-agent)
 
 # Python and PyTorch are those of the recipes' tests.
 setup-bench-storage: $(RELEASED_BINARY)

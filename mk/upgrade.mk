@@ -6,13 +6,7 @@ RELEASED_DIST := $(TOOLS)/released-packages-$(RELEASED_COMMIT)
 
 # The release's own `make package`. Outside a repository it takes its own version.
 $(RELEASED_DIST):
-	rm -rf '$@.source'
-	mkdir -p '$@.source'
-	git archive --output '$@.source/tar' $(RELEASED_COMMIT)
-	tar -x -C '$@.source' -f '$@.source/tar'
-	$(MAKE) -C '$@.source' package ARCHES=amd64
-	mv '$@.source/dist' '$@'
-	rm -rf '$@.source'
+	$(call FROM_RELEASE,package ARCHES=amd64,dist)
 
 # The tag dist keeps these cases out of test-vm and test-vm-extra.
 test-upgrade: package setup-vm setup-storage $(RELEASED_DIST)
