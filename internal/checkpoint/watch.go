@@ -132,7 +132,7 @@ func (f *follower) learn(newSave []string) {
 	}
 	now := &habits{f.unmatched.passed, f.together.names()}
 	if before := f.learned.Swap(now); len(now.savedWith) > 0 && !slices.Equal(before.savedWith, now.savedWith) {
-		f.host.Log.WithField("files", humanize.Shorten(strings.Join(now.savedWith, " "), 500)).Info("these files are written with each save, so they are uploaded only with the file of `watch`")
+		f.host.Log.WithField("files", humanize.Shorten(strings.Join(now.savedWith, " "), 500)).Info("these files are written with each save, so an upload waits for the file of `watch` to follow them")
 	}
 }
 
