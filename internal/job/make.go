@@ -6,15 +6,27 @@ import (
 	"path/filepath"
 	"strings"
 
+	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/job/jobdir"
+	"spot-agent/internal/job/runner"
 	"spot-agent/internal/proc"
 )
 
 // Only make knows which file is a recipe's target. It reads the files in MAKEFILES before its own, at every level
 // of a build, and this one has it tell each recipe. MAKEFLAGS would do that too, but Makefiles pass that to shells.
 const (
-	makefilesVariable                    = "MAKEFILES"
+	makefilesVariable, begunVariable     = "MAKEFILES", "SPOT_MAKE_BEGUN"
 	targetVariable, prerequisiteVariable = "SPOT_MAKE_TARGET", "SPOT_MAKE_PREREQUISITE"
-	targetsMakefile                      = "MAKEFILE_LIST :=\nexport " + targetVariable + " = $@\nexport " + prerequisiteVariable + " = $<\n"
+
+	targetsMakefile = "MAKEFILE_LIST :=\n" + logFunction +
+		"$(if $(filter 0,$(MAKELEVEL)),$(call spot-agent-log,))\n" +
+		"export " + targetVariable + " = $@\n" +
+		"export " + prerequisiteVariable + " = $(or $<,$(if $@,$(call spot-agent-log,$@)))\n"
+
+	// logFunction appends to jobdir.BegunName, durably, before make goes on. Unlike $(file), $(shell) cannot
+	// stop the build when it fails. The loops set aside a shell that the Makefile has chosen.
+	logFunction = `spot-agent-log = $(foreach SHELL,/bin/sh,$(foreach .SHELLFLAGS,-c,$(shell exec >/dev/null 2>&1; PATH=/usr/bin:/bin; ` +
+		`printf '%s\t%s\t%s\n' "$$(date +%s)" "$$PWD" '$(subst ','\'',$1)' >>"$$` + begunVariable + `" && sync "$$` + begunVariable + `")))` + "\n"
 )
 
 // makefile lies where the job's user can read it. make passes over one that is missing.
@@ -24,14 +36,19 @@ func (j *Job) makefile() string {
 
 func (j *Job) askMakeForTargets(env map[string]string) {
 	env[makefilesVariable] = strings.TrimSpace(j.makefile() + " " + env[makefilesVariable])
+	env[begunVariable] = filepath.Join(confine.RealPath(j.Folder()), jobdir.Below(j.Name()), jobdir.BegunName)
 }
 
-// WriteMakefile comes before each start of the job.
-func (j *Job) WriteMakefile() error {
+// PrepareForMake comes before each start of the job.
+func (j *Job) PrepareForMake(dir *jobdir.Dir, spec runner.Spec) error {
 	if !j.EndsWithSIGTERM() {
 		return nil
 	}
-	return errors.Join(os.WriteFile(j.makefile(), []byte(targetsMakefile), 0o644), os.Chmod(j.makefile(), 0o644))
+	uid := os.Geteuid()
+	if spec.Credential != nil {
+		uid = int(spec.Credential.Uid)
+	}
+	return errors.Join(os.WriteFile(j.makefile(), []byte(targetsMakefile), 0o644), os.Chmod(j.makefile(), 0o644), dir.NewBegun(uid))
 }
 
 // MakeTarget returns the path that a child of make is to build, or "". isBare says that it has no prerequisite.

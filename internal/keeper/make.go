@@ -27,7 +27,8 @@ import (
 // On SIGTERM make deletes a half-written target. After any other end it takes that for finished, since
 // it goes by the date alone. So the keeper notes what is being written, and dates that back before the
 // next start. Those files stay, since a recipe may run a program that goes on from them. Only a target with
-// no prerequisite is moved aside: make builds that again for no date.
+// no prerequisite is moved aside: make builds that again for no date. What begins between two glances
+// is in a log that make itself writes.
 
 const (
 	glancePeriod = 2 * time.Second
@@ -48,6 +49,7 @@ func (k *keeper) followMake(run *runner.Run, began time.Time) {
 	bare := map[string]time.Time{}
 	for hasEnded := false; !hasEnded; _, hasEnded = async.Await(context.Background(), run.Done, time.Now().Add(glancePeriod)) {
 		note := jobdir.Making{Began: began, Boot: proc.BootID(), At: time.Now()}
+		logged := k.ownDir().BegunSize()
 		children := proc.ListChildren()
 		processes := children.Below(run.Init)
 		if slices.ContainsFunc(processes, isMake) {
@@ -65,13 +67,13 @@ func (k *keeper) followMake(run *runner.Run, began time.Time) {
 			maps.DeleteFunc(bare, func(_ string, seen time.Time) bool { return note.At.Sub(seen) > writeback+noteLife })
 			note.Bare = slices.Sorted(maps.Keys(bare))
 			isNoted, _ = true, k.ownDir().SetMaking(note) // without it, the job is as after any crash
-		} else if isNoted && len(processes) > 0 && durable.Trees(folder) == nil {
+		} else if (isNoted || logged > 0) && len(processes) > 0 && durable.Trees(folder) == nil && k.ownDir().BegunSize() == logged {
 			k.ownDir().ClearMaking()
 			isNoted = false
 		}
 		k.isMaking.Store(isNoted)
 	}
-	if exit := run.Exit; isNoted && !exit.WasKilled && !exit.IsLost && exit.Status != 128+int(syscall.SIGKILL) {
+	if exit := run.Exit; !exit.WasKilled && !exit.IsLost && exit.Status != 128+int(syscall.SIGKILL) {
 		k.ownDir().ClearMaking()
 	}
 }
@@ -84,14 +86,36 @@ func targetsAtWork(folder string, processes []proc.Process, children proc.Childr
 			continue
 		}
 		for _, recipe := range children[maker.PID] {
-			if target, isBare := job.MakeTarget(maker, recipe); filepath.IsAbs(target) {
-				if name, err := filepath.Rel(folder, confine.RealPath(target)); err == nil && filepath.IsLocal(name) {
-					targets[name] = isBare
-				}
+			target, isBare := job.MakeTarget(maker, recipe)
+			if name, isBelow := nameBelow(folder, target); isBelow {
+				targets[name] = isBare
 			}
 		}
 	}
 	return targets
+}
+
+func nameBelow(folder, target string) (name string, isBelow bool) {
+	if !filepath.IsAbs(target) {
+		return "", false
+	}
+	name, err := filepath.Rel(folder, confine.RealPath(target))
+	return name, err == nil && filepath.IsLocal(name)
+}
+
+// withBegun adds what make has logged to the keeper's note, which is nil if no glance has seen that make.
+func withBegun(note *jobdir.Making, begun []jobdir.Begun, folder string) *jobdir.Making {
+	if note == nil && len(begun) > 0 {
+		note = &jobdir.Making{Began: begun[0].At, At: begun[len(begun)-1].At}
+	}
+	for _, entry := range begun {
+		if note.At.Sub(entry.At) > writeback+noteLife {
+			continue // it is long done, or in the note
+		} else if name, isBelow := nameBelow(folder, entry.Target); isBelow {
+			note.Bare = append(note.Bare, asInJSON(name))
+		}
+	}
+	return note
 }
 
 // asInJSON gives a name as the note has it: with U+FFFD for each byte that is not UTF-8.
@@ -115,8 +139,9 @@ func mayBeTorn(note jobdir.Making, hasLostCache bool) func(*index.Entry) bool {
 // outdateTorn does nothing unless the folder is as a make at work has left it.
 func (k *keeper) outdateTorn() error {
 	note, err := k.ownDir().Making()
-	if note == nil || err != nil {
-		return err
+	begun, begunErr := k.ownDir().Begun()
+	if note = withBegun(note, begun, confine.RealPath(k.Job.Folder())); note == nil || err != nil || begunErr != nil {
+		return errors.Join(err, begunErr)
 	}
 	t, err := tree.Scan(context.Background(), k.Job.Folder(), func(name string, _ bool) bool { return name == tree.JobFolder })
 	if err != nil {
@@ -129,8 +154,9 @@ func (k *keeper) outdateTorn() error {
 	}
 	defer root.Close()
 	var names, bare []string
+	slices.Sort(note.Bare)
 	for _, e := range index.Select(t.Entries, mayBeTorn(*note, note.Boot != proc.BootID() && !k.wasRestored)) {
-		if slices.Contains(note.Bare, asInJSON(e.Path)) {
+		if _, isBare := slices.BinarySearch(note.Bare, asInJSON(e.Path)); isBare {
 			bare = append(bare, e.Path)
 			continue
 		}

@@ -78,7 +78,7 @@ func (k *keeper) start(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("not started: %w", err)
 	}
-	if err := k.Job.WriteMakefile(); err != nil {
+	if err := k.Job.PrepareForMake(k.ownDir(), spec); err != nil {
 		k.Log.WithError(err).Warn("if the job runs make, the agent will not learn its targets")
 	}
 	if spec.Freeze != nil {

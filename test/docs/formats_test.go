@@ -35,6 +35,7 @@ var storedFormats = []storedFormat{
 	{"[A job's life so far](#the-folder-spot-job)", "`.spot-job/NAME/`", "internal/job/jobdir.recordVersion", "internal/job/jobdir/testdata/v1/job.json"},
 	{"[The shell of `job run`](#the-folder-spot-job)", "`.spot-job/NAME/`", "internal/job/jobdir.originVersion", "internal/job/jobdir/testdata/v1/origin.json"},
 	{"[What make is writing](#the-folder-spot-job)", "`.spot-job/NAME/`", "internal/job/jobdir.makingVersion", "internal/job/jobdir/testdata/v1/making.json"},
+	{"[What make has begun](#the-folder-spot-job)", "`.spot-job/NAME/`", "internal/job/jobdir.begunVersion", "internal/job/jobdir/testdata/v1/begun.log"},
 	{"[A frozen image](#a-frozen-image)", "`.spot-job/NAME/frozen/`", "internal/job/freeze.manifestVersion", "internal/job/freeze/testdata/image-v1.json"},
 	{"[The marks on a node](kubernetes.md)", "The annotation `spot-agent/marks`", "internal/kube.marksVersion", "internal/kube/testdata/marks-v2.json"},
 }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"spot-agent/event"
@@ -75,6 +76,35 @@ func TestMakeKeepsNoHalfTargetThatHasNoPrerequisite(t *testing.T) {
 			if len(aside) != 1 || filepath.Base(aside[0]) != "download" {
 				t.Errorf("%q lie aside", aside)
 			}
+		})
+	}
+}
+
+// The keeper is held still, so no glance can have seen the target.
+func TestMakeKeepsNoHalfTargetThatItHadOnlyJustBegun(t *testing.T) {
+	t.Parallel()
+	needs.Program(t, "make")
+	const recipe = "echo first half >>\"$@\"; echo 1 >step; until [ -e $(GATES)/2 ]; do sleep 0.01; done; echo second half >>\"$@\""
+	for name, run := range map[string]string{
+		"make was running": "exec make -s -f own.mk GATES=$0 pause all",
+		"make too was new": "until [ -e $0/1 ]; do sleep 0.01; done; make -s -f own.mk GATES=$0 all",
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, "run: [sh, -c, 'touch waiting; "+run+"', $GATES]"+uploaded)
+			w.Write("work/own.mk", "SHELL = /bin/bash\n.SHELLFLAGS = -eu -c\nall: it's,new with-source\nit's,new:\n\t"+recipe+
+				"\nwith-source: own.mk\n\ttouch $@\npause:\n\tuntil [ -e $(GATES)/1 ]; do sleep 0.01; done\n")
+			v := w.newVM()
+			v.exec()
+			harness.Eventually(t, "the job", func() bool { _, err := os.Stat(w.Path("work/waiting")); return err == nil })
+			if strings.Contains(run, "pause") {
+				w.awaitMaking("pause")
+			}
+			v.keeper.Signal(syscall.SIGSTOP)
+			w.workTo(1)
+			v.cut()
+			v.exec()
+			v.finish()
+			want(t, "the result", w.fetch("it's,new"), "first half\nsecond half")
 		})
 	}
 }

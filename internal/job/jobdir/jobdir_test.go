@@ -4,8 +4,10 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"spot-agent/internal/fsutil/ignore"
 )
@@ -48,6 +50,25 @@ func TestVersion1OpensWhole(t *testing.T) {
 		} else if _, err := written.Record(); err == nil || !strings.Contains(err.Error(), recordName) {
 			t.Errorf("%q gives %v", text, err)
 		}
+	}
+}
+
+func TestVersion1OfMakesLogOpensWhole(t *testing.T) {
+	golden, err := os.ReadFile("testdata/v1/" + BegunName)
+	dir, dirErr := Create(t.TempDir(), "sim")
+	if err = errors.Join(err, dirErr); err != nil {
+		t.Fatal(err)
+	}
+	defer dir.Close()
+	want := []Begun{{time.Unix(1767225600, 0), ""}, {time.Unix(1767225601, 0), "/srv/sim/data/raw input.csv"}, {time.Unix(1767225602, 0), "/srv/sim/out"}}
+	for _, tornEnd := range []string{"", "17672", "\x00\x00\x00"} {
+		writeErr := dir.WriteFile(BegunName, append(golden, tornEnd...), 0o600)
+		if got, err := dir.Begun(); errors.Join(writeErr, err) != nil || !slices.Equal(got, want) {
+			t.Errorf("with %q: got %v, %v", tornEnd, got, errors.Join(writeErr, err))
+		}
+	}
+	if dir.ClearMaking(); dir.BegunSize() != 0 {
+		t.Errorf("%d bytes are left", dir.BegunSize())
 	}
 }
 

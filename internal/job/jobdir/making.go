@@ -36,4 +36,7 @@ func (d *Dir) SetMaking(note Making) error {
 }
 
 // ClearMaking is for a make whose targets are all whole.
-func (d *Dir) ClearMaking() { _ = d.Remove(makingName) }
+func (d *Dir) ClearMaking() {
+	d.clearBegun()
+	_ = d.Remove(makingName)
+}
