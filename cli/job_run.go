@@ -57,6 +57,8 @@ The exit status is 1 if the job does not start, or has already failed.`,
 	flags.StringVar(&r.Every, "every", "", "also save after each `DURATION` (default: 10m with --upload)")
 	flags.IntVar(&r.Retries, "retries", 0, "start it again after up to `N` failures")
 	flags.StringVar(&r.OnExit, "on-exit", "", "run this shell `COMMAND` once the result is saved")
+	flags.StringSliceVar(&r.UploadEnv, "upload-env", nil, "store the variables with these `NAMES`, separated by commas, for the next VM")
+	flags.StringSliceVar(&r.SecretEnv, "secret-env", nil, "keep the variables with these `NAMES` out of the store; the next VM must export them")
 	flags.BoolVar(&r.Again, "again", false, "run the command anew in its folder, even if it has finished, and give up any frozen image")
 	runWithLog(cmd, logrus.InfoLevel, func(args []string, log *logging.Logger) (err error) {
 		if r.Name, r.Run, r.Out = args[0], args[1:], cmd.OutOrStdout(); r.Signal != "" && r.Watch == "" {

@@ -77,6 +77,9 @@ func (r *Request) Install(ctx context.Context) (*config.Config, error) {
 		return nil, refuse("%s exists, and `job run` did not write it: choose another name", path)
 	}
 	origin, isAdopted, err := r.chooseOrigin(ctx)
+	if err == nil {
+		err = r.checkVariables(origin, isAdopted)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -164,9 +167,7 @@ func (r *Request) chooseOrigin(ctx context.Context) (origin jobdir.Origin, isAdo
 				return origin, false, fmt.Errorf("the job runs in the environment %s, which this VM lacks: make it there first", env)
 			}
 		}
-		if missing := slices.DeleteFunc(slices.Clone(stored.Withheld), func(name string) bool { _, has := r.Shell.Env[name]; return has }); len(missing) > 0 {
-			r.say("Warning: these variables may be secrets, so the store lacks them, and they are not set here: %s", strings.Join(missing, " "))
-		}
+		r.applyFlags(stored)
 		return *stored, true, nil
 	}
 	if stored != nil && r.isScript() && r.Path == "" {

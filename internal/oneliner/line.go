@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os/user"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"unicode/utf8"
 
@@ -23,7 +22,7 @@ import (
 // header starts each file that `job run` writes.
 const header = "# Written by `spot-agent job run`. It holds the shell's variables, so keep it private.\n"
 
-// Line is what was typed. Its exported fields are the handler's keys.
+// Line is what was typed. Most of its fields are the handler's keys.
 type Line struct {
 	Name    string            `yaml:"name"`
 	Type    string            `yaml:"type"`
@@ -41,6 +40,9 @@ type Line struct {
 	OnExit  string            `yaml:"on_exit,omitempty"`
 	Umask   string            `yaml:"umask,omitempty"`
 	Env     map[string]string `yaml:"env,omitempty"`
+	// UploadEnv and SecretEnv name variables that do, and do not, go to the store.
+	UploadEnv []string `yaml:"upload_env,omitempty"`
+	SecretEnv []string `yaml:"secret_env,omitempty"`
 }
 
 type file struct {
@@ -63,13 +65,7 @@ func (l Line) Origin(shell Shell) jobdir.Origin {
 	} else {
 		origin.IDs = l.User
 	}
-	for _, name := range slices.Sorted(maps.Keys(shell.Env)) {
-		if value := shell.Env[name]; isPlain(name, value) {
-			origin.Env[name] = value
-		} else {
-			origin.Withheld = append(origin.Withheld, name)
-		}
-	}
+	l.sortVariables(shell.Env, &origin)
 	return origin
 }
 
@@ -96,6 +92,7 @@ func (l Line) Config(origin jobdir.Origin, env map[string]string) ([]byte, error
 	}
 	out := bytes.NewBufferString(header + l.stamp())
 	l.Type, l.Run, l.Dir, l.Path, l.Watch = "job", job.Literal(l.Run), origin.Dir, origin.Path, absolute(origin.Dir, l.Watch)
+	l.UploadEnv, l.SecretEnv = nil, nil
 	account, err := user.Lookup(origin.User)
 	if err != nil && l.User == "" {
 		l.User = origin.IDs

@@ -82,21 +82,3 @@ func variables(pairs []string) map[string]string {
 	}
 	return env
 }
-
-var (
-	secretName = regexp.MustCompile(`(?i)key|token|secret|pass|pwd|auth|cred|cookie|session|private|salt|signature|hook|dsn|login|licen[cs]e|bearer|phrase|mnemonic|(^|_)(pin|otp|pw)(_|$)`)
-	// settingName matches the variables that choose a program or a locale.
-	settingName = regexp.MustCompile(`^(\w*PATH|USER|LOGNAME|LANG|LANGUAGE|TZ|LC_\w+|VIRTUAL_ENV\w*|_?CONDA_(PREFIX\w*|DEFAULT_ENV|SHLVL|PROMPT_MODIFIER)|PYENV_VERSION)$`)
-	// plainValue is a few short words or numbers, and tokenLike a run that is too long for one.
-	plainValue, tokenLike = regexp.MustCompile(`^[\w .,:/=+-]{0,32}$`), regexp.MustCompile(`[A-Za-z0-9]{13}`)
-)
-
-// isPlain reports whether a variable looks like a setting, and so may go to the store. A job on
-// the next VM needs its SEED or MODEL, or it would give another result.
-func isPlain(name, value string) bool {
-	_, err := os.Stat(value)
-	isFile := strings.HasPrefix(value, "/") && err == nil
-	isSetting := settingName.MatchString(name) && !strings.Contains(value, "://")
-	isWords := plainValue.MatchString(value) && !tokenLike.MatchString(value) && !secretName.MatchString(value)
-	return isFile || !secretName.MatchString(name) && (isSetting || isWords)
-}

@@ -127,6 +127,37 @@ func TestTheSameLineInAStartupScriptCarriesTheJobOn(t *testing.T) {
 	want(t, "the folder", w.Read("work/out.txt"), everyStepOnce)
 }
 
+func TestAVariableThatMayBeASecretIsNeitherUploadedNorLostUnasked(t *testing.T) {
+	const secret, unused = "hunter2", "sesame"
+	w := newWorld(t, "")
+	line := func(flags ...string) []string {
+		return append(flags, "--upload", "$STORE", "--signal", "USR1", "--watch", "save-*.json", "--", "sh", "-c", `echo "$FLAVOUR ${#DB}$DB" | cut -c 1-6; exec `+python+" saver.py $GATES")
+	}
+	shell, flags := []string{"FLAVOUR=mild", "DB=" + secret, "DOOR=" + unused}, []string{"--upload-env", "FLAVOUR", "--secret-env", "DB"}
+	first := w.newVM()
+	unasked := harness.Start(t, first.typed(w.Path("work"), shell, line()...))
+	want(t, "the status with no flags", unasked.Wait(), 2)
+	harness.WantText(t, unasked.Stderr.String(), "the job uses DB, FLAVOUR, and", "--upload-env DB,FLAVOUR")
+	first.keeper = harness.Start(t, first.typed(w.Path("work"), shell, line(flags...)...))
+	first.awaitStarts(1)
+	w.workTo(1)
+	want(t, "the status", first.keeper.Stop(syscall.SIGTERM), keeper.ExitStopped)
+	harness.WantText(t, first.keeper.Stdout.String(), "not uploaded", "DOOR")
+	if origin := w.fetch(".spot-job/sim/origin.json"); !strings.Contains(origin, "mild") || strings.Contains(origin, secret) || strings.Contains(origin, unused) {
+		t.Errorf("the store has %s", origin)
+	}
+
+	w.loseDisk()
+	second := w.newVM()
+	lacking := harness.Start(t, second.typed("/", nil, line(flags...)...))
+	want(t, "the status without the secret", lacking.Wait(), 2)
+	harness.WantText(t, lacking.Stderr.String(), "the variable DB, which is not set here")
+	second.keeper = harness.Start(t, second.typed("/", []string{"DB=" + secret}, line(flags...)...))
+	second.finish()
+	harness.WantText(t, second.keeper.Stdout.String(), "mild 7\n")
+	want(t, "the result", w.fetch("out.txt"), everyStepOnce)
+}
+
 func TestJobRunOfAJobThatHasFailedFails(t *testing.T) {
 	w := newWorld(t, "")
 	v := w.newVM()
