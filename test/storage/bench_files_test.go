@@ -29,9 +29,12 @@ var (
 	rcloneTransfers = []struct{ up, down int }{{16, 64}, {32, 128}, {64, 256}}
 )
 
-func (b *bench) rclone(transfers int, from, to string) cost {
+// rcloneWriteRate is just under the store's. rclone does not repeat an upload that is refused for its rate.
+var rcloneWriteRate = []string{"--tpslimit=990", "--tpslimit-burst=100"}
+
+func (b *bench) rclone(transfers int, from, to string, flags ...string) cost {
 	args := []string{"copy", from, to, fmt.Sprint("--transfers=", transfers), "--gcs-endpoint=http://" + b.server.Host + "/storage/v1/"}
-	return b.measure(b.baseline("rclone", append(args, rcloneAlways...)...))
+	return b.measure(b.baseline("rclone", slices.Concat(args, rcloneAlways, flags)...))
 }
 
 // thenSync adds the time to reach the disk, which restore includes and rclone does not.
@@ -54,7 +57,7 @@ func TestSpeedOfSmallFiles(t *testing.T) {
 		agent.add(b, current, source)
 		prefix, copied := fmt.Sprint("rclone-", transfers.up), t.TempDir()
 		remote := ":gcs:" + gcstest.Bucket + "/" + prefix
-		up := b.rclone(transfers.up, source, remote)
+		up := b.rclone(transfers.up, source, remote, rcloneWriteRate...)
 		down := b.rclone(transfers.down, remote, copied)
 		rclone.up, rclone.down, synced = append(rclone.up, up), append(rclone.down, down), append(synced, thenSync(down))
 		b.checkCopy(source, copied)
