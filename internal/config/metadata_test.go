@@ -132,7 +132,8 @@ func TestAnAttributeInAProgramsCodeIsAMistake(t *testing.T) {
 		"php -d a=b -r CODE", "Rscript --vanilla -e CODE", "julia -t 4 -e CODE", "lua5.4 -e CODE", "awk -F : -v a=b CODE", "gawk -e CODE",
 		"python3 -c 1 TEXT", "python3 -c 1 -c TEXT", "python3 run.py -c TEXT", "python3 -m run -c TEXT", "python3 -Wonce TEXT", "python3 -c",
 		"perl -e 1 -- TEXT", "perl -Mfeature TEXT", "perl run.pl -e TEXT", "node run.js -e TEXT", "ruby -Ilib/core TEXT", "deno run TEXT",
-		"awk -v a=TEXT 1 TEXT", "awk -f run.awk TEXT", "grep -e TEXT", "docker run --user node -e TEXT image", "python3 -c $${attr:v}",
+		"awk -v a=TEXT 1 TEXT", "awk -f run.awk TEXT", "grep -e TEXT", "docker run --user node -e TEXT image",
+		"systemd-run --user python3 -c CODE", "sudo nsenter -t 1 -m -u python3 -c CODE", "python3 -c $${attr:v}",
 	} {
 		fill := func(code, text string) string { return strings.NewReplacer("CODE", code, "TEXT", text).Replace(line) }
 		list, _ := json.Marshal(strings.Fields(fill("f(${attr:v})", "${attr:v}")))

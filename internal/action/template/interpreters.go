@@ -91,8 +91,26 @@ func (p *interpreter) read(args []string) (code []string, readsInput bool) {
 	return code, !hasProgram && (at == len(args) || args[at] == "-")
 }
 
-// namingOptions take a name that need not be a program's, as in docker run --user node.
-var namingOptions = []string{"-u", "--user", "--name"}
+// For the namingPrograms, the namingOptions take a name that need not be a program's, as in docker run --user node.
+var (
+	namingPrograms = []string{"docker", "docker-compose", "podman", "nerdctl", "sudo", "runuser"}
+	namingOptions  = []string{"-u", "--user", "--name"}
+)
+
+// endsInNamingOption goes by the nearest launcher, since systemd-run --user and nsenter -u take no name.
+func endsInNamingOption(words []string) bool {
+	if len(words) == 0 || !slices.Contains(namingOptions, words[len(words)-1]) {
+		return false
+	}
+	for _, word := range slices.Backward(words) {
+		if name := filepath.Base(word); slices.Contains(namingPrograms, name) {
+			return true
+		} else if slices.Contains([]string{"systemd-run", "nsenter", "unshare"}, name) {
+			return false
+		}
+	}
+	return false
+}
 
 // CheckCode refuses an attribute in the code that a command gives to an interpreter, which
 // may stand anywhere: after env, sudo, uv run or docker exec. input is its standard input.
@@ -100,7 +118,7 @@ func CheckCode(command []string, input string) error {
 	for i, arg := range command {
 		name := filepath.Base(arg)
 		known := slices.IndexFunc(interpreters, func(p interpreter) bool { return slices.Contains(p.names, strings.TrimRight(name, "0123456789.")) })
-		if known < 0 || i > 0 && slices.Contains(namingOptions, command[i-1]) {
+		if known < 0 || endsInNamingOption(command[:i]) {
 			continue
 		}
 		code, readsInput := interpreters[known].read(command[i+1:])
