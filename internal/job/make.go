@@ -20,13 +20,18 @@ const (
 
 	targetsMakefile = "MAKEFILE_LIST :=\n" + logFunction +
 		"$(if $(filter 0,$(MAKELEVEL)),$(call spot-agent-log,))\n" +
-		"export " + targetVariable + " = $@\n" +
-		"export " + prerequisiteVariable + " = $(or $<,$(if $@,$(call spot-agent-log,$@)))\n"
+		"override export " + targetVariable + " = $@\n" + // or under -e a sub-make would pass on its parent's
+		"override export " + prerequisiteVariable + " = $(or $<,$(if $@,$(call spot-agent-log-once,$@)))\n"
+
+	// Without this, a retry would take the target of a recipe that has failed for finished.
+	retriesMakefile = ".DELETE_ON_ERROR:\n"
 
 	// logFunction appends to jobdir.BegunName, durably, before make goes on. Unlike $(file), $(shell) cannot
 	// stop the build when it fails. The loops set aside a shell that the Makefile has chosen.
 	logFunction = `spot-agent-log = $(foreach SHELL,/bin/sh,$(foreach .SHELLFLAGS,-c,$(shell exec >/dev/null 2>&1; PATH=/usr/bin:/bin; ` +
-		`printf '%s\t%s\t%s\n' "$$(date +%s)" "$$PWD" '$(subst ','\'',$1)' >>"$$` + begunVariable + `" && sync "$$` + begunVariable + `")))` + "\n"
+		`printf '%s\t%s\t%s\n' "$$(date +%s)" "$$PWD" '$(subst ','\'',$1)' >>"$$` + begunVariable + `" && sync "$$` + begunVariable + `")))` + "\n" +
+		// Since 4.4, make expands what is exported for each $(shell) too.
+		"spot-agent-last :=\nspot-agent-log-once = $(if $(subst $(spot-agent-last),,<$1>),$(eval spot-agent-last := <$$1>)$(call spot-agent-log,$1))\n"
 )
 
 // makefile lies where the job's user can read it. make passes over one that is missing.
@@ -48,7 +53,11 @@ func (j *Job) PrepareForMake(dir *jobdir.Dir, spec runner.Spec) error {
 	if spec.Credential != nil {
 		uid = int(spec.Credential.Uid)
 	}
-	return errors.Join(os.WriteFile(j.makefile(), []byte(targetsMakefile), 0o644), os.Chmod(j.makefile(), 0o644), dir.NewBegun(uid))
+	text := targetsMakefile
+	if j.Retries > 0 {
+		text += retriesMakefile
+	}
+	return errors.Join(os.WriteFile(j.makefile(), []byte(text), 0o644), os.Chmod(j.makefile(), 0o644), dir.NewBegun(uid))
 }
 
 // MakeTarget returns the path that a child of make is to build, or "". isBare says that it has no prerequisite.

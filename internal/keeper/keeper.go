@@ -66,6 +66,8 @@ type keeper struct {
 	// glancing is the goroutine that notes what make is writing.
 	glancing sync.WaitGroup
 	isMaking atomic.Bool
+	// cutShort has the targets that were at work when this run got SIGTERM.
+	cutShort atomic.Pointer[map[string]bool]
 	// wasRestored says that the folder has come from the store.
 	wasRestored bool
 	// inFolder guards dir, and each write to it.

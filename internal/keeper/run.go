@@ -101,6 +101,7 @@ func (k *keeper) start(ctx context.Context) error {
 		return fmt.Errorf("not started: %w", err)
 	}
 	if k.Job.EndsWithSIGTERM() {
+		k.cutShort.Store(nil)
 		k.glancing.Go(func() { k.followMake(run, began) })
 	}
 	k.mu.Lock()
@@ -221,7 +222,7 @@ func (k *keeper) hasEnded() bool {
 }
 
 func (k *keeper) terminate() {
-	k.run.Terminate(stopGrace)
+	k.sendSIGTERM(k.run, stopGrace)
 	if _, hasEnded := async.Receive(k.Kill, k.run.Done); !hasEnded {
 		k.run.Kill()
 		<-k.run.Done

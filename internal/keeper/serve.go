@@ -175,7 +175,7 @@ func (k *keeper) endJob(ctx context.Context, grace time.Duration) (runner.Exit, 
 	k.mu.Lock()
 	k.asks.isTerminated = true
 	k.mu.Unlock()
-	run.Terminate(grace)
+	k.sendSIGTERM(run, grace)
 	if _, hasEnded := async.Receive(ctx, run.Done); !hasEnded {
 		return runner.Exit{}, ctx.Err()
 	}

@@ -109,6 +109,63 @@ func TestMakeKeepsNoHalfTargetThatItHadOnlyJustBegun(t *testing.T) {
 	}
 }
 
+// make leaves these even on SIGTERM.
+func TestMakeFinishesATargetThatItDoesNotDelete(t *testing.T) {
+	t.Parallel()
+	needs.Program(t, "make")
+	const wait = "echo 1 >step; until [ -e $(GATES)/2 ]; do sleep 0.01; done"
+	for name, c := range map[string]struct{ flags, rule, result string }{
+		"a precious one":                   {"-s", "out: own.mk\n\techo first half >$@; " + wait + "; echo second half >>$@", "out"},
+		"a precious one, with no source":   {"-s", "out:\n\techo first half >>$@; " + wait + "; echo second half >>$@", "out"},
+		"the same in a sub-make, under -e": {"-se", "out:\n\techo first half >>$@; " + wait + "; echo second half >>$@", "out"},
+		"a folder":                         {"-s", "out: own.mk\n\tmkdir -p $@; echo first half >$@/a; " + wait + "; echo second half >>$@/a", "out/a"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, "run: [make, "+c.flags+", -f, own.mk, GATES=$GATES]"+uploaded)
+			w.Write("work/own.mk", ".PRECIOUS: out\nall: earlier\n\t$(MAKE) -f own.mk out\nearlier:\n\ttouch $@; echo $@ >>begun\n"+c.rule+"\n")
+			v := w.newVM()
+			v.exec()
+			w.workTo(1)
+			v.preempt(event.OK)
+			v.cut()
+			w.loseDisk()
+			v = w.newVM()
+			v.exec()
+			v.finish()
+			want(t, "the result", w.fetch(c.result), "first half\nsecond half")
+			want(t, "what else was made", w.fetch("begun"), "earlier")
+		})
+	}
+}
+
+func TestARetryMakesTheTargetThatFailedAgain(t *testing.T) {
+	t.Parallel()
+	needs.Program(t, "make")
+	const rule = "out:\n\techo first half >>$@; test -e tried || { touch tried; exit 1; }; echo second half >>$@\n"
+	t.Run("by itself", func(t *testing.T) {
+		// The keeper has forgotten this make by the time that the job fails.
+		w := newWorld(t, "run: 'make -s -f own.mk || { until [ -e $GATES/1 ]; do sleep 0.01; done; exit 1; }', retries: 1"+uploaded)
+		w.Write("work/own.mk", rule)
+		v := w.newVM()
+		v.exec()
+		harness.Eventually(t, "an empty log", func() bool {
+			_, err := os.Stat(w.Path("work/tried"))
+			return err == nil && w.Read("work/.spot-job/sim/begun.log") == "1"
+		})
+		v.finish()
+		want(t, "the result", w.fetch("out"), "first half\nsecond half")
+	})
+	t.Run("when told to", func(t *testing.T) {
+		w := newWorld(t, "run: [make, -s, -f, own.mk]"+uploaded)
+		w.Write("work/own.mk", rule)
+		v := w.newVM()
+		v.Run(2, "job", "exec", "sim")
+		want(t, "what the failure has left", w.Read("work/out"), "first half")
+		v.Run(0, "job", "exec", "sim", "--retry")
+		want(t, "the result", w.fetch("out"), "first half\nsecond half")
+	})
+}
+
 func (w *world) awaitNoteAfter(file string) {
 	written, err := os.Stat(w.Path(file))
 	harness.Must(w.t, err)

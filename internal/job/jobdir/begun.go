@@ -3,6 +3,7 @@ package jobdir
 import (
 	"bufio"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -41,10 +42,12 @@ func (d *Dir) Begun() (entries []Begun, _ error) {
 		return nil, err
 	}
 	defer file.Close()
-	for lines := bufio.NewScanner(file); lines.Scan(); {
+	for lines, isFirst := bufio.NewScanner(file), true; lines.Scan(); isFirst = false {
 		fields := strings.SplitN(lines.Text(), "\t", 3)
 		seconds, err := strconv.ParseInt(fields[0], 10, 64)
-		if err != nil || len(fields) < 3 {
+		if isFirst && err == nil && len(fields) == 1 && seconds != begunVersion {
+			return nil, fmt.Errorf("%s is of version %s, and this agent reads version %d", filepath.Join(d.Path, BegunName), fields[0], begunVersion)
+		} else if err != nil || len(fields) < 3 {
 			continue
 		}
 		entry := Begun{At: time.Unix(seconds, 0), Target: fields[2]}

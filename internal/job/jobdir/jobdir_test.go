@@ -70,6 +70,11 @@ func TestVersion1OfMakesLogOpensWhole(t *testing.T) {
 	if dir.ClearMaking(); dir.BegunSize() != 0 {
 		t.Errorf("%d bytes are left", dir.BegunSize())
 	}
+	if err := dir.WriteFile(BegunName, []byte("2\n"), 0o600); err != nil {
+		t.Fatal(err)
+	} else if _, err := dir.Begun(); err == nil || !strings.Contains(err.Error(), "version 2") {
+		t.Errorf("a later version gives %v", err)
+	}
 }
 
 func TestALinkIsNotTheAgentsFolder(t *testing.T) {

@@ -19,9 +19,11 @@ type Making struct {
 	Open []string `json:"open"`
 	// Bare has those of the recent targets that have no prerequisite.
 	Bare []string `json:"bare,omitempty"`
+	// OnlyOpen says that make has ended on SIGTERM, and has left only those of Open unfinished.
+	OnlyOpen bool `json:"only_open,omitempty"`
 }
 
-// Making is nil unless make is running, or was when the job was cut or uploaded.
+// Making is nil unless make is running, or may have left a target unfinished.
 func (d *Dir) Making() (note *Making, err error) {
 	if err = d.ReadJSON(makingName, makingVersion, &note); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil

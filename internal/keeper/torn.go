@@ -1,0 +1,111 @@
+package keeper
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/tree"
+	"spot-agent/internal/fsutil/confine"
+	"spot-agent/internal/fsutil/durable"
+	"spot-agent/internal/fsutil/filetime"
+	"spot-agent/internal/job/jobdir"
+	"spot-agent/internal/proc"
+	"spot-agent/internal/ui/humanize"
+)
+
+// What make may have left half written is dated back before the next start. Those files stay, since a recipe may run a
+// program that goes on from them. Only a file with no prerequisite is moved aside: make builds that again for no date.
+
+// longAgo is late enough for a zip file.
+var longAgo = time.Date(1981, time.January, 1, 0, 0, 0, 0, time.UTC)
+
+// withBegun adds what make has logged to the keeper's note, which is nil if no glance has seen that make.
+func withBegun(note *jobdir.Making, begun []jobdir.Begun, folder string) *jobdir.Making {
+	if note == nil && len(begun) > 0 {
+		note = &jobdir.Making{Began: begun[0].At, At: begun[len(begun)-1].At}
+	}
+	for _, entry := range begun {
+		if note.At.Sub(entry.At) > writeback+noteLife {
+			continue // it is long done, or in the note
+		} else if name, isBelow := nameBelow(folder, entry.Target); isBelow {
+			note.Bare = append(note.Bare, asInJSON(name))
+		}
+	}
+	return note
+}
+
+// asInJSON gives a name as the note has it: with U+FFFD for each byte that is not UTF-8.
+func asInJSON(name string) string { return string([]rune(name)) }
+
+// mayBeTorn picks the files that make may have left half written, and the folders that were targets at work.
+func mayBeTorn(note jobdir.Making, begun []jobdir.Begun, hasLostCache bool) func(*index.Entry) bool {
+	from, lastSeen, open := note.At, note.At, map[string]bool{}
+	for _, entry := range begun {
+		if entry.At.After(lastSeen) {
+			lastSeen = entry.At
+		}
+	}
+	if hasLostCache {
+		from = from.Add(-writeback)
+	}
+	for _, name := range note.Open {
+		open[asInJSON(name)] = true
+	}
+	return func(e *index.Entry) bool {
+		isSince := func(t time.Time) bool { return e.Modified.After(t.Add(-filetime.Lag)) }
+		isRecent := e.Kind == index.File && !note.OnlyOpen && isSince(from)
+		return e.Kind != index.Symlink && isSince(note.Began) && !isSince(lastSeen.Add(noteLife)) && (isRecent || open[asInJSON(e.Path)])
+	}
+}
+
+// outdateTorn does nothing unless the folder is as a make at work has left it.
+func (k *keeper) outdateTorn() error {
+	note, err := k.ownDir().Making()
+	begun, begunErr := k.ownDir().Begun()
+	if note = withBegun(note, begun, confine.RealPath(k.Job.Folder())); note == nil || err != nil || begunErr != nil {
+		return errors.Join(err, begunErr)
+	}
+	t, err := tree.Scan(context.Background(), k.Job.Folder(), func(name string, _ bool) bool { return name == tree.JobFolder })
+	if err != nil {
+		return err
+	}
+	defer t.Close()
+	root, err := os.OpenRoot(t.Top.Pinned())
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	var names, bare []string
+	slices.Sort(note.Bare)
+	for _, e := range index.Select(t.Entries, mayBeTorn(*note, begun, note.Boot != proc.BootID() && !k.wasRestored)) {
+		if _, isBare := slices.BinarySearch(note.Bare, asInJSON(e.Path)); isBare && e.Kind == index.File {
+			bare = append(bare, e.Path)
+			continue
+		} else if isBare {
+			continue // it may be phony, and its folder the work of other recipes
+		}
+		// The order is turned round, so that a target is also older than a prerequisite that is dated back.
+		err = errors.Join(err, root.Chtimes(e.Path, time.Time{}, longAgo.Add(note.At.Sub(e.Modified))))
+		names = append(names, e.Path)
+	}
+	if len(names) > 0 {
+		k.Log.WithField("files", humanize.Shorten(strings.Join(names, " "), 500)).Warn("dated back what make may have left half written, so that it is made again")
+	}
+	if len(bare) > 0 {
+		aside, moveErr := jobdir.MoveAside(root, k.Job.Name(), int(t.Entries[0].UID), bare)
+		if err = errors.Join(err, moveErr); moveErr == nil {
+			k.Log.WithField("files", humanize.Shorten(strings.Join(bare, " "), 500)).WithField("folder", filepath.Join(k.Job.Folder(), aside)).
+				Warn("moved aside what make may have left half written, so that it is made again")
+		}
+	}
+	if err = errors.Join(err, durable.Trees(k.Job.Folder())); err == nil {
+		k.ownDir().ClearMaking()
+	}
+	return err
+}
