@@ -32,7 +32,8 @@ func usedBy(command []string, dir string, names []string) (used []string) {
 	search([]byte(strings.Join(command, " ")))
 	left := mostSource
 	for _, path := range sources(command, dir) {
-		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() <= largestSource {
+		// The kernel's files have no size, and a read of some never ends.
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() > 0 && info.Size() <= largestSource {
 			text, _ := os.ReadFile(path) // what cannot be read here cannot be run either
 			search(text)
 			if left -= len(text); left < 0 {

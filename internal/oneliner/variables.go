@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"spot-agent/internal/job"
 	"spot-agent/internal/job/jobdir"
 )
 
@@ -20,16 +21,21 @@ const (
 	unclear variableKind = iota
 	setting
 	secret
+	// personal is for how a login behaves, and is no matter for the next VM.
+	personal
 )
 
 var (
-	secretName = regexp.MustCompile(`(?i)key|token|secret|pass|pwd|auth|cred|cookie|session|private|salt|signature|hook|dsn|login|licen[cs]e|bearer|phrase|mnemonic|(^|_)(pin|otp|pw)(_|$)`)
+	personalName = regexp.MustCompile(`^(HOSTNAME|EDITOR|VISUAL|\w*PAGER|BROWSER|LESS\w*|HIST[A-Z]+|LSCOLORS|GREP_COLORS?|XDG_\w+_DIRS|DEBUGINFOD_URLS|which_declare)$`)
+	// secretName is surely one. What only has a secretWord may be a setting, as MAX_TOKENS is.
+	secretName = regexp.MustCompile(`(?i)(token|secret|pass(word|wd|phrase)?|pwd|(api|access|secret|private)_?key|credentials?)$`)
+	secretWord = regexp.MustCompile(`(?i)key|token|secret|pass|pwd|auth|cred|cookie|session|private|salt|signature|hook|dsn|login|licen[cs]e|bearer|phrase|mnemonic|(^|_)(pin|otp|pw)(_|$)`)
 	// secretValue matches an address that has a password in it.
 	secretValue = regexp.MustCompile(`(?i)://[^/]*:[^/]*@|(pass\w*|pwd|secret|token|key)=`)
 	// programName matches the variables that choose a program or a locale.
-	programName = regexp.MustCompile(`^(\w*PATH|USER|LOGNAME|LANG|LANGUAGE|TZ|LC_\w+|VIRTUAL_ENV\w*|_?CONDA_(PREFIX\w*|DEFAULT_ENV|SHLVL|PROMPT_MODIFIER)|PYENV_VERSION)$`)
+	programName = regexp.MustCompile(`^(\w*PATH|PERL5LIB|R_LIBS\w*|USER|LOGNAME|LANG|LANGUAGE|TZ|LC_\w+|VIRTUAL_ENV\w*|_?CONDA_(PREFIX\w*|DEFAULT_ENV|SHLVL|PROMPT_MODIFIER)|PYENV_VERSION)$`)
 	// libraryName matches those of compilers, runtimes and numerical libraries, which no file of the job's need name.
-	libraryName = regexp.MustCompile(`^((C|CXX|CPP|F|LD|MAKE|RUST|GO)FLAGS|CC|CXX|FC|GO(GC|MAXPROCS|MEMLIMIT|DEBUG)|PYTHON[A-Z]+|MPLBACKEND|` +
+	libraryName = regexp.MustCompile(`^((C|CXX|CPP|F|LD|MAKE|RUST|GO)FLAGS|CC|CXX|FC|GO(GC|MAXPROCS|MEMLIMIT|DEBUG)|PYTHON[A-Z]+|MPLBACKEND|JAVA_(OPTS|TOOL_OPTIONS)|NODE_OPTIONS|` +
 		`(OMP|GOMP|KMP|MKL|OPENBLAS|NUMEXPR|NUMBA|MALLOC|CUDA|CUBLAS|CUDNN|NVIDIA|NCCL|GLOO|ROCR|HIP|TORCH|PYTORCH|TF_(CPP|ENABLE|FORCE|NUM|GPU|XLA|USE|CUDNN|DETERMINISTIC)|XLA|JAX|PJRT|KERAS|JULIA|OMPI_MCA|I_MPI|GMX)_\w+)$`)
 	// settingName matches a name whose last word says what it sets.
 	settingName = regexp.MustCompile(`(?i)(^|_)(seed|model|dataset|split|mode|method|algorithm|optimi[sz]er|backend|device|platform|precision|dtype|format|level|version|` +
@@ -37,8 +43,9 @@ var (
 		`dir|folder|file|home|output|host|port|region|zone|project|experiment|env|environment)s?$`)
 	// plainValue is a few short words or numbers, and tokenLike a run that is too long for one.
 	plainValue, tokenLike = regexp.MustCompile(`^[\w .,:/=+-]{0,32}$`), regexp.MustCompile(`[A-Za-z0-9]{13}`)
-	// tinyValue has too little in it to be a secret.
-	tinyValue = regexp.MustCompile(`(?i)^(|true|false|yes|no|on|off|none|auto|-?\d{1,3}|-?\d{1,3}\.\d{1,6}|-?\d(\.\d{1,3})?e[+-]?\d{1,2})$`)
+	// A switchValue is no secret under any name, and a smallNumber under most.
+	switchValue = regexp.MustCompile(`(?i)^(|true|false|yes|no|on|off|none|auto)$`)
+	smallNumber = regexp.MustCompile(`^-?(\d{1,3}|\d{1,3}\.\d{1,6}|\d(\.\d{1,3})?[eE][+-]?\d{1,2})$`)
 )
 
 func isPlain(value string) bool {
@@ -48,13 +55,17 @@ func isPlain(value string) bool {
 func kindOf(name, value string) variableKind {
 	_, err := os.Stat(value)
 	switch {
-	case strings.HasPrefix(value, "/") && err == nil:
+	case personalName.MatchString(name):
+		return personal
+	case strings.HasPrefix(value, "/") && err == nil, switchValue.MatchString(value):
 		return setting
-	case secretName.MatchString(name), secretValue.MatchString(value):
+	case secretName.MatchString(name), secretValue.MatchString(value), secretWord.MatchString(name) && !isPlain(value):
 		return secret
+	case secretWord.MatchString(name):
+		return unclear
 	case (programName.MatchString(name) || libraryName.MatchString(name)) && !strings.Contains(value, "://"):
 		return setting
-	case tinyValue.MatchString(value), settingName.MatchString(name) && isPlain(value):
+	case smallNumber.MatchString(value), settingName.MatchString(name) && isPlain(value):
 		return setting
 	}
 	return unclear
@@ -65,9 +76,7 @@ func (l Line) kindOf(name, value string) variableKind {
 	switch kind := kindOf(name, value); {
 	case slices.Contains(l.SecretEnv, name):
 		return secret
-	case slices.Contains(l.UploadEnv, name):
-		return setting
-	case kind == unclear && l.Freeze && isPlain(value): // the job's memory takes it to the store anyway
+	case slices.Contains(l.UploadEnv, name), kind == unclear && l.Freeze: // a frozen job's memory takes it to the store anyway
 		return setting
 	default:
 		return kind
@@ -77,9 +86,9 @@ func (l Line) kindOf(name, value string) variableKind {
 // sortVariables puts each of the shell's variables in origin: with its value, or by its name alone.
 func (l Line) sortVariables(env map[string]string, origin *jobdir.Origin) {
 	for _, name := range slices.Sorted(maps.Keys(env)) {
-		if l.kindOf(name, env[name]) == setting {
+		if kind := l.kindOf(name, env[name]); kind == setting {
 			origin.Env[name] = env[name]
-		} else {
+		} else if kind != personal {
 			origin.Withheld = append(origin.Withheld, name)
 		}
 	}
@@ -99,32 +108,33 @@ func (r *Request) applyFlags(origin *jobdir.Origin) {
 
 // checkVariables refuses a line with which the job would lack a variable, here or on the next VM.
 func (r *Request) checkVariables(origin jobdir.Origin, isAdopted bool) error {
+	if r.Freeze && len(r.SecretEnv) > 0 {
+		return refuse("--secret-env cannot go with --freeze, which saves the job's memory with every variable in it")
+	}
 	for _, name := range slices.Concat(r.UploadEnv, r.SecretEnv) {
 		_, isSet := r.Shell.Env[name]
-		if _, isStored := origin.Env[name]; !isSet && !isStored {
+		if _, isStored := origin.Env[name]; !isSet && (!isStored || slices.Contains(r.SecretEnv, name)) {
 			return refuse("the line names the variable %s, which is not set here: export it first", name)
 		}
 	}
-	if r.Upload == "" {
+	if isAdopted {
+		if missing := slices.DeleteFunc(slices.Clone(origin.Withheld), func(name string) bool { _, isSet := r.Shell.Env[name]; return isSet }); len(missing) > 0 {
+			r.say("Warning: these variables may be secrets, so the store lacks them, and they are not set here: %s", strings.Join(missing, " "))
+		}
+		return nil
+	} else if r.Upload == "" || r.Freeze || len(origin.Withheld) == 0 {
 		return nil
 	}
-	var missing, doubtful []string
-	for _, name := range origin.Withheld {
-		if value, isSet := r.Shell.Env[name]; !isSet {
-			missing = append(missing, name)
-		} else if !isAdopted && r.kindOf(name, value) == unclear {
-			doubtful = append(doubtful, name)
-		}
+	doubtful := slices.DeleteFunc(slices.Clone(origin.Withheld), func(name string) bool { return r.kindOf(name, r.Shell.Env[name]) != unclear })
+	folder := origin.Dir
+	if job.WholeOf(folder) != "" {
+		folder = origin.Path
 	}
-	if used := usedBy(r.Run, origin.Dir, doubtful); len(used) > 0 {
+	if used := usedBy(r.Run, folder, doubtful); len(used) > 0 {
 		return refuse("the job uses %s, and the agent cannot tell a setting from a secret: add %s to store the value for the next VM, or %s to keep it out of the store",
 			strings.Join(used, ", "), flagFor("upload-env", used), flagFor("secret-env", used))
-	} else if len(doubtful) > 0 {
-		r.say("These variables are not uploaded: %s. If the job needs one on the next VM, add --upload-env NAME.", strings.Join(doubtful, " "))
 	}
-	if len(missing) > 0 {
-		r.say("Warning: these variables may be secrets, so the store lacks them, and they are not set here: %s", strings.Join(missing, " "))
-	}
+	r.say("These variables may be secrets, and are not uploaded: %s. If the job needs one on the next VM, export it there, or add --upload-env NAME.", strings.Join(origin.Withheld, " "))
 	return nil
 }
 

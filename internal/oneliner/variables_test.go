@@ -15,16 +15,18 @@ func TestOnlyWhatIsKnownForASettingGoesToTheStore(t *testing.T) {
 		setting: {
 			"PATH=/home/alice/miniconda3/envs/sim/bin:/usr/bin", "VIRTUAL_ENV=/gone/virtualenvironment", "LC_ALL=C.UTF-8", "GOOGLE_APPLICATION_CREDENTIALS=/dev/null",
 			"SEED=123456", "MODEL=resnet-50", "NUM_EPOCHS=1000", "CUDA_VISIBLE_DEVICES=0,1", "XLA_FLAGS=--xla_force_host_platform_device_count=8",
-			"EMPTY=", "ALPHA=0.25", "DECAY=1e-4", "N=100", "FAST=True",
+			"EMPTY=", "ALPHA=0.25", "DECAY=1e-4", "N=100", "FAST=True", "TOKENIZERS_PARALLELISM=false", "JAVA_OPTS=-Xmx4g",
 		},
 		secret: {
-			"HF_TOKEN=abc", "PGPASSWORD=1234", "AWS_SECRET_ACCESS_KEY=/abc+def", "SLACK_WEBHOOK=x", "MY_PIN=123", "DB_LOGIN=hunter2", "GUROBI_LICENSE=12-34",
-			"DATABASE_URL=postgres://u:p@h/d", "DB=user=u password=p", "REPO_PATH=https://u:p@example.com/r", "TF_TOKEN_app=abc",
+			"HF_TOKEN=abc", "PGPASSWORD=1234", "AWS_SECRET_ACCESS_KEY=/abc+def", "SLACK_WEBHOOK=https://example.com/T0/aaaabbbbccccdddd", "JAVA_OPTS=-Ddb.password=p",
+			"DATABASE_URL=postgres://u:p@h/d", "DB=user=u password=p", "REPO_PATH=https://u:p@example.com/r",
 		},
 		unclear: {
 			"DB=hunter2", "DOOR=4821", "FLAVOUR=mild", "OPENAI=sk-aaaabbbbccccdddd", "ID=123e4567-e89b-12d3-a456-426614174000",
 			"TF_VAR_admin=hunter2", "MODEL=sk-aaaabbbbccccdddd", "PROMPT=a text that is much longer than a few words",
+			"MY_PIN=123", "DB_LOGIN=hunter2", "GUROBI_LICENSE=12-34", "TF_TOKEN_app=abc", "MAX_TOKENS=512", "TOKENIZER=gpt2", "NUM_PASSES=3",
 		},
+		personal: {"HOSTNAME=vm-1", "EDITOR=vim", "LESSOPEN=| /usr/bin/lesspipe %s", "HISTSIZE=1000"},
 	} {
 		for _, variable := range variables {
 			if name, value, _ := strings.Cut(variable, "="); kindOf(name, value) != want {

@@ -149,9 +149,15 @@ func TestAVariableThatMayBeASecretIsNeitherUploadedNorLostUnasked(t *testing.T) 
 
 	w.loseDisk()
 	second := w.newVM()
-	lacking := harness.Start(t, second.typed("/", nil, line(flags...)...))
-	want(t, "the status without the secret", lacking.Wait(), 2)
-	harness.WantText(t, lacking.Stderr.String(), "the variable DB, which is not set here")
+	for text, flags := range map[string][]string{
+		"the variable DB, which is not set here":      flags,
+		"the variable FLAVOUR, which is not set here": {"--secret-env", "FLAVOUR"},
+		"cannot go with --freeze":                     {"--secret-env", "PATH", "--freeze"},
+	} {
+		refused := harness.Start(t, second.typed("/", nil, line(flags...)...))
+		want(t, "the status", refused.Wait(), 2)
+		harness.WantText(t, refused.Stderr.String(), text)
+	}
 	second.keeper = harness.Start(t, second.typed("/", []string{"DB=" + secret}, line(flags...)...))
 	second.finish()
 	harness.WantText(t, second.keeper.Stdout.String(), "mild 7\n")
