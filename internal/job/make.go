@@ -2,8 +2,10 @@ package job
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"spot-agent/internal/fsutil/confine"
@@ -18,7 +20,7 @@ const (
 	makefilesVariable, begunVariable     = "MAKEFILES", "SPOT_MAKE_BEGUN"
 	targetVariable, prerequisiteVariable = "SPOT_MAKE_TARGET", "SPOT_MAKE_PREREQUISITE"
 
-	targetsMakefile = "MAKEFILE_LIST :=\n" + logFunction +
+	targetsMakefile = "spot-agent-makefile := $(lastword $(MAKEFILE_LIST))\nMAKEFILE_LIST :=\n" + logFunction +
 		"$(if $(filter 0,$(MAKELEVEL)),$(call spot-agent-log,))\n" +
 		"override export " + targetVariable + " = $@\n" + // or under -e a sub-make would pass on its parent's
 		"override export " + prerequisiteVariable + " = $(or $<,$(if $@,$(call spot-agent-log-once,$@)))\n"
@@ -44,8 +46,16 @@ func (j *Job) askMakeForTargets(env map[string]string) {
 	env[begunVariable] = filepath.Join(confine.RealPath(j.Folder()), jobdir.Below(j.Name()), jobdir.BegunName)
 }
 
-// PrepareForMake comes before each start of the job.
-func (j *Job) PrepareForMake(dir *jobdir.Dir, spec runner.Spec) error {
+// plainPath has nothing in it that make would take for its own syntax.
+var plainPath = regexp.MustCompile(`^[\pL\pN_./+@-]+$`)
+
+// outdating gives a folder a prerequisite that is new, and that no recipe sees, under each name that a Makefile may have for it.
+func outdating(folder string) string {
+	return fmt.Sprintf("$(foreach name,%[1]s $(patsubst $(CURDIR)/%%,%%,%[1]s),$(name) $(name)/): .EXTRA_PREREQS := $(spot-agent-makefile)\n", folder)
+}
+
+// PrepareForMake comes before each start of the job. unfinished has the folders whose recipes must run again.
+func (j *Job) PrepareForMake(dir *jobdir.Dir, spec runner.Spec, unfinished []string) (err error) {
 	if !j.EndsWithSIGTERM() {
 		return nil
 	}
@@ -57,7 +67,14 @@ func (j *Job) PrepareForMake(dir *jobdir.Dir, spec runner.Spec) error {
 	if j.Retries > 0 {
 		text += retriesMakefile
 	}
-	return errors.Join(os.WriteFile(j.makefile(), []byte(text), 0o644), os.Chmod(j.makefile(), 0o644), dir.NewBegun(uid))
+	for _, name := range unfinished {
+		if folder := filepath.Join(confine.RealPath(j.Folder()), name); plainPath.MatchString(folder) {
+			text += outdating(folder)
+		} else {
+			err = errors.Join(err, fmt.Errorf("make cannot be told that the folder %q is unfinished", folder))
+		}
+	}
+	return errors.Join(err, os.WriteFile(j.makefile(), []byte(text), 0o644), os.Chmod(j.makefile(), 0o644), dir.NewBegun(uid))
 }
 
 // MakeTarget returns the path that a child of make is to build, or "". isBare says that it has no prerequisite.

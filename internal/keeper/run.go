@@ -71,15 +71,16 @@ func (k *keeper) start(ctx context.Context) error {
 	if err := k.awaitTurns(ctx); err != nil {
 		return err
 	}
-	if err := k.outdateTorn(); err != nil {
+	unfinished, err := k.outdateTorn()
+	if err != nil {
 		return fmt.Errorf("not started, since make could take a half-written file for finished: %w", err)
 	}
 	spec, err := k.Job.Spec(k.stateDir, k.vm, k.record.Starts)
 	if err != nil {
 		return fmt.Errorf("not started: %w", err)
 	}
-	if err := k.Job.PrepareForMake(k.ownDir(), spec); err != nil {
-		k.Log.WithError(err).Warn("if the job runs make, the agent will not learn its targets")
+	if err := k.Job.PrepareForMake(k.ownDir(), spec, unfinished); err != nil {
+		k.Log.WithError(err).Warn("if the job runs make, that may take a half-written target for finished")
 	}
 	if spec.Freeze != nil {
 		spec.Freeze.Force = k.Orders.Force

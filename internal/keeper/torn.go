@@ -64,21 +64,22 @@ func mayBeTorn(note jobdir.Making, begun []jobdir.Begun, hasLostCache bool) func
 	}
 }
 
-// outdateTorn does nothing unless the folder is as a make at work has left it.
-func (k *keeper) outdateTorn() error {
+// outdateTorn does nothing unless the folder is as a make at work has left it. It returns the folders with no
+// prerequisite whose recipes were cut short.
+func (k *keeper) outdateTorn() (unfinished []string, _ error) {
 	note, err := k.ownDir().Making()
 	begun, begunErr := k.ownDir().Begun()
 	if note = withBegun(note, begun, confine.RealPath(k.Job.Folder())); note == nil || err != nil || begunErr != nil {
-		return errors.Join(err, begunErr)
+		return nil, errors.Join(err, begunErr)
 	}
 	t, err := tree.Scan(context.Background(), k.Job.Folder(), func(name string, _ bool) bool { return name == tree.JobFolder })
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer t.Close()
 	root, err := os.OpenRoot(t.Top.Pinned())
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer root.Close()
 	var names, bare []string
@@ -88,7 +89,8 @@ func (k *keeper) outdateTorn() error {
 			bare = append(bare, e.Path)
 			continue
 		} else if isBare {
-			continue // it may be phony, and its folder the work of other recipes
+			unfinished = append(unfinished, e.Path) // it may be phony, and hold the work of other recipes
+			continue
 		}
 		// The order is turned round, so that a target is also older than a prerequisite that is dated back.
 		err = errors.Join(err, root.Chtimes(e.Path, time.Time{}, longAgo.Add(note.At.Sub(e.Modified))))
@@ -107,5 +109,5 @@ func (k *keeper) outdateTorn() error {
 	if err = errors.Join(err, durable.Trees(k.Job.Folder())); err == nil {
 		k.ownDir().ClearMaking()
 	}
-	return err
+	return unfinished, err
 }

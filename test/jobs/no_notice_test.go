@@ -118,6 +118,7 @@ func TestMakeFinishesATargetThatItDoesNotDelete(t *testing.T) {
 		"a precious one":                   {"-s", "out: own.mk\n\techo first half >$@; " + wait + "; echo second half >>$@", "out"},
 		"a precious one, with no source":   {"-s", "out:\n\techo first half >>$@; " + wait + "; echo second half >>$@", "out"},
 		"the same in a sub-make, under -e": {"-se", "out:\n\techo first half >>$@; " + wait + "; echo second half >>$@", "out"},
+		"a folder, with no source":         {"-s", "out:\n\ttest -z '$^'; mkdir -p $@; echo first half >$@/a; " + wait + "; echo second half >>$@/a", "out/a"},
 		"a folder":                         {"-s", "out: own.mk\n\tmkdir -p $@; echo first half >$@/a; " + wait + "; echo second half >>$@/a", "out/a"},
 	} {
 		t.Run(name, func(t *testing.T) {
