@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/tree"
+	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/job"
 	"spot-agent/internal/ui/humanize"
 )
@@ -47,6 +49,9 @@ func Explain(ctx context.Context, out io.Writer, j *job.Job) {
 		say("Kept", "%s (%s), on this disk only: add --upload for it to outlive the VM", j.Folder(), size)
 	} else {
 		say("Uploaded", "%s (%s), to %s", j.Folder(), size, s.Upload)
+	}
+	if s.Upload != "" && confine.LookUp(filepath.Join(j.Folder(), ".env")) == nil && !s.Exclude.Match(".env", false) {
+		say("", "with .env, secrets too: to keep that on this VM, add --exclude .env")
 	}
 	if j.Freeze {
 		say("", "with its memory, secrets too, and a copy of the folder that takes as much disk again")

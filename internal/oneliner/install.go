@@ -78,7 +78,7 @@ func (r *Request) Install(ctx context.Context) (*config.Config, error) {
 	}
 	origin, isAdopted, err := r.chooseOrigin(ctx)
 	if err == nil {
-		err = r.checkVariables(origin, isAdopted)
+		err = r.checkVariables(&origin, isAdopted)
 	}
 	if err != nil {
 		return nil, err

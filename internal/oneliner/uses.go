@@ -24,7 +24,7 @@ func usedBy(command []string, dir string, names []string) (used []string) {
 	}
 	search := func(text []byte) {
 		for _, name := range names {
-			if !slices.Contains(used, name) && bytes.Contains(text, []byte(name)) && referenceTo(name).Match(text) {
+			if !slices.Contains(used, name) && (bytes.Contains(text, []byte(name)) && referenceTo(name).Match(text) || quotesPrefix(text, name)) {
 				used = append(used, name)
 			}
 		}
@@ -48,6 +48,12 @@ func usedBy(command []string, dir string, names []string) (used []string) {
 // referenceTo matches $NAME, ${NAME}, $(NAME), $ENV{NAME}, env.NAME, "NAME", and the string in a compiled program.
 func referenceTo(name string) *regexp.Regexp {
 	return regexp.MustCompile(`(\$[{(]?|ENV\{|env[.:])` + name + `\b|["'\x00]` + name + `["'\x00]`)
+}
+
+// quotesPrefix is for a program that reads all the variables that start with, say, "APP_".
+func quotesPrefix(text []byte, name string) bool {
+	word, _, hasMore := strings.Cut(name, "_")
+	return hasMore && word != "" && (bytes.Contains(text, []byte(`"`+word+`_"`)) || bytes.Contains(text, []byte(`'`+word+`_'`)))
 }
 
 // sources has the nearest files first, and none from a hidden folder.

@@ -1,14 +1,12 @@
 package oneliner
 
 import (
-	"fmt"
 	"maps"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
 
-	"spot-agent/internal/job"
 	"spot-agent/internal/job/jobdir"
 )
 
@@ -29,18 +27,20 @@ var (
 	personalName = regexp.MustCompile(`^(HOSTNAME|EDITOR|VISUAL|\w*PAGER|BROWSER|LESS\w*|HIST[A-Z]+|LSCOLORS|GREP_COLORS?|XDG_\w+_DIRS|DEBUGINFOD_URLS|which_declare)$`)
 	// secretName is surely one. What only has a secretWord may be a setting, as MAX_TOKENS is.
 	secretName = regexp.MustCompile(`(?i)(token|secret|pass(word|wd|phrase)?|pwd|(api|access|secret|private)_?key|credentials?)$`)
-	secretWord = regexp.MustCompile(`(?i)key|token|secret|pass|pwd|auth|cred|cookie|session|private|salt|signature|hook|dsn|login|licen[cs]e|bearer|phrase|mnemonic|(^|_)(pin|otp|pw)(_|$)`)
+	secretWord = regexp.MustCompile(`(?i)key|token|secret|pass|pwd|auth|cred|cookie|session|private|salt|signature|hook|dsn|login|licen[cs]e|bearer|phrase|mnemonic|(^|_)(pin|otp|pw|cv[cv])(_|$)`)
 	// secretValue matches an address that has a password in it.
-	secretValue = regexp.MustCompile(`(?i)://[^/]*:[^/]*@|(pass\w*|pwd|secret|token|key)=`)
+	secretValue = regexp.MustCompile(`(?i)://[^/]*:[^/]*@|(pass\w*|pwd?|secret|token|key|licen[cs]e)=`)
 	// programName matches the variables that choose a program or a locale.
 	programName = regexp.MustCompile(`^(\w*PATH|PERL5LIB|R_LIBS\w*|USER|LOGNAME|LANG|LANGUAGE|TZ|LC_\w+|VIRTUAL_ENV\w*|_?CONDA_(PREFIX\w*|DEFAULT_ENV|SHLVL|PROMPT_MODIFIER)|PYENV_VERSION)$`)
 	// libraryName matches those of compilers, runtimes and numerical libraries, which no file of the job's need name.
 	libraryName = regexp.MustCompile(`^((C|CXX|CPP|F|LD|MAKE|RUST|GO)FLAGS|CC|CXX|FC|GO(GC|MAXPROCS|MEMLIMIT|DEBUG)|PYTHON[A-Z]+|MPLBACKEND|JAVA_(OPTS|TOOL_OPTIONS)|NODE_OPTIONS|` +
 		`(OMP|GOMP|KMP|MKL|OPENBLAS|NUMEXPR|NUMBA|MALLOC|CUDA|CUBLAS|CUDNN|NVIDIA|NCCL|GLOO|ROCR|HIP|TORCH|PYTORCH|TF_(CPP|ENABLE|FORCE|NUM|GPU|XLA|USE|CUDNN|DETERMINISTIC)|XLA|JAX|PJRT|KERAS|JULIA|OMPI_MCA|I_MPI|GMX)_\w+)$`)
 	// settingName matches a name whose last word says what it sets.
-	settingName = regexp.MustCompile(`(?i)(^|_)(seed|model|dataset|split|mode|method|algorithm|optimi[sz]er|backend|device|platform|precision|dtype|format|level|version|` +
-		`epoch|step|iter|iteration|round|trial|sample|batch|size|length|count|limit|rate|lr|timeout|interval|thread|worker|job|rank|shard|index|` +
+	settingName = regexp.MustCompile(`(?i)(^|_)(model|dataset|split|mode|method|algorithm|optimi[sz]er|backend|device|platform|precision|dtype|format|level|version|` +
+		`stage|date|row|epoch|step|iter|iteration|round|trial|sample|batch|size|length|count|limit|rate|lr|timeout|interval|thread|worker|job|rank|shard|index|` +
 		`dir|folder|file|home|output|host|port|region|zone|project|experiment|env|environment)s?$`)
+	// A seed in words may be that of a wallet.
+	seedName, wholeNumber = regexp.MustCompile(`(?i)(^|_)seed$`), regexp.MustCompile(`^\d{1,10}$`)
 	// plainValue is a few short words or numbers, and tokenLike a run that is too long for one.
 	plainValue, tokenLike = regexp.MustCompile(`^[\w .,:/=+-]{0,32}$`), regexp.MustCompile(`[A-Za-z0-9]{13}`)
 	// A switchValue is no secret under any name, and a smallNumber under most.
@@ -65,7 +65,7 @@ func kindOf(name, value string) variableKind {
 		return unclear
 	case (programName.MatchString(name) || libraryName.MatchString(name)) && !strings.Contains(value, "://"):
 		return setting
-	case smallNumber.MatchString(value), settingName.MatchString(name) && isPlain(value):
+	case smallNumber.MatchString(value), settingName.MatchString(name) && isPlain(value), seedName.MatchString(name) && wholeNumber.MatchString(value):
 		return setting
 	}
 	return unclear
@@ -92,52 +92,4 @@ func (l Line) sortVariables(env map[string]string, origin *jobdir.Origin) {
 			origin.Withheld = append(origin.Withheld, name)
 		}
 	}
-}
-
-// applyFlags changes an origin from the store as the line now says.
-func (r *Request) applyFlags(origin *jobdir.Origin) {
-	for _, name := range slices.Concat(r.UploadEnv, r.SecretEnv) {
-		_, isStored := origin.Env[name]
-		if value, isSet := r.Shell.Env[name]; isSet && (!isStored || slices.Contains(r.SecretEnv, name)) {
-			delete(origin.Env, name)
-			origin.Withheld = slices.DeleteFunc(origin.Withheld, func(other string) bool { return other == name })
-			r.sortVariables(map[string]string{name: value}, origin)
-		}
-	}
-}
-
-// checkVariables refuses a line with which the job would lack a variable, here or on the next VM.
-func (r *Request) checkVariables(origin jobdir.Origin, isAdopted bool) error {
-	if r.Freeze && len(r.SecretEnv) > 0 {
-		return refuse("--secret-env cannot go with --freeze, which saves the job's memory with every variable in it")
-	}
-	for _, name := range slices.Concat(r.UploadEnv, r.SecretEnv) {
-		_, isSet := r.Shell.Env[name]
-		if _, isStored := origin.Env[name]; !isSet && (!isStored || slices.Contains(r.SecretEnv, name)) {
-			return refuse("the line names the variable %s, which is not set here: export it first", name)
-		}
-	}
-	if isAdopted {
-		if missing := slices.DeleteFunc(slices.Clone(origin.Withheld), func(name string) bool { _, isSet := r.Shell.Env[name]; return isSet }); len(missing) > 0 {
-			r.say("Warning: these variables may be secrets, so the store lacks them, and they are not set here: %s", strings.Join(missing, " "))
-		}
-		return nil
-	} else if r.Upload == "" || r.Freeze || len(origin.Withheld) == 0 {
-		return nil
-	}
-	doubtful := slices.DeleteFunc(slices.Clone(origin.Withheld), func(name string) bool { return r.kindOf(name, r.Shell.Env[name]) != unclear })
-	folder := origin.Dir
-	if job.WholeOf(folder) != "" {
-		folder = origin.Path
-	}
-	if used := usedBy(r.Run, folder, doubtful); len(used) > 0 {
-		return refuse("the job uses %s, and the agent cannot tell a setting from a secret: add %s to store the value for the next VM, or %s to keep it out of the store",
-			strings.Join(used, ", "), flagFor("upload-env", used), flagFor("secret-env", used))
-	}
-	r.say("These variables may be secrets, and are not uploaded: %s. If the job needs one on the next VM, export it there, or add --upload-env NAME.", strings.Join(origin.Withheld, " "))
-	return nil
-}
-
-func flagFor(flag string, names []string) string {
-	return fmt.Sprintf("--%s %s", flag, strings.Join(names, ","))
 }

@@ -18,13 +18,13 @@ func TestOnlyWhatIsKnownForASettingGoesToTheStore(t *testing.T) {
 			"EMPTY=", "ALPHA=0.25", "DECAY=1e-4", "N=100", "FAST=True", "TOKENIZERS_PARALLELISM=false", "JAVA_OPTS=-Xmx4g",
 		},
 		secret: {
-			"HF_TOKEN=abc", "PGPASSWORD=1234", "AWS_SECRET_ACCESS_KEY=/abc+def", "SLACK_WEBHOOK=https://example.com/T0/aaaabbbbccccdddd", "JAVA_OPTS=-Ddb.password=p",
+			"HF_TOKEN=abc", "PGPASSWORD=1234", "AWS_SECRET_ACCESS_KEY=/abc+def", "SLACK_WEBHOOK=https://example.com/T0/aaaabbbbccccdddd", "JAVA_OPTS=-Ddb.pw=p", "CFLAGS=-O2 -DLICENSE=1234",
 			"DATABASE_URL=postgres://u:p@h/d", "DB=user=u password=p", "REPO_PATH=https://u:p@example.com/r",
 		},
 		unclear: {
 			"DB=hunter2", "DOOR=4821", "FLAVOUR=mild", "OPENAI=sk-aaaabbbbccccdddd", "ID=123e4567-e89b-12d3-a456-426614174000",
 			"TF_VAR_admin=hunter2", "MODEL=sk-aaaabbbbccccdddd", "PROMPT=a text that is much longer than a few words",
-			"MY_PIN=123", "DB_LOGIN=hunter2", "GUROBI_LICENSE=12-34", "TF_TOKEN_app=abc", "MAX_TOKENS=512", "TOKENIZER=gpt2", "NUM_PASSES=3",
+			"WALLET_SEED=zebra apple mango", "CARD_CVV=737", "MY_PIN=123", "DB_LOGIN=hunter2", "GUROBI_LICENSE=12-34", "TF_TOKEN_app=abc", "MAX_TOKENS=512", "TOKENIZER=gpt2", "NUM_PASSES=3",
 		},
 		personal: {"HOSTNAME=vm-1", "EDITOR=vim", "LESSOPEN=| /usr/bin/lesspipe %s", "HISTSIZE=1000"},
 	} {
@@ -39,7 +39,7 @@ func TestOnlyWhatIsKnownForASettingGoesToTheStore(t *testing.T) {
 func TestTheVariablesThatAJobUsesAreFound(t *testing.T) {
 	dir, elsewhere := filepath.Join(t.TempDir(), "a [b]"), t.TempDir()
 	for path, text := range map[string]string{
-		dir + "/sim.py": `os.environ["PYTHON"]; print("no WORD here", "$LONGER_NAME")`, dir + "/Makefile": "$(MAKE_VAR)", dir + "/src/lib/run.js": "process.env.NODE",
+		dir + "/sim.py": `os.environ["PYTHON"]; os.getenv("ETL_" + key); print("no WORD here", "$LONGER_NAME")`, dir + "/Makefile": "$(MAKE_VAR)", dir + "/src/lib/run.js": "process.env.NODE",
 		dir + "/sim": "\x7fELF\x00COMPILED\x00", elsewhere + "/run.sh": "echo ${SCRIPT:-x}",
 		dir + "/.git/hooks/check": "$HIDDEN", dir + "/venv/lib/python3/site.py": "'LIBRARY'",
 	} {
@@ -50,7 +50,7 @@ func TestTheVariablesThatAJobUsesAreFound(t *testing.T) {
 	if err := syscall.Mkfifo(dir+"/pipe", 0o644); err != nil {
 		t.Fatal(err)
 	}
-	want := []string{"COMPILED", "LINE", "MAKE_VAR", "NODE", "PYTHON", "SCRIPT"}
+	want := []string{"COMPILED", "ETL_COUNTRY", "LINE", "MAKE_VAR", "NODE", "PYTHON", "SCRIPT"}
 	got := usedBy([]string{"sh", elsewhere + "/run.sh", "$LINE"}, dir, append([]string{"WORD", "LONGER", "HIDDEN", "LIBRARY"}, want...))
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)

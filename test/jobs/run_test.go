@@ -131,18 +131,19 @@ func TestAVariableThatMayBeASecretIsNeitherUploadedNorLostUnasked(t *testing.T) 
 	const secret, unused = "hunter2", "sesame"
 	w := newWorld(t, "")
 	line := func(flags ...string) []string {
-		return append(flags, "--upload", "$STORE", "--signal", "USR1", "--watch", "save-*.json", "--", "sh", "-c", `echo "$FLAVOUR ${#DB}$DB" | cut -c 1-6; exec `+python+" saver.py $GATES")
+		return append(flags, "--upload", "$STORE", "--signal", "USR1", "--watch", "save-*.json", "--", "sh", "-c", `echo "$FLAVOUR ${#DB}$DB" | cut -c 1-6; : "$HF_TOKEN"; exec `+python+" saver.py $GATES")
 	}
-	shell, flags := []string{"FLAVOUR=mild", "DB=" + secret, "DOOR=" + unused}, []string{"--upload-env", "FLAVOUR", "--secret-env", "DB"}
+	shell, flags := []string{"FLAVOUR=mild", "DB=" + secret, "HF_TOKEN=" + secret, "DOOR=" + unused}, []string{"--upload-env", "FLAVOUR", "--secret-env", "DB"}
+	w.Write("work/.env", "")
 	first := w.newVM()
 	unasked := harness.Start(t, first.typed(w.Path("work"), shell, line()...))
 	want(t, "the status with no flags", unasked.Wait(), 2)
-	harness.WantText(t, unasked.Stderr.String(), "the job uses DB, FLAVOUR, and", "--upload-env DB,FLAVOUR")
+	harness.WantText(t, unasked.Stderr.String(), "the job uses DB, FLAVOUR, and")
 	first.keeper = harness.Start(t, first.typed(w.Path("work"), shell, line(flags...)...))
 	first.awaitStarts(1)
 	w.workTo(1)
 	want(t, "the status", first.keeper.Stop(syscall.SIGTERM), keeper.ExitStopped)
-	harness.WantText(t, first.keeper.Stdout.String(), "not uploaded", "DOOR")
+	harness.WantText(t, first.keeper.Stdout.String(), "FLAVOUR", "export them there: DB HF_TOKEN.", "does not seem to use them", "DOOR", "with .env")
 	if origin := w.fetch(".spot-job/sim/origin.json"); !strings.Contains(origin, "mild") || strings.Contains(origin, secret) || strings.Contains(origin, unused) {
 		t.Errorf("the store has %s", origin)
 	}
@@ -150,15 +151,15 @@ func TestAVariableThatMayBeASecretIsNeitherUploadedNorLostUnasked(t *testing.T) 
 	w.loseDisk()
 	second := w.newVM()
 	for text, flags := range map[string][]string{
-		"the variable DB, which is not set here":      flags,
-		"the variable FLAVOUR, which is not set here": {"--secret-env", "FLAVOUR"},
-		"cannot go with --freeze":                     {"--secret-env", "PATH", "--freeze"},
+		"not set here: DB HF_TOKEN.":         flags,
+		"not set here: DB FLAVOUR HF_TOKEN.": {"--secret-env", "FLAVOUR"},
+		"cannot go with --freeze":            {"--secret-env", "PATH", "--freeze"},
 	} {
 		refused := harness.Start(t, second.typed("/", nil, line(flags...)...))
 		want(t, "the status", refused.Wait(), 2)
 		harness.WantText(t, refused.Stderr.String(), text)
 	}
-	second.keeper = harness.Start(t, second.typed("/", []string{"DB=" + secret}, line(flags...)...))
+	second.keeper = harness.Start(t, second.typed("/", []string{"DB=" + secret, "HF_TOKEN="}, line(flags...)...))
 	second.finish()
 	harness.WantText(t, second.keeper.Stdout.String(), "mild 7\n")
 	want(t, "the result", w.fetch("out.txt"), everyStepOnce)

@@ -20,6 +20,8 @@ type Origin struct {
 	// Env has the variables that are plainly no secret, and Withheld the names of the others.
 	Env      map[string]string `json:"env"`
 	Withheld []string          `json:"withheld,omitempty"`
+	// Needed has those of Withheld that the job refers to.
+	Needed []string `json:"needed,omitempty"`
 }
 
 // Origin returns fs.ErrNotExist if there is none.
