@@ -206,6 +206,17 @@ func (o *oracle) isUndisturbed(r run) bool {
 	} else if r.Result == event.Failed && strings.Contains(r.Text, "in a pause of") {
 		o.covered.add("proved less", "a pause that ran out")
 		return false
+	} else if o.lostADoubtedSave(r) {
+		o.covered.add("proved less", "a doubted save that the job overwrote as time ran out")
+		return false
 	}
 	return true
+}
+
+// lostADoubtedSave is true if the job destroyed a whole save in a run that was waiting for a later one. The store then
+// keeps an older save, so the failure is true.
+func (o *oracle) lostADoubtedSave(r run) bool {
+	during := o.journal.between(r.Began, r.Ended)
+	return r.Result == event.Failed && strings.Contains(r.Text, "no later one was whole in time") &&
+		during.has(saveIsWhole) && during.between(during.first(saveIsWhole).At, r.Ended).has(saveSpoils)
 }
