@@ -82,10 +82,25 @@ var breakdowns = regexp.MustCompile(`worker failed|metadata failed|panic:|the co
 	`job \S+: not (started|thawed)|has been replaced|set aside as|not restored|damaged|rebuilt the list`)
 
 func (s *story) breakdown() error {
-	if i := slices.IndexFunc(s.text, breakdowns.MatchString); i >= 0 {
-		return fmt.Errorf("the guest says: %s", s.text[i])
+	for i, line := range s.text {
+		if breakdowns.MatchString(line) && !s.isOfAnOvertakenRestore(i) {
+			return fmt.Errorf("the guest says: %s", line)
+		}
 	}
 	return nil
+}
+
+// isOfAnOvertakenRestore excuses two lines that are right when a notice comes during the restore at boot. The
+// shutdown may stop that restore, and an upload that began before it had ended must not become the latest.
+func (s *story) isOfAnOvertakenRestore(line int) bool {
+	first := func(part string) int {
+		return slices.IndexFunc(s.text[:line], func(text string) bool { return strings.Contains(text, part) })
+	}
+	if strings.HasSuffix(s.text[line], "not restored: interrupted") {
+		return first("  BUTTON") >= 0
+	}
+	began, restored := first(": handlers running"), first(": restored /")
+	return strings.Contains(s.text[line], "because this VM has not restored") && began >= 0 && (restored < 0 || began < restored)
 }
 
 func (s *story) hasSavedResult(job string) bool {
