@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"testing"
 	"time"
 
 	"spot-agent/test/vm/cuts/work"
@@ -149,4 +150,31 @@ func (s *story) lastPhase(workloads []workload) phase {
 		}
 	}
 	return inEarlyBoot
+}
+
+func TestOnlyAnOvertakenRestoreIsExcused(t *testing.T) {
+	const (
+		notice      = "spot-agent: shutdown 20270101T103258.424401Z-30ef: handlers running"
+		restored    = "app: restored /data/app from checkpoint 20270101T103221Z-a9a95599c295"
+		interrupted = "app: not restored: interrupted"
+		setAside    = "set aside as 20270101T103258Z-d63283de0189, not the latest, because this VM has not restored"
+	)
+	for _, c := range []struct {
+		lines   []string
+		isFault bool
+	}{
+		{[]string{"BUTTON", interrupted}, false},
+		{[]string{notice, restored, setAside}, false},
+		{[]string{interrupted}, true},
+		{[]string{"BUTTON", "app: not restored: access denied"}, true},
+		{[]string{restored, notice, setAside}, true},
+	} {
+		var s story
+		for _, line := range c.lines {
+			s.tell(line, time.Second)
+		}
+		if err := s.breakdown(); (err != nil) != c.isFault {
+			t.Errorf("%q gives %v", c.lines, err)
+		}
+	}
 }
