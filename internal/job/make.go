@@ -59,10 +59,6 @@ func (j *Job) PrepareForMake(dir *jobdir.Dir, spec runner.Spec, unfinished []str
 	if !j.EndsWithSIGTERM() {
 		return nil
 	}
-	uid := os.Geteuid()
-	if spec.Credential != nil {
-		uid = int(spec.Credential.Uid)
-	}
 	text := targetsMakefile
 	if j.Retries > 0 {
 		text += retriesMakefile
@@ -74,7 +70,7 @@ func (j *Job) PrepareForMake(dir *jobdir.Dir, spec runner.Spec, unfinished []str
 			err = errors.Join(err, fmt.Errorf("make cannot be told that the folder %q is unfinished", folder))
 		}
 	}
-	return errors.Join(err, os.WriteFile(j.makefile(), []byte(text), 0o644), os.Chmod(j.makefile(), 0o644), dir.NewBegun(uid))
+	return errors.Join(err, os.WriteFile(j.makefile(), []byte(text), 0o644), os.Chmod(j.makefile(), 0o644), dir.NewBegun(int(spec.UID())))
 }
 
 // MakeTarget returns the path that a child of make is to build, or "". isBare says that it has no prerequisite.

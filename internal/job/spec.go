@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -53,10 +52,7 @@ func (j *Job) freezeSetup(stateDir string, spec runner.Spec) (*freeze.Setup, err
 	}
 	setup := &freeze.Setup{
 		Criu: criu, Job: j.Name(), Folder: confine.RealPath(j.Folder()), Exclude: j.Saver.Exclude, Scratch: j.LocalDir(stateDir),
-		Command: j.identity(spec.Dir), UID: uint32(os.Geteuid()),
-	}
-	if spec.Credential != nil {
-		setup.UID = spec.Credential.Uid
+		Command: j.identity(spec.Dir), UID: spec.UID(),
 	}
 	setup.Shared = slices.Concat([]string{setup.Folder, spec.Dir, confine.RealPath(criu)}, j.temporaryArguments(append([]string{spec.Program}, spec.Args[1:]...)))
 	return setup, nil

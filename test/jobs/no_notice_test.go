@@ -95,7 +95,7 @@ func TestMakeKeepsNoHalfTargetThatItHadOnlyJustBegun(t *testing.T) {
 				"\nwith-source: own.mk\n\ttouch $@\npause:\n\tuntil [ -e $(GATES)/1 ]; do sleep 0.01; done\n")
 			v := w.newVM()
 			v.exec()
-			harness.Eventually(t, "the job", func() bool { _, err := os.Stat(w.Path("work/waiting")); return err == nil })
+			w.AwaitFile("work/waiting")
 			if strings.Contains(run, "pause") {
 				w.awaitMaking("pause")
 			}

@@ -40,6 +40,14 @@ type Spec struct {
 	Freeze *freeze.Setup
 }
 
+// UID is that of the user that the job runs as.
+func (s Spec) UID() uint32 {
+	if s.Credential != nil {
+		return s.Credential.Uid
+	}
+	return uint32(os.Geteuid())
+}
+
 // order goes to init.
 type order struct {
 	Kind orderKind
