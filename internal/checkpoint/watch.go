@@ -3,11 +3,8 @@ package checkpoint
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"spot-agent/event"
@@ -16,7 +13,6 @@ import (
 	"spot-agent/internal/async"
 	"spot-agent/internal/checkpoint/alarm"
 	"spot-agent/internal/fsutil/confine"
-	"spot-agent/internal/ui/humanize"
 )
 
 const (
@@ -39,13 +35,8 @@ type follower struct {
 	// said is why the saves wait, as it was last logged.
 	said string
 
-	// learned is for an event, which does not wait for a look.
-	learned atomic.Pointer[habits]
-
-	mu        sync.Mutex
-	watcher   evidence.Watcher
-	unmatched unmatched
-	together  together
+	mu      sync.Mutex
+	watcher evidence.Watcher
 	// These count the looks that found a save: all so far, those that came before the moment
 	// of the run under way, and those that came before the moment of a good checkpoint.
 	seen, covered, kept int
@@ -66,7 +57,6 @@ func (s *Saver) followSaves(ctx context.Context, host handlers.Host) {
 		return
 	}
 	f := &follower{saver: s, host: host, began: time.Now(), watcher: evidence.Watcher{Pattern: string(s.Watch), IsStanding: standingFiles(time.Time{})}, withdraw: func() {}}
-	f.learned.Store(&habits{})
 	s.follower.Store(f)
 	defer s.follower.CompareAndSwap(f, nil)
 	changes := alarm.New(string(s.Watch))
@@ -111,36 +101,10 @@ func (f *follower) look() (seen int, owed bool) {
 			f.newSince = time.Now()
 		}
 	}
-	if f.saver.Upload != "" {
-		f.learn(files)
-	}
-	return f.seen, f.seen > f.kept
-}
-
-// habits is what only a look between saves can show of the job. Its fields are those of live.Options.
-type habits struct {
-	passed    string
-	savedWith []string
-}
-
-func (f *follower) learn(newSave []string) {
-	if f.unmatched.look(f.watcher.Pattern) {
+	if f.saver.Upload != "" && f.saver.learner.look(f.watcher.Pattern, files, f.host.Log) {
 		f.seen++
 	}
-	if len(newSave) == 0 || !evidence.IsSaveFolder(f.watcher.Pattern, filepath.Dir(newSave[0])) {
-		f.together.look(newSave)
-	}
-	now := &habits{f.unmatched.passed, f.together.names()}
-	if before := f.learned.Swap(now); len(now.savedWith) > 0 && !slices.Equal(before.savedWith, now.savedWith) {
-		f.host.Log.WithField("files", humanize.Shorten(strings.Join(now.savedWith, " "), 500)).Info("these files are written with each save, so an upload waits for the file of `watch` to follow them")
-	}
-}
-
-func (s *Saver) habits() habits {
-	if f := s.follower.Load(); f != nil {
-		return *f.learned.Load()
-	}
-	return habits{}
+	return f.seen, f.seen > f.kept
 }
 
 // isNew goes by the file's own time, since a disk that is mounted late brings old saves.

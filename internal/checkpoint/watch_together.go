@@ -40,9 +40,14 @@ func (g *together) look(newSave []string) {
 	if len(newSave) > 0 {
 		last = newSave[0]
 	}
-	if last != "" {
-		g.observe(time.Now(), last, len(newSave) > 0, datesIn(filepath.Dir(last)))
+	if last == "" {
+		return
 	}
+	dates := datesIn(filepath.Dir(last))
+	if len(newSave) > 0 { // the first look after an event has the earlier saves too
+		last = slices.MaxFunc(newSave, func(a, b string) int { return dates[a].Compare(dates[b]) })
+	}
+	g.observe(time.Now(), last, len(newSave) > 0, dates)
 }
 
 func (g *together) observe(now time.Time, last string, isNewSave bool, dates map[string]time.Time) {
@@ -57,16 +62,19 @@ func (g *together) observe(now time.Time, last string, isNewSave bool, dates map
 			f.saves = 0
 		}
 	}
-	if !isNewSave {
+	if !isNewSave || last == g.last && saved.Equal(g.saved) {
 		return
 	}
 	files, midway := map[string]*besideFile{}, g.saved.Add(saved.Sub(g.saved)/2)
 	for path, modified := range dates {
 		files[path] = &besideFile{modified: modified}
+		if modified.After(saved) { // the next save may have begun
+			files[path].next = modified
+		}
 		f := g.files[path]
 		switch {
-		case f == nil || path == last || f.next.IsZero() || modified.After(saved) || saved.Sub(f.next) > saveSpan || f.next.Before(midway):
-		case f.stillAt.After(midway):
+		case f == nil || path == last || f.next.IsZero() || saved.Sub(f.next) > saveSpan || f.next.Before(midway):
+		case f.stillAt.After(midway) && !modified.After(saved):
 			files[path].saves = f.saves + 1
 		default: // an upload has kept the looks away, so this save shows nothing
 			files[path].saves = f.saves

@@ -1,6 +1,9 @@
 package checkpoint
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -43,5 +46,54 @@ func TestWhichFilesAreWrittenWithEachSave(t *testing.T) {
 		if got := g.names(); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
+	}
+}
+
+func TestWhatIsLearnedOutlastsALookThatShowsNothing(t *testing.T) {
+	// At each step the job writes a file, or else the daemon looks.
+	type step struct {
+		second    int
+		writes    string
+		findsSave bool
+	}
+	saves := func(seconds ...int) (steps []step) {
+		for _, s := range seconds {
+			steps = append(steps, step{second: s - 10}, step{second: s - 3, writes: "weights"}, step{second: s, writes: "done"}, step{second: s, findsSave: true})
+		}
+		return steps
+	}
+	for name, steps := range map[string][]step{
+		"the same save is found again": {{second: 310, findsSave: true}},
+		"a save is found once the next has begun": {
+			{second: 397, writes: "weights"}, {second: 400, writes: "done"}, {second: 497, writes: "weights"},
+			{second: 498, findsSave: true}, {second: 500, writes: "done"}, {second: 500, findsSave: true},
+		},
+	} {
+		var g together
+		dates, learning := map[string]time.Time{}, saves(100, 200, 300)
+		for i, s := range slices.Concat(learning, steps, saves(600)) {
+			if now := time.Unix(int64(1e9+s.second), 0); s.writes != "" {
+				dates[s.writes] = now
+			} else {
+				g.observe(now, "done", s.findsSave, dates)
+			}
+			if got := g.names(); i >= len(learning) && !slices.Equal(got, []string{"weights"}) {
+				t.Errorf("%s: at second %d it knows %q", name, s.second, got)
+			}
+		}
+	}
+}
+
+func TestTheNewestOfSeveralSavesIsTheOneThatIsFollowed(t *testing.T) {
+	folder := t.TempDir()
+	saves := []string{filepath.Join(folder, "done-10"), filepath.Join(folder, "done-11"), filepath.Join(folder, "done-9")}
+	for i, second := range []int64{10, 11, 9} {
+		if err := errors.Join(os.WriteFile(saves[i], nil, 0o600), os.Chtimes(saves[i], time.Time{}, time.Unix(1e9+second, 0))); err != nil {
+			t.Fatal(err)
+		}
+	}
+	var g together
+	if g.look(saves); g.last != saves[1] {
+		t.Errorf("it follows %s", g.last)
 	}
 }

@@ -188,13 +188,18 @@ put("shard-0", "22"); last = open("shard-1", "w"); last.write("22"); last.flush(
 
 func TestSmallFilesThatEarlierSavesWroteTogetherAreOfOneAge(t *testing.T) {
 	scenes := map[string]func(*testing.T){}
-	for name, c := range map[string]struct{ then, weights, done string }{
-		"the notice falls between two files":  {`put("weights", "next"); put("../notice", ""); time.sleep(3); put("done", "next")`, "next", "next"},
-		"one is written again after the last": {`put("weights", "final"); put("../notice", "")`, "final", "last"},
-		"only its status is newer":            {`put("../notice", "")`, "last", "last"},
+	const betweenTwoFiles = `put("weights", "next"); tell("notice"); hear("turn"); time.sleep(3); put("done", "next")`
+	for name, c := range map[string]struct {
+		then, weights, done string
+		isRehearsed         bool
+	}{
+		"the notice falls between two files":  {then: betweenTwoFiles, weights: "next", done: "next"},
+		"it does so after a rehearsal":        {then: betweenTwoFiles, weights: "next", done: "next", isRehearsed: true},
+		"one is written again after the last": {then: `put("weights", "final"); tell("notice")`, weights: "final", done: "last"},
+		"only its status is newer":            {then: `tell("notice")`, weights: "last", done: "last"},
 	} {
 		scenes[name] = func(t *testing.T) {
-			s := newStage(t, restoring+", watch: data/done", `
+			s := newStage(t, restoring, `
 def save(step): put("weights", step); time.sleep(0.03); put("done", step)
 up()
 for step in itertools.count():
@@ -202,15 +207,22 @@ for step in itertools.count():
 	for tick in range(8): time.sleep(0.25); put("status", f"{step}.{tick}")
 	if os.path.exists("../enough"): break
 save("last"); hear("go"); put("status", "later");`+c.then)
+			// The hook puts the checkpoint's turn well after the notice, which ends the daemon's looks at the folder.
+			s.Configure("budget: 10m\nhandlers:\n- {name: first, type: hook, command: 'sleep 0.5; touch " + s.Path("turn") + "'}\n" +
+				"- {name: job, type: checkpoint, after: [first], path: data, watch: data/done, " + restoring + "}")
 			daemon := s.Daemon("--once", "--json")
 			daemon.AwaitLog("written with each save", "files=weights ")
 			s.Write("enough", "")
 			harness.Eventually(t, "the last save", func() bool { return s.Read("data/done") == "last" })
+			if c.isRehearsed {
+				s.Run(0, "rehearse", "--yes")
+				harness.Must(t, os.Remove(s.Path("turn")))
+			}
 			s.Run(0, "save")
 			s.Write("go", "")
-			harness.Eventually(t, "the job's next write", func() bool { _, err := os.Stat(s.Path("notice")); return err == nil })
+			s.AwaitFile("notice")
 			s.Metadata.Preempt()
-			harness.WantResults(t, daemon.Report(), "job=ok")
+			harness.WantResults(t, daemon.Report(), "first=ok job=ok")
 			s.job.Wait()
 			s.Reboot()
 			s.restore(0)
