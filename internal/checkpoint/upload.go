@@ -126,7 +126,7 @@ func (u *uploading) upload(ctx context.Context) (err error) {
 	turn := u.turn
 	ctx, cancel := context.WithDeadline(ctx, turn.Deadline().Add(cutGrace))
 	defer cancel()
-	habits := u.learner.habits()
+	habits := u.learner().habits()
 	options := archive.UploadOptions{
 		Reason: string(turn.Reason), IsElsewhere: u.savedElsewhere, Unsynced: true, IsResult: u.IsResult,
 		Options: live.Options{

@@ -19,7 +19,16 @@ type habits struct {
 	savedWith []string
 }
 
-// learner outlasts each follower: a notice ends the follower, and that is when the habits are needed most.
+// learners has a learner for each handler and pattern. It must outlast both the follower, which
+// a notice ends just when the habits are needed, and the Saver, which a reload replaces.
+var learners sync.Map
+
+func (s *Saver) learner() *learner {
+	type key struct{ handler, pattern string }
+	l, _ := learners.LoadOrStore(key{s.Name(), string(s.Watch)}, &learner{})
+	return l.(*learner)
+}
+
 type learner struct {
 	// learned is for an event, which does not wait for a look.
 	learned atomic.Pointer[habits]

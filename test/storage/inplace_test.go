@@ -5,6 +5,7 @@ package storage
 import (
 	"maps"
 	"os"
+	"syscall"
 	"testing"
 
 	"spot-agent/event"
@@ -189,14 +190,20 @@ put("shard-0", "22"); last = open("shard-1", "w"); last.write("22"); last.flush(
 func TestSmallFilesThatEarlierSavesWroteTogetherAreOfOneAge(t *testing.T) {
 	scenes := map[string]func(*testing.T){}
 	const betweenTwoFiles = `put("weights", "next"); tell("notice"); hear("turn"); time.sleep(3); put("done", "next")`
+	rehearseAndReload := func(s stage, daemon *harness.Process) {
+		s.Run(0, "rehearse", "--yes")
+		harness.Must(s.t, os.Remove(s.Path("turn")))
+		daemon.Signal(syscall.SIGHUP)
+		daemon.AwaitLog("msg=reloaded")
+	}
 	for name, c := range map[string]struct {
 		then, weights, done string
-		isRehearsed         bool
+		meanwhile           func(stage, *harness.Process)
 	}{
-		"the notice falls between two files":  {then: betweenTwoFiles, weights: "next", done: "next"},
-		"it does so after a rehearsal":        {then: betweenTwoFiles, weights: "next", done: "next", isRehearsed: true},
-		"one is written again after the last": {then: `put("weights", "final"); tell("notice")`, weights: "final", done: "last"},
-		"only its status is newer":            {then: `tell("notice")`, weights: "last", done: "last"},
+		"the notice falls between two files":        {then: betweenTwoFiles, weights: "next", done: "next"},
+		"it does so after a rehearsal and a reload": {then: betweenTwoFiles, weights: "next", done: "next", meanwhile: rehearseAndReload},
+		"one is written again after the last":       {then: `put("weights", "final"); tell("notice")`, weights: "final", done: "last"},
+		"only its status is newer":                  {then: `tell("notice")`, weights: "last", done: "last"},
 	} {
 		scenes[name] = func(t *testing.T) {
 			s := newStage(t, restoring, `
@@ -214,9 +221,8 @@ save("last"); hear("go"); put("status", "later");`+c.then)
 			daemon.AwaitLog("written with each save", "files=weights ")
 			s.Write("enough", "")
 			harness.Eventually(t, "the last save", func() bool { return s.Read("data/done") == "last" })
-			if c.isRehearsed {
-				s.Run(0, "rehearse", "--yes")
-				harness.Must(t, os.Remove(s.Path("turn")))
+			if c.meanwhile != nil {
+				c.meanwhile(s, daemon)
 			}
 			s.Run(0, "save")
 			s.Write("go", "")
