@@ -24,7 +24,7 @@ const (
 )
 
 var (
-	personalName = regexp.MustCompile(`^(HOSTNAME|EDITOR|VISUAL|\w*PAGER|BROWSER|LESS\w*|HIST[A-Z]+|LSCOLORS|GREP_COLORS?|XDG_\w+_DIRS|DEBUGINFOD_URLS|which_declare)$`)
+	personalName = regexp.MustCompile(`^(HOSTNAME|EDITOR|VISUAL|\w*PAGER|BROWSER|LESS(OPEN|CLOSE|CHARSET|HISTFILE|_\w+)?|HIST(SIZE|FILE|FILESIZE|CONTROL|IGNORE|TIMEFORMAT)|LSCOLORS|GREP_COLORS?|XDG_\w+_DIRS|DEBUGINFOD_URLS|which_declare)$`)
 	// secretName is surely one. What only has a secretWord may be a setting, as MAX_TOKENS is.
 	secretName = regexp.MustCompile(`(?i)(token|secret|pass(word|wd|phrase)?|pwd|(api|access|secret|private)_?key|credentials?)$`)
 	secretWord = regexp.MustCompile(`(?i)key|token|secret|pass|pwd|auth|cred|cookie|session|private|salt|signature|hook|dsn|login|licen[cs]e|bearer|phrase|mnemonic|(^|_)(pin|otp|pw|cv[cv])(_|$)`)
@@ -35,6 +35,8 @@ var (
 	// libraryName matches those of compilers, runtimes and numerical libraries, which no file of the job's need name.
 	libraryName = regexp.MustCompile(`^((C|CXX|CPP|F|LD|MAKE|RUST|GO)FLAGS|CC|CXX|FC|GO(GC|MAXPROCS|MEMLIMIT|DEBUG)|PYTHON[A-Z]+|MPLBACKEND|JAVA_(OPTS|TOOL_OPTIONS)|NODE_OPTIONS|` +
 		`(OMP|GOMP|KMP|MKL|OPENBLAS|NUMEXPR|NUMBA|MALLOC|CUDA|CUBLAS|CUDNN|NVIDIA|NCCL|GLOO|ROCR|HIP|TORCH|PYTORCH|TF_(CPP|ENABLE|FORCE|NUM|GPU|XLA|USE|CUDNN|DETERMINISTIC)|XLA|JAX|PJRT|KERAS|JULIA|OMPI_MCA|I_MPI|GMX)_\w+)$`)
+	// optionsName matches those among them that hold a command line, which may have anything in it.
+	optionsName = regexp.MustCompile(`(FLAGS|_OPTS|_OPTIONS)$`)
 	// settingName matches a name whose last word says what it sets.
 	settingName = regexp.MustCompile(`(?i)(^|_)(model|dataset|split|mode|method|algorithm|optimi[sz]er|backend|device|platform|precision|dtype|format|level|version|` +
 		`stage|date|row|epoch|step|iter|iteration|round|trial|sample|batch|size|length|count|limit|rate|lr|timeout|interval|thread|worker|job|rank|shard|index|` +
@@ -52,6 +54,10 @@ func isPlain(value string) bool {
 	return plainValue.MatchString(value) && !tokenLike.MatchString(value)
 }
 
+func holdsOptions(name string) bool {
+	return libraryName.MatchString(name) && optionsName.MatchString(name)
+}
+
 func kindOf(name, value string) variableKind {
 	_, err := os.Stat(value)
 	switch {
@@ -61,7 +67,7 @@ func kindOf(name, value string) variableKind {
 		return setting
 	case secretName.MatchString(name), secretValue.MatchString(value), secretWord.MatchString(name) && !isPlain(value):
 		return secret
-	case secretWord.MatchString(name):
+	case secretWord.MatchString(name), holdsOptions(name) && (secretWord.MatchString(value) || strings.Contains(value, "@")):
 		return unclear
 	case (programName.MatchString(name) || libraryName.MatchString(name)) && !strings.Contains(value, "://"):
 		return setting

@@ -15,7 +15,7 @@ func TestOnlyWhatIsKnownForASettingGoesToTheStore(t *testing.T) {
 		setting: {
 			"PATH=/home/alice/miniconda3/envs/sim/bin:/usr/bin", "VIRTUAL_ENV=/gone/virtualenvironment", "LC_ALL=C.UTF-8", "GOOGLE_APPLICATION_CREDENTIALS=/dev/null",
 			"SEED=123456", "MODEL=resnet-50", "NUM_EPOCHS=1000", "CUDA_VISIBLE_DEVICES=0,1", "XLA_FLAGS=--xla_force_host_platform_device_count=8",
-			"EMPTY=", "ALPHA=0.25", "DECAY=1e-4", "N=100", "FAST=True", "TOKENIZERS_PARALLELISM=false", "JAVA_OPTS=-Xmx4g",
+			"EMPTY=", "ALPHA=0.25", "DECAY=1e-4", "N=100", "FAST=True", "TOKENIZERS_PARALLELISM=false", "JAVA_OPTS=-Xmx4g", "HISTORY=30", "LESSON=3",
 		},
 		secret: {
 			"HF_TOKEN=abc", "PGPASSWORD=1234", "AWS_SECRET_ACCESS_KEY=/abc+def", "SLACK_WEBHOOK=https://example.com/T0/aaaabbbbccccdddd", "JAVA_OPTS=-Ddb.pw=p", "CFLAGS=-O2 -DLICENSE=1234",
@@ -25,6 +25,7 @@ func TestOnlyWhatIsKnownForASettingGoesToTheStore(t *testing.T) {
 			"DB=hunter2", "DOOR=4821", "FLAVOUR=mild", "OPENAI=sk-aaaabbbbccccdddd", "ID=123e4567-e89b-12d3-a456-426614174000",
 			"TF_VAR_admin=hunter2", "MODEL=sk-aaaabbbbccccdddd", "PROMPT=a text that is much longer than a few words",
 			"WALLET_SEED=zebra apple mango", "CARD_CVV=737", "MY_PIN=123", "DB_LOGIN=hunter2", "GUROBI_LICENSE=12-34", "TF_TOKEN_app=abc", "MAX_TOKENS=512", "TOKENIZER=gpt2", "NUM_PASSES=3",
+			"JAVA_OPTS=-Dapi.auth=hunter2", "JAVA_TOOL_OPTIONS=-Ddb=jdbc:oracle:thin:scott/tiger@db:1521/x",
 		},
 		personal: {"HOSTNAME=vm-1", "EDITOR=vim", "LESSOPEN=| /usr/bin/lesspipe %s", "HISTSIZE=1000"},
 	} {

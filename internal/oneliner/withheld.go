@@ -17,6 +17,9 @@ func (r *Request) applyFlags(origin *jobdir.Origin) {
 			delete(origin.Env, name)
 			origin.Withheld = slices.DeleteFunc(origin.Withheld, func(other string) bool { return other == name })
 			r.sortVariables(map[string]string{name: value}, origin)
+			if slices.Contains(r.SecretEnv, name) && !slices.Contains(origin.Needed, name) {
+				origin.Needed = append(origin.Needed, name)
+			}
 		}
 	}
 }
@@ -39,13 +42,32 @@ func (r *Request) checkVariables(origin *jobdir.Origin, isAdopted bool) error {
 	if job.WholeOf(folder) != "" {
 		folder = origin.Path
 	}
-	origin.Needed = usedBy(r.Run, folder, origin.Withheld)
-	if doubtful := slices.DeleteFunc(slices.Clone(origin.Needed), func(name string) bool { return r.kindOf(name, r.Shell.Env[name]) != unclear }); len(doubtful) > 0 {
+	r.findNeeded(origin, folder)
+	if doubtful := slices.DeleteFunc(slices.Clone(origin.Needed), func(name string) bool { return r.kindOf(name, r.Shell.Env[name]) == secret }); len(doubtful) > 0 {
 		return refuse("the job uses %s, and the agent cannot tell a setting from a secret: for each, add --upload-env NAME if the store may hold its value, or else --secret-env NAME",
 			strings.Join(doubtful, ", "))
 	}
 	r.explainVariables(*origin)
 	return nil
+}
+
+// findNeeded notes the variables that the job uses and the store would lack. One of the login's that
+// the job uses is a setting after all, except the VM's own name.
+func (r *Request) findNeeded(origin *jobdir.Origin, folder string) {
+	ofLogin := slices.DeleteFunc(slices.Sorted(maps.Keys(r.Shell.Env)), func(name string) bool {
+		return name == "HOSTNAME" || r.kindOf(name, r.Shell.Env[name]) != personal
+	})
+	used := usedBy(r.Run, folder, slices.Concat(origin.Withheld, ofLogin))
+	for _, name := range ofLogin {
+		if value := r.Shell.Env[name]; slices.Contains(used, name) && isPlain(value) {
+			origin.Env[name] = value
+		} else if slices.Contains(used, name) {
+			origin.Withheld = append(origin.Withheld, name)
+		}
+	}
+	origin.Needed = slices.DeleteFunc(slices.Clone(origin.Withheld), func(name string) bool {
+		return !slices.Contains(used, name) && !holdsOptions(name) && !slices.Contains(r.SecretEnv, name)
+	})
 }
 
 // unset lists those of the variables that the shell lacks.
@@ -60,9 +82,7 @@ func (r *Request) explainVariables(origin jobdir.Origin) {
 			r.say(format, strings.Join(names, " "))
 		}
 	}
-	isNeeded := func(name string) bool {
-		return slices.Contains(origin.Needed, name) || slices.Contains(r.SecretEnv, name)
-	}
+	isNeeded := func(name string) bool { return slices.Contains(origin.Needed, name) }
 	isOrdinary := func(name string) bool {
 		return programName.MatchString(name) || strings.HasPrefix(origin.Env[name], "/")
 	}

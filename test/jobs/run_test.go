@@ -165,6 +165,33 @@ func TestAVariableThatMayBeASecretIsNeitherUploadedNorLostUnasked(t *testing.T) 
 	want(t, "the result", w.fetch("out.txt"), everyStepOnce)
 }
 
+func TestAVariableThatNoSearchWouldAskAboutIsNotLost(t *testing.T) {
+	const secret = "hunter2"
+	w := newWorld(t, "")
+	line := func(flags ...string) []string {
+		return append(flags, "--upload", "$STORE", "--signal", "USR1", "--watch", "save-*.json", "--", "sh", "-c", `echo "with $BROWSER"; exec `+python+" saver.py $GATES")
+	}
+	secrets := []string{"DB=" + secret, "JAVA_OPTS=-Dapi.auth=" + secret}
+	shell := append([]string{"BROWSER=firefox"}, secrets...)
+	first := w.newVM()
+	unasked := harness.Start(t, first.typed(w.Path("work"), shell, line("--secret-env", "DB")...))
+	want(t, "the status with no word on the options", unasked.Wait(), 2)
+	harness.WantText(t, unasked.Stderr.String(), "the job uses JAVA_OPTS, and")
+	first.keeper = harness.Start(t, first.typed(w.Path("work"), shell, line("--secret-env", "DB", "--secret-env", "JAVA_OPTS")...))
+	first.awaitStarts(1)
+	w.workTo(1)
+	want(t, "the status", first.keeper.Stop(syscall.SIGTERM), keeper.ExitStopped)
+
+	w.loseDisk()
+	second := w.newVM()
+	refused := harness.Start(t, second.typed("/", nil, line()...))
+	want(t, "the status with no secrets", refused.Wait(), 2)
+	harness.WantText(t, refused.Stderr.String(), "not set here: DB JAVA_OPTS.")
+	second.keeper = harness.Start(t, second.typed("/", secrets, line()...))
+	second.finish()
+	harness.WantText(t, second.keeper.Stdout.String(), "with firefox\n")
+}
+
 func TestJobRunOfAJobThatHasFailedFails(t *testing.T) {
 	w := newWorld(t, "")
 	v := w.newVM()
