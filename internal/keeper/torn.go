@@ -64,14 +64,41 @@ func mayBeTorn(note jobdir.Making, begun []jobdir.Begun, hasLostCache bool) func
 	}
 }
 
+// lastBegun has when make last began each bare target, by its name in the note.
+func lastBegun(begun []jobdir.Begun, folder string) map[string]time.Time {
+	times := map[string]time.Time{}
+	for _, entry := range begun {
+		if name, isBelow := nameBelow(folder, entry.Target); isBelow {
+			times[asInJSON(name)] = entry.At
+		}
+	}
+	return times
+}
+
+// stillUnfinished leaves out the folders whose recipes make is known to have run to their end.
+func stillUnfinished(folders []string, note jobdir.Making, began map[string]time.Time, hasLostCache bool) []string {
+	lastSure := note.At.Add(-time.Second) // the log's times are rounded down
+	if hasLostCache {
+		lastSure = lastSure.Add(-writeback)
+	}
+	return slices.DeleteFunc(folders, func(name string) bool {
+		at, isBegun := began[name]
+		return isBegun && !slices.Contains(note.Open, name) && (note.OnlyOpen || at.Before(lastSure))
+	})
+}
+
 // outdateTorn does nothing unless the folder is as a make at work has left it. It returns the folders with no
 // prerequisite whose recipes were cut short.
 func (k *keeper) outdateTorn() (unfinished []string, _ error) {
 	note, err := k.ownDir().Making()
 	begun, begunErr := k.ownDir().Begun()
-	if note = withBegun(note, begun, confine.RealPath(k.Job.Folder())); note == nil || err != nil || begunErr != nil {
-		return nil, errors.Join(err, begunErr)
+	unfinished, unfinishedErr := k.ownDir().Unfinished()
+	folder := confine.RealPath(k.Job.Folder())
+	if note, err = withBegun(note, begun, folder), errors.Join(err, begunErr, unfinishedErr); note == nil || err != nil {
+		return unfinished, err
 	}
+	hasLostCache := note.Boot != proc.BootID() && !k.wasRestored
+	unfinished = stillUnfinished(unfinished, *note, lastBegun(begun, folder), hasLostCache)
 	t, err := tree.Scan(context.Background(), k.Job.Folder(), func(name string, _ bool) bool { return name == tree.JobFolder })
 	if err != nil {
 		return nil, err
@@ -83,30 +110,34 @@ func (k *keeper) outdateTorn() (unfinished []string, _ error) {
 	}
 	defer root.Close()
 	var names, bare []string
+	var outdated []*index.Entry
 	slices.Sort(note.Bare)
-	for _, e := range index.Select(t.Entries, mayBeTorn(*note, begun, note.Boot != proc.BootID() && !k.wasRestored)) {
-		if _, isBare := slices.BinarySearch(note.Bare, asInJSON(e.Path)); isBare && e.Kind == index.File {
+	for _, e := range index.Select(t.Entries, mayBeTorn(*note, begun, hasLostCache)) {
+		switch _, isBare := slices.BinarySearch(note.Bare, asInJSON(e.Path)); {
+		case !isBare:
+			outdated, names = append(outdated, e), append(names, e.Path)
+		case e.Kind == index.File:
 			bare = append(bare, e.Path)
-			continue
-		} else if isBare {
+		case !slices.Contains(unfinished, e.Path):
 			unfinished = append(unfinished, e.Path) // it may be phony, and hold the work of other recipes
-			continue
 		}
-		// The order is turned round, so that a target is also older than a prerequisite that is dated back.
-		err = errors.Join(err, root.Chtimes(e.Path, time.Time{}, longAgo.Add(note.At.Sub(e.Modified))))
-		names = append(names, e.Path)
 	}
-	if len(names) > 0 {
-		k.Log.WithField("files", humanize.Shorten(strings.Join(names, " "), 500)).Warn("dated back what make may have left half written, so that it is made again")
-	}
+	// This comes first, since it gives the folders a new date.
 	if len(bare) > 0 {
-		aside, moveErr := jobdir.MoveAside(root, k.Job.Name(), int(t.Entries[0].UID), bare)
-		if err = errors.Join(err, moveErr); moveErr == nil {
+		var aside string
+		if aside, err = jobdir.MoveAside(root, k.Job.Name(), int(t.Entries[0].UID), bare); err == nil {
 			k.Log.WithField("files", humanize.Shorten(strings.Join(bare, " "), 500)).WithField("folder", filepath.Join(k.Job.Folder(), aside)).
 				Warn("moved aside what make may have left half written, so that it is made again")
 		}
 	}
-	if err = errors.Join(err, durable.Trees(k.Job.Folder())); err == nil {
+	for _, e := range outdated {
+		// The order is turned round, so that a target is also older than a prerequisite that is dated back.
+		err = errors.Join(err, root.Chtimes(e.Path, time.Time{}, longAgo.Add(note.At.Sub(e.Modified))))
+	}
+	if len(names) > 0 {
+		k.Log.WithField("files", humanize.Shorten(strings.Join(names, " "), 500)).Warn("dated back what make may have left half written, so that it is made again")
+	}
+	if err = errors.Join(err, k.ownDir().SetUnfinished(unfinished), durable.Trees(k.Job.Folder())); err == nil {
 		k.ownDir().ClearMaking()
 	}
 	return unfinished, err

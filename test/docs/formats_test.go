@@ -36,6 +36,7 @@ var storedFormats = []storedFormat{
 	{"[The shell of `job run`](#the-folder-spot-job)", "`.spot-job/NAME/`", "internal/job/jobdir.originVersion", "internal/job/jobdir/testdata/v1/origin.json"},
 	{"[What make is writing](#the-folder-spot-job)", "`.spot-job/NAME/`", "internal/job/jobdir.makingVersion", "internal/job/jobdir/testdata/v1/making.json"},
 	{"[What make has begun](#the-folder-spot-job)", "`.spot-job/NAME/`", "internal/job/jobdir.begunVersion", "internal/job/jobdir/testdata/v1/begun.log"},
+	{"[The folders that make has not finished](#the-folder-spot-job)", "`.spot-job/NAME/`", "internal/job/jobdir.unfinishedVersion", "internal/job/jobdir/testdata/v1/unfinished.json"},
 	{"[A frozen image](#a-frozen-image)", "`.spot-job/NAME/frozen/`", "internal/job/freeze.manifestVersion", "internal/job/freeze/testdata/image-v1.json"},
 	{"[The marks on a node](kubernetes.md)", "The annotation `spot-agent/marks`", "internal/kube.marksVersion", "internal/kube/testdata/marks-v2.json"},
 }

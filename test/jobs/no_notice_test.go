@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -139,13 +140,65 @@ func TestMakeFinishesATargetThatItDoesNotDelete(t *testing.T) {
 	}
 }
 
+func TestMakeFinishesAFolderOnceThroughAnyNumberOfPreemptions(t *testing.T) {
+	t.Parallel()
+	needs.Program(t, "make")
+	// Each recipe waits for the preemption in the starts that it is given.
+	const rules = `stay = $(if $(filter $1,$(SPOT_RESTARTS)),touch in-$(SPOT_RESTARTS); sleep 600,true)
+all: before out after
+before after:
+	$(call stay,$($@))
+out:
+	mkdir -p $@; echo first half >$@/a; $(call stay,$(during)); echo second half >>$@/a; echo $(SPOT_RESTARTS) >>ended
+`
+	for name, c := range map[string]struct {
+		starts, ended string
+		preemptions   int
+	}{
+		"twice in its recipe":     {"during = 0 1\n", "2", 2},
+		"then before its recipe":  {"during = 0\nbefore = 1\n", "2", 2},
+		"then after it has ended": {"during = 0\nafter = 1 2\n", "1", 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, "run: [make, -s, -f, own.mk]"+uploaded)
+			w.Write("work/own.mk", c.starts+rules)
+			for start := range c.preemptions {
+				v := w.newVM()
+				v.exec()
+				w.AwaitFile(fmt.Sprint("work/in-", start))
+				v.preempt(event.OK)
+				v.cut()
+				w.loseDisk()
+			}
+			w.newVM().Run(0, "job", "exec", "sim")
+			want(t, "the result", w.fetch("out/a"), "first half\nsecond half")
+			want(t, "the starts in which its recipe ended", w.fetch("ended"), c.ended)
+		})
+	}
+}
+
+func TestAFolderStaysOutOfDateWhenAFileIsMovedOutOfIt(t *testing.T) {
+	needs.Program(t, "make")
+	w := newWorld(t, "run: [make, -s, -f, own.mk, GATES=$GATES]"+uploaded)
+	w.Write("work/own.mk", "out: own.mk\n\tmkdir -p $@; $(MAKE) -f own.mk out/a\nout/a:\n"+
+		"\techo first half >$@; echo 1 >step; until [ -e $(GATES)/2 ]; do sleep 0.01; done; echo second half >>$@\n")
+	v := w.newVM()
+	v.exec()
+	w.workTo(1)
+	w.awaitMaking("out/a")
+	v.cut()
+	v.exec()
+	v.finish()
+	want(t, "the result", w.fetch("out/a"), "first half\nsecond half")
+}
+
 func TestARetryMakesTheTargetThatFailedAgain(t *testing.T) {
 	t.Parallel()
 	needs.Program(t, "make")
 	const rule = "out:\n\techo first half >>$@; test -e tried || { touch tried; exit 1; }; echo second half >>$@\n"
-	t.Run("by itself", func(t *testing.T) {
-		// The keeper has forgotten this make by the time that the job fails.
-		w := newWorld(t, "run: 'make -s -f own.mk || { until [ -e $GATES/1 ]; do sleep 0.01; done; exit 1; }', retries: 1"+uploaded)
+	// The keeper has forgotten this make by the time that the job fails.
+	failLate := func(t *testing.T, keys string) (*world, *vm) {
+		w := newWorld(t, "run: 'make -s -f own.mk || { until [ -e $GATES/1 ]; do sleep 0.01; done; exit 1; }'"+keys+uploaded)
 		w.Write("work/own.mk", rule)
 		v := w.newVM()
 		v.exec()
@@ -153,7 +206,18 @@ func TestARetryMakesTheTargetThatFailedAgain(t *testing.T) {
 			_, err := os.Stat(w.Path("work/tried"))
 			return err == nil && w.Read("work/.spot-job/sim/begun.log") == "1"
 		})
+		return w, v
+	}
+	t.Run("by itself", func(t *testing.T) {
+		w, v := failLate(t, ", retries: 1")
 		v.finish()
+		want(t, "the result", w.fetch("out"), "first half\nsecond half")
+	})
+	t.Run("when told to, after a script that outlived make", func(t *testing.T) {
+		w, v := failLate(t, "")
+		w.allow(1)
+		want(t, "the status", v.keeper.Wait(), 1)
+		v.Run(0, "job", "exec", "sim", "--retry")
 		want(t, "the result", w.fetch("out"), "first half\nsecond half")
 	})
 	t.Run("when told to", func(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 
 func TestVersion1OpensWhole(t *testing.T) {
 	copied := t.TempDir() // whoever owns the checkout, this is the test's own
-	for _, name := range []string{recordName, OriginName, makingName} {
+	for _, name := range []string{recordName, OriginName, makingName, unfinishedName} {
 		data, err := os.ReadFile("testdata/v1/" + name)
 		if err = errors.Join(err, os.WriteFile(filepath.Join(copied, name), data, 0o600)); err != nil {
 			t.Fatal(err)
@@ -29,15 +29,16 @@ func TestVersion1OpensWhole(t *testing.T) {
 	record, recordErr := golden.Record()
 	origin, originErr := golden.Origin()
 	making, makingErr := golden.Making()
+	folders, foldersErr := golden.Unfinished()
 	written, err := Create(t.TempDir(), "Sim")
-	if err = errors.Join(err, recordErr, originErr, makingErr); err != nil {
+	if err = errors.Join(err, recordErr, originErr, makingErr, foldersErr); err != nil {
 		t.Fatal(err)
 	}
 	defer written.Close()
-	if err := errors.Join(written.SetRecord(record), written.SetOrigin(origin), written.SetMaking(*making)); err != nil {
+	if err := errors.Join(written.SetRecord(record), written.SetOrigin(origin), written.SetMaking(*making), written.SetUnfinished(folders)); err != nil {
 		t.Fatal(err)
 	}
-	for _, name := range []string{recordName, OriginName, makingName} {
+	for _, name := range []string{recordName, OriginName, makingName, unfinishedName} {
 		want, _ := golden.ReadFile(name)
 		if got, _ := written.ReadFile(name); string(got) != string(want) {
 			t.Errorf("got %swant %s", got, want)
