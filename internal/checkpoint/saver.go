@@ -51,6 +51,7 @@ type Saver struct {
 	pruneNow chan struct{}
 	// follower is nil unless the daemon is following `watch`.
 	follower atomic.Pointer[follower]
+	learner  learner
 
 	opening sync.Mutex
 	// opened is shared by all saves, so that one carries on from another that was cut.

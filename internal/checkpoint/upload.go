@@ -126,9 +126,9 @@ func (u *uploading) upload(ctx context.Context) (err error) {
 	turn := u.turn
 	ctx, cancel := context.WithDeadline(ctx, turn.Deadline().Add(cutGrace))
 	defer cancel()
-	habits := u.learner().habits()
+	habits := u.learner.habits()
 	options := archive.UploadOptions{
-		Reason: string(turn.Reason), IsElsewhere: u.savedElsewhere, Unsynced: true, IsResult: u.IsResult,
+		Reason: string(turn.Reason), IsElsewhere: u.savedElsewhere, Unsynced: true, IsResult: u.IsResult, SavedApart: habits.savedApart,
 		Options: live.Options{
 			Evidence: u.underPath(u.evidence()), IsWatched: turn.Reason == event.Watch && habits.passed == "", Deadline: turn.Deadline, Patience: u.patience(turn),
 			Count: u.Saver.ask.Keys().Count, ExitCodes: u.Saver.ask.Keys().ExitCodes, Passed: habits.passed, SavedWith: habits.savedWith,

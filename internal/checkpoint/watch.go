@@ -101,7 +101,7 @@ func (f *follower) look() (seen int, owed bool) {
 			f.newSince = time.Now()
 		}
 	}
-	if f.saver.Upload != "" && f.saver.learner().look(f.watcher.Pattern, files, f.host.Log) {
+	if f.saver.Upload != "" && f.saver.learner.look(f.watcher.Pattern, files, f.host.Log) {
 		f.seen++
 	}
 	return f.seen, f.seen > f.kept

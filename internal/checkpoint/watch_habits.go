@@ -13,22 +13,13 @@ import (
 	"spot-agent/internal/ui/humanize"
 )
 
-// habits is what only a look between saves can show of the job. Its fields are those of live.Options.
+// habits is what only a look between saves can show of the job. Its fields are those of archive.UploadOptions.
 type habits struct {
-	passed    string
-	savedWith []string
+	passed                string
+	savedWith, savedApart []string
 }
 
-// learners has a learner for each handler and pattern. It must outlast both the follower, which
-// a notice ends just when the habits are needed, and the Saver, which a reload replaces.
-var learners sync.Map
-
-func (s *Saver) learner() *learner {
-	type key struct{ handler, pattern string }
-	l, _ := learners.LoadOrStore(key{s.Name(), string(s.Watch)}, &learner{})
-	return l.(*learner)
-}
-
+// learner outlasts each follower: a notice ends the follower, and that is when the habits are needed most.
 type learner struct {
 	// learned is for an event, which does not wait for a look.
 	learned atomic.Pointer[habits]
@@ -46,7 +37,7 @@ func (l *learner) look(pattern string, newSave []string, log logrus.FieldLogger)
 	if len(newSave) == 0 || !evidence.IsSaveFolder(pattern, filepath.Dir(newSave[0])) {
 		l.together.look(newSave)
 	}
-	before, now := l.habits(), habits{l.unmatched.passed, l.together.names()}
+	before, now := l.habits(), habits{l.unmatched.passed, l.together.names(), l.together.apart()}
 	if l.learned.Store(&now); len(now.savedWith) > 0 && !slices.Equal(before.savedWith, now.savedWith) {
 		log.WithField("files", humanize.Shorten(strings.Join(now.savedWith, " "), 500)).Info("these files are written with each save, so an upload waits for the file of `watch` to follow them")
 	}

@@ -7,12 +7,13 @@ import (
 	"syscall"
 	"time"
 
+	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/fsutil/confine"
 )
 
 const (
 	// maxBeside is how many entries a folder may have for its files to be followed.
-	maxBeside = 256
+	maxBeside = index.MaxSavedWith
 	// savesToLearn is how many saves in a row have to write a file, each within saveSpan before its last.
 	savesToLearn, saveSpan = 2, 10 * time.Second
 )
@@ -30,8 +31,9 @@ type besideFile struct {
 	// modified is as the latest save left it, and stillAt is when that was last seen to hold.
 	modified, stillAt time.Time
 	// next is the first time that it was seen to have after that.
-	next  time.Time
-	saves int
+	next time.Time
+	// saves counts those in a row that have written it just before their last file, and misses those that have not.
+	saves, misses int
 }
 
 // look takes the files of a new save, if there is one.
@@ -56,10 +58,13 @@ func (g *together) observe(now time.Time, last string, isNewSave bool, dates map
 		switch modified := dates[path]; {
 		case modified.Equal(f.modified):
 			f.stillAt = now
+		case modified.IsZero():
+		case modified.Before(f.modified): // a restore has put it back
+			f.modified, f.next = modified, time.Time{}
 		case f.next.IsZero():
 			f.next = modified
-		case modified.Sub(f.next) > saveSpan: // it is written without a save too
-			f.saves = 0
+		case modified.Sub(f.next) > saveSpan && saved.Before(f.next): // it is written without a save too
+			f.saves, f.misses = 0, savesToLearn
 		}
 	}
 	if !isNewSave || last == g.last && saved.Equal(g.saved) {
@@ -71,22 +76,32 @@ func (g *together) observe(now time.Time, last string, isNewSave bool, dates map
 		if modified.After(saved) { // the next save may have begun
 			files[path].next = modified
 		}
-		f := g.files[path]
-		switch {
-		case f == nil || path == last || f.next.IsZero() || saved.Sub(f.next) > saveSpan || f.next.Before(midway):
+		switch f := g.files[path]; {
+		case f == nil:
+		case path == last || f.next.IsZero() || saved.Sub(f.next) > saveSpan || f.next.Before(midway):
+			files[path].misses = f.misses + 1
 		case f.stillAt.After(midway) && !modified.After(saved):
 			files[path].saves = f.saves + 1
 		default: // an upload has kept the looks away, so this save shows nothing
-			files[path].saves = f.saves
+			files[path].saves, files[path].misses = f.saves, f.misses
 		}
 	}
 	g.last, g.saved, g.files = last, saved, files
 }
 
 // names lists the files that it has learned of.
-func (g *together) names() (names []string) {
+func (g *together) names() []string {
+	return g.namesWhere(func(f *besideFile) bool { return f.saves >= savesToLearn })
+}
+
+// apart lists those that are no part of a save, whatever was learned before. One slow save does not show that.
+func (g *together) apart() []string {
+	return g.namesWhere(func(f *besideFile) bool { return f.misses >= savesToLearn })
+}
+
+func (g *together) namesWhere(holds func(*besideFile) bool) (names []string) {
 	for path, f := range g.files {
-		if f.saves >= savesToLearn {
+		if holds(f) {
 			names = append(names, filepath.Base(path))
 		}
 	}

@@ -24,11 +24,12 @@ func TestWhichFilesAreWrittenWithEachSave(t *testing.T) {
 	for name, c := range map[string]struct {
 		lookEvery, end int
 		want           []string
+		isApart        bool
 	}{
-		"three saves":            {10, 350, []string{"weights"}},
-		"too few saves":          {10, 150, nil},
-		"no look between saves":  {interval, 350, nil},
-		"the saves have stopped": {10, 600, nil},
+		"three saves":            {10, 350, []string{"weights"}, false},
+		"too few saves":          {10, 150, nil, false},
+		"no look between saves":  {interval, 350, nil, false},
+		"the saves have stopped": {10, 600, nil, true},
 	} {
 		var g together
 		dates := map[string]time.Time{}
@@ -45,6 +46,9 @@ func TestWhichFilesAreWrittenWithEachSave(t *testing.T) {
 		}
 		if got := g.names(); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+		if got := g.apart(); slices.Contains(got, "weights") != c.isApart || c.want != nil && !slices.Equal(got, []string{"args", "copy", "done", "eval", "status"}) {
+			t.Errorf("%s: %q are apart", name, got)
 		}
 	}
 }
@@ -81,6 +85,17 @@ func TestWhatIsLearnedOutlastsALookThatShowsNothing(t *testing.T) {
 				t.Errorf("%s: at second %d it knows %q", name, s.second, got)
 			}
 		}
+	}
+}
+
+func TestLooksThatMissASaveDoNotSetItsFilesApart(t *testing.T) {
+	at := func(second int64) time.Time { return time.Unix(1e9+second, 0) }
+	var g together
+	g.observe(at(100), "done", true, map[string]time.Time{"weights": at(97), "done": at(100)})
+	g.observe(at(198), "done", false, map[string]time.Time{"weights": at(197), "done": at(100)})
+	g.observe(at(310), "done", true, map[string]time.Time{"weights": at(297), "done": at(300)})
+	if got := g.apart(); len(got) > 0 {
+		t.Errorf("%q are apart", got)
 	}
 }
 

@@ -4,12 +4,9 @@ package storage
 
 import (
 	"maps"
-	"os"
-	"syscall"
 	"testing"
 
 	"spot-agent/event"
-	"spot-agent/test/internal/harness"
 )
 
 // overwriter overwrites two files, and has made one whole save when it is told to go.
@@ -182,61 +179,6 @@ put("shard-0", "22"); last = open("shard-1", "w"); last.write("22"); last.flush(
 			s.configure("", bySignal+", watch: data/shard-1")
 			s.preempt(event.Failed)
 			s.next().expectTexts(files{"shard-0": "11", "shard-1": "11"})
-		}
-	}
-	play(t, scenes)
-}
-
-func TestSmallFilesThatEarlierSavesWroteTogetherAreOfOneAge(t *testing.T) {
-	scenes := map[string]func(*testing.T){}
-	const betweenTwoFiles = `put("weights", "next"); tell("notice"); hear("turn"); time.sleep(3); put("done", "next")`
-	rehearseAndReload := func(s stage, daemon *harness.Process) {
-		s.Run(0, "rehearse", "--yes")
-		harness.Must(s.t, os.Remove(s.Path("turn")))
-		daemon.Signal(syscall.SIGHUP)
-		daemon.AwaitLog("msg=reloaded")
-	}
-	for name, c := range map[string]struct {
-		then, weights, done string
-		meanwhile           func(stage, *harness.Process)
-	}{
-		"the notice falls between two files":        {then: betweenTwoFiles, weights: "next", done: "next"},
-		"it does so after a rehearsal and a reload": {then: betweenTwoFiles, weights: "next", done: "next", meanwhile: rehearseAndReload},
-		"one is written again after the last":       {then: `put("weights", "final"); tell("notice")`, weights: "final", done: "last"},
-		"only its status is newer":                  {then: `tell("notice")`, weights: "last", done: "last"},
-	} {
-		scenes[name] = func(t *testing.T) {
-			s := newStage(t, restoring, `
-def save(step): put("weights", step); time.sleep(0.03); put("done", step)
-up()
-for step in itertools.count():
-	save(str(step))
-	for tick in range(8): time.sleep(0.25); put("status", f"{step}.{tick}")
-	if os.path.exists("../enough"): break
-save("last"); hear("go"); put("status", "later");`+c.then)
-			// The hook puts the checkpoint's turn well after the notice, which ends the daemon's looks at the folder.
-			s.Configure("budget: 10m\nhandlers:\n- {name: first, type: hook, command: 'sleep 0.5; touch " + s.Path("turn") + "'}\n" +
-				"- {name: job, type: checkpoint, after: [first], path: data, watch: data/done, " + restoring + "}")
-			daemon := s.Daemon("--once", "--json")
-			daemon.AwaitLog("written with each save", "files=weights ")
-			s.Write("enough", "")
-			harness.Eventually(t, "the last save", func() bool { return s.Read("data/done") == "last" })
-			if c.meanwhile != nil {
-				c.meanwhile(s, daemon)
-			}
-			s.Run(0, "save")
-			s.Write("go", "")
-			s.AwaitFile("notice")
-			s.Metadata.Preempt()
-			harness.WantResults(t, daemon.Report(), "first=ok job=ok")
-			s.job.Wait()
-			s.Reboot()
-			s.restore(0)
-			for _, v := range []vm{s.vm, s.next()} {
-				if got := v.texts(); got["weights"] != c.weights || got["done"] != c.done || got["status"] != "later" {
-					t.Errorf("data has %q", got)
-				}
-			}
 		}
 	}
 	play(t, scenes)

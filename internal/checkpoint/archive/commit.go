@@ -250,7 +250,7 @@ func (u *upload) conclude(v verdict, c Checkpoint) {
 		s.Base, s.Continued, s.Pinned, s.Rollback = c.ID, true, false, ""
 		u.noteMounts(s, u.tree)
 	}
-	s.Stamps, s.Worked, s.Found, s.Boot = u.stamps, s.Worked || !v.isIdle, nil, u.bootID()
+	s.Stamps, s.Worked, s.Found, s.Boot, s.SavedWith = u.stamps, s.Worked || !v.isIdle, nil, u.bootID(), u.opts.SavedWith
 	if v.same == nil || v.amends {
 		s.Attributes = u.attributes
 		s.trust(c.ID)

@@ -263,7 +263,7 @@ func (r *restore) bringBack(ctx context.Context) (_ Outcome, err error) {
 	if r.index, err = r.repo.ReadIndex(ctx, r.checkpoint.Index); err != nil {
 		return "", err
 	}
-	r.result.OtherSource = r.otherSource(&r.index.Header)
+	r.result.OtherSource, r.state.SavedWith = r.otherSource(&r.index.Header), r.index.SavedWith
 	if err := r.fit(ctx); err != nil {
 		return "", err
 	}

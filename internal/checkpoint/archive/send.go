@@ -201,7 +201,7 @@ func (u *upload) makeIndex() *index.Index {
 			e.Blocks, _ = u.refsOf(e)
 		}
 	}
-	header := index.Header{Created: time.Now().UTC(), Source: u.Path, Writer: u.state.Writer, BlockSize: chunk.Average(u.tree.DataSize, u.sender.BlockSize)}
+	header := index.Header{Created: time.Now().UTC(), Source: u.Path, Writer: u.state.Writer, BlockSize: chunk.Average(u.tree.DataSize, u.sender.BlockSize), SavedWith: u.opts.SavedWith}
 	// A change time far ahead of the clock would make all later work look old.
 	if time.Unix(0, u.tree.LastChange).Before(time.Now().Add(time.Second)) {
 		header.LastChange = u.tree.LastChange

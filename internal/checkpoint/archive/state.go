@@ -35,6 +35,9 @@ type state struct {
 	// that it then fetched. They may share the bad pack, so an upload reuses nothing of theirs.
 	Suspect []string `json:"suspect,omitempty"`
 
+	// SavedWith is as in the index of the last upload or restore.
+	SavedWith []string `json:"saved_with,omitempty"`
+
 	// Claim is that of the last restore, until a commit has used it.
 	Claim *manifest.Claim `json:"claim,omitempty"`
 	// Pinned says that a person made the Claim, by --keep-local or a rollback. Later restores then keep it.

@@ -36,6 +36,8 @@ type UploadOptions struct {
 	live.Options
 	// Instance and Reason are stored with the checkpoint.
 	Instance, Reason string
+	// SavedApart has the names that no longer belong in SavedWith. The others of the last checkpoint are added to that.
+	SavedApart []string
 	// IsResult says that the work is done. A VM that has restored before this commit then does not take over from it.
 	IsResult bool
 	// IsElsewhere, if set, reports whether all of this evidence of a save lies outside Path.
@@ -116,11 +118,22 @@ func (a *Archive) Upload(ctx context.Context, opts UploadOptions) (UploadResult,
 		return u.read(), ctx.Err()
 	}
 	u.state = a.loadState()
-	u.committedStamps, opts.Watch = u.state.Stamps.Set(), a.Watch
+	u.committedStamps, u.opts.Watch, u.opts.SavedWith = u.state.Stamps.Set(), a.Watch, u.savedWith()
 	defer u.report(opts.Progress)()
 	defer u.endTry()
-	err := live.Save(ctx, a.Path, a.excluder(), live.Marks{Failed: u.state.HeldBack, Requests: u.state.Requests, Followers: u.state.Followers, HalfSave: u.state.HalfSave}, u, opts.Options)
+	err := live.Save(ctx, a.Path, a.excluder(), live.Marks{Failed: u.state.HeldBack, Requests: u.state.Requests, Followers: u.state.Followers, HalfSave: u.state.HalfSave}, u, u.opts.Options)
 	return u.read(), err
+}
+
+// savedWith spares a new daemon or VM the saves that it would take to learn the files again.
+func (u *upload) savedWith() []string {
+	names := slices.Clone(u.opts.SavedWith)
+	for _, name := range u.state.SavedWith {
+		if u.Watch != "" && len(names) < index.MaxSavedWith && !slices.Contains(names, name) && !slices.Contains(u.opts.SavedApart, name) {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 // IsCommitted goes by stamps, which a filesystem in memory does not keep up.

@@ -4,6 +4,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"spot-agent/internal/action/evidence"
@@ -85,16 +86,12 @@ func isTouched(name string, marker *index.Entry) bool {
 // already. A status or a log may also be newer than that file, so it goes by what the last save had.
 func (s *save) sinceLastFile(t *tree.Tree, changed []*index.Entry, committed func() []index.Entry) (h halfSave) {
 	const leastSize = 64 << 10
-	if s.Watch == "" {
+	if s.Watch == "" || len(changed) == 0 {
 		return h
 	}
-	var last *index.Entry
-	watched := unfinished.Job{Top: s.folder.Path, Evidence: s.Watch}
-	for i := 0; i < len(t.Entries) && len(changed) > 0; i++ {
-		if e := &t.Entries[i]; (last == nil || e.Modified.After(last.Modified)) && watched.IsEvidence(e) {
-			last = e
-		}
-	}
+	watched := unfinished.Watched{Top: s.folder.Path, Pattern: s.Watch, Committed: committed, SavedWith: s.SavedWith}
+	last := watched.LastFile(t.Entries)
+	isBrokenOff := sync.OnceValue(func() bool { return watched.BrokenOff(t.Entries) != nil })
 	for _, e := range changed {
 		if last == nil || path.Dir(e.Path) != path.Dir(last.Path) || e == last || e.Modified.Before(last.Modified) || s.folder.IsStanding(e.Path) || s.folder.HasOnlyGrown(e.Path) {
 			continue
@@ -108,8 +105,8 @@ func (s *save) sinceLastFile(t *tree.Tree, changed []*index.Entry, committed fun
 		}
 		// Some saves end with a copy, as best.pt follows last.pt. That comes at once, and its last version is of an older save.
 		isCopy := 10*e.Modified.Sub(last.Modified) < oldLast.Modified.Sub(old.Modified)
-		// A file that comes with each save may also be written without one, as the metrics are at a job's end.
-		isAwaitingSave := slices.Contains(s.SavedWith, path.Base(e.Path)) && time.Since(s.folder.LastChange(e)) < staleTime
+		// A job may write the files of a save in any order, so each is waited for.
+		isAwaitingSave := slices.Contains(s.SavedWith, path.Base(e.Path)) && (time.Since(s.folder.LastChange(e)) < staleTime || isBrokenOff())
 		isOfSave := isAwaitingSave || unfinished.Family(path.Base(e.Path)) != path.Base(e.Path)
 		if isTied := e.Modified.Equal(last.Modified); isTied && e.Size < old.Size {
 			h.tied = e

@@ -153,9 +153,9 @@ func (s *save) judgeHeldBack(p *plan) {
 			note(true, "what wrote %q has failed", p.NameOf(e))
 		case cause != unfinished.UnderWay, s.IsPrompt, placeholders[name], s.isLaterSave(name, folders), s.isOneOfManyResults(name), e.Kind == index.Folder && !s.isActive(p.Tree, name, s.began):
 		case p.IsConfirmed:
-			note(s.awaitedFirst[name], "%q was still being written", p.NameOf(e))
+			note(s.awaitedFirst[name], "%s", s.describeUnderWay(p, e))
 		case isKept && !s.folder.IsHabitual(name), s.IsEvent && s.awaitedFirst[name]:
-			note(false, "%q was still being written", p.NameOf(e))
+			note(false, "%s", s.describeUnderWay(p, e))
 		}
 	}
 	if s.overlooked != "" && !s.IsExact {
@@ -173,6 +173,14 @@ func (s *save) judgeHeldBack(p *plan) {
 			note(true, "%q belongs to a save that is not whole", p.NameOf(p.Entry(name)))
 		}
 	}
+}
+
+func (s *save) describeUnderWay(p *plan, e *index.Entry) string {
+	watched := unfinished.Job{Top: s.folder.Path, Evidence: s.Watch}
+	if slices.Contains(p.half.files, e) && !slices.Contains(p.Saving, e.Path) && watched.IsEvidence(p.half.sign) {
+		return fmt.Sprintf("%q was overwritten, but the file of `watch` did not follow", p.NameOf(e))
+	}
+	return fmt.Sprintf("%q was still being written", p.NameOf(e))
 }
 
 // hasLostAnswer reports whether the job has deleted its confirmed save to make way for the next, which is not whole yet.

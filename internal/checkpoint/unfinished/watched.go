@@ -18,6 +18,8 @@ type Watched struct {
 	Committed func() []index.Entry
 	// Passed, if set, is a folder that was seen to be followed by the next, and may have gone since.
 	Passed string
+	// SavedWith has the names beside the last file that each save overwrites.
+	SavedWith []string
 }
 
 // saveFolder sums up the files in one.

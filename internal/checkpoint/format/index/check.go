@@ -27,6 +27,8 @@ func (h *Header) check() error {
 	switch lines := h.Lines; {
 	case len(h.ID) > maxLabel || len(h.Writer)+len(h.Instance)+len(h.Reason) > maxLabel || len(h.Source) > MaxPath:
 		return fmt.Errorf("labels of more than %d bytes, or a source of more than %d", maxLabel, MaxPath)
+	case len(h.SavedWith) > MaxSavedWith || slices.ContainsFunc(h.SavedWith, func(name string) bool { return len(name) > MaxPath }):
+		return fmt.Errorf("more than %d files of a save in place, or a name of more than %d bytes", MaxSavedWith, MaxPath)
 	case !format.IsStorable(h.Created) || h.Files < 0 || h.Bytes < 0:
 		return errors.New("an impossible time or total")
 	case h.Version == 1:

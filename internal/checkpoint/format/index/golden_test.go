@@ -29,6 +29,7 @@ func sample() *Index {
 	ix.Version, ix.Files, ix.Bytes = 2, 6, 1<<30+26
 	ix.Lines.Packs, ix.Lines.Blocks, ix.Lines.Entries = 2, 3, 8
 	ix.Source, ix.Writer, ix.LastChange = "/srv/out", "00000000cafe", noon.UnixNano()-1
+	ix.SavedWith = []string{"model.pt"}
 	ix.Users, ix.Groups = map[uint32]string{0: "root", 1000: "trainer", 1001: "auditor"}, map[uint32]string{0: "root", 2000: "research"}
 	ix.Packs = []Pack{{packName(1, upload), 100, 0x01020304, 12}, {"files/20260228T090000Z-00000000beef/model.pt", 4, 0xfffefdfc, 4}}
 	ix.Blocks = []Block{{hashOf(0), 0, 0, 5}, {hashOf(1), 0, 93, 7}, {hashOf(2), 1, 0, 4}}

@@ -22,6 +22,8 @@ const (
 	MaxPath     = 4096
 	MaxFileSize = 5 << 40
 	MaxBlocks   = 2_000_000
+	// MaxSavedWith bounds Header.SavedWith.
+	MaxSavedWith = 256
 	// MaxSize is that of the stored index.
 	MaxSize = 128 << 20
 
@@ -75,6 +77,8 @@ type Header struct {
 	LastChange int64 `json:"last_change,omitempty"`
 	// BlockSize is the average size that files were cut to. Blocks of two sizes share nothing.
 	BlockSize int64 `json:"block_size,omitempty"`
+	// SavedWith names the files beside the one of `watch` that the job was seen to overwrite with each save.
+	SavedWith []string `json:"saved_with,omitempty"`
 	// Lines counts the `packs`, `blocks` and `entries` that follow.
 	Lines struct {
 		Packs   int `json:"packs"`

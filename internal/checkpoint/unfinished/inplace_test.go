@@ -1,0 +1,34 @@
+package unfinished
+
+import (
+	"strings"
+	"testing"
+
+	"spot-agent/internal/checkpoint/format/index"
+)
+
+func TestASaveBreaksOffInTheOrderInWhichItIsWritten(t *testing.T) {
+	const committed, whole = "weights=1 rng=2 metrics=2 done=3 late=4", "weights rng metrics done"
+	for now, want := range map[string]string{
+		"weights=1 rng=2 metrics=2 done=3":           "",
+		"weights=11 rng=2 metrics=2 done=3":          whole,
+		"weights=11 rng=2 metrics=12 done=3":         whole, // the clock does not show which of the two comes first
+		"weights=11 rng=12 metrics=12 done=3":        whole,
+		"weights=21 rng=12 metrics=12 done=13":       whole,
+		"weights=11 metrics=2 done=3":                "weights metrics done",
+		"weights=11 rng=12 metrics=12 done=12":       "",
+		"weights=1 rng=2 metrics=12 done=3":          "",
+		"weights=1 rng=2 metrics=2 done=3 status=11": "",
+		"weights=1 rng=2 metrics=2 done=3 late=11":   "",
+		"weights=11 rng=2 metrics=2":                 "",
+	} {
+		w := Watched{Top: "/out", Pattern: "/out/done", SavedWith: []string{"weights", "rng", "metrics", "late"}, Committed: func() []index.Entry { return treeOf(committed) }}
+		var names []string
+		for _, e := range w.BrokenOff(treeOf(now)) {
+			names = append(names, e.Path)
+		}
+		if got := strings.Join(names, " "); got != want {
+			t.Errorf("%s: got %q, want %q", now, got, want)
+		}
+	}
+}
