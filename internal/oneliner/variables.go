@@ -37,6 +37,8 @@ var (
 		`(OMP|GOMP|KMP|MKL|OPENBLAS|NUMEXPR|NUMBA|MALLOC|CUDA|CUBLAS|CUDNN|NVIDIA|NCCL|GLOO|ROCR|HIP|TORCH|PYTORCH|TF_(CPP|ENABLE|FORCE|NUM|GPU|XLA|USE|CUDNN|DETERMINISTIC)|XLA|JAX|PJRT|KERAS|JULIA|OMPI_MCA|I_MPI|GMX)_\w+)$`)
 	// optionsName matches those among them that hold a command line, which may have anything in it.
 	optionsName = regexp.MustCompile(`(FLAGS|_OPTS|_OPTIONS)$`)
+	// warningOrFolder matches a compiler's options that only look as if they could hold a secret.
+	warningOrFolder = regexp.MustCompile(`^-(W[a-z-]+$|[IL]/)`)
 	// settingName matches a name whose last word says what it sets.
 	settingName = regexp.MustCompile(`(?i)(^|_)(model|dataset|split|mode|method|algorithm|optimi[sz]er|backend|device|platform|precision|dtype|format|level|version|` +
 		`stage|date|row|epoch|step|iter|iteration|round|trial|sample|batch|size|length|count|limit|rate|lr|timeout|interval|thread|worker|job|rank|shard|index|` +
@@ -58,6 +60,15 @@ func holdsOptions(name string) bool {
 	return libraryName.MatchString(name) && optionsName.MatchString(name)
 }
 
+func mayBeSecretOption(option string) bool {
+	return !warningOrFolder.MatchString(option) && (secretWord.MatchString(option) || strings.Contains(option, "@"))
+}
+
+// isHarmless is for a personal variable that the job uses.
+func isHarmless(name, value string) bool {
+	return !secretWord.MatchString(name) && !secretValue.MatchString(value) && (isPlain(value) || strings.HasPrefix(value, "/"))
+}
+
 func kindOf(name, value string) variableKind {
 	_, err := os.Stat(value)
 	switch {
@@ -67,7 +78,7 @@ func kindOf(name, value string) variableKind {
 		return setting
 	case secretName.MatchString(name), secretValue.MatchString(value), secretWord.MatchString(name) && !isPlain(value):
 		return secret
-	case secretWord.MatchString(name), holdsOptions(name) && (secretWord.MatchString(value) || strings.Contains(value, "@")):
+	case secretWord.MatchString(name), holdsOptions(name) && slices.ContainsFunc(strings.Fields(value), mayBeSecretOption):
 		return unclear
 	case (programName.MatchString(name) || libraryName.MatchString(name)) && !strings.Contains(value, "://"):
 		return setting

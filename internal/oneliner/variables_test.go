@@ -16,6 +16,7 @@ func TestOnlyWhatIsKnownForASettingGoesToTheStore(t *testing.T) {
 			"PATH=/home/alice/miniconda3/envs/sim/bin:/usr/bin", "VIRTUAL_ENV=/gone/virtualenvironment", "LC_ALL=C.UTF-8", "GOOGLE_APPLICATION_CREDENTIALS=/dev/null",
 			"SEED=123456", "MODEL=resnet-50", "NUM_EPOCHS=1000", "CUDA_VISIBLE_DEVICES=0,1", "XLA_FLAGS=--xla_force_host_platform_device_count=8",
 			"EMPTY=", "ALPHA=0.25", "DECAY=1e-4", "N=100", "FAST=True", "TOKENIZERS_PARALLELISM=false", "JAVA_OPTS=-Xmx4g", "HISTORY=30", "LESSON=3",
+			"LDFLAGS=-L/opt/openssl@3/lib", "CFLAGS=-O3 -Wno-pass-failed",
 		},
 		secret: {
 			"HF_TOKEN=abc", "PGPASSWORD=1234", "AWS_SECRET_ACCESS_KEY=/abc+def", "SLACK_WEBHOOK=https://example.com/T0/aaaabbbbccccdddd", "JAVA_OPTS=-Ddb.pw=p", "CFLAGS=-O2 -DLICENSE=1234",
@@ -33,6 +34,17 @@ func TestOnlyWhatIsKnownForASettingGoesToTheStore(t *testing.T) {
 			if name, value, _ := strings.Cut(variable, "="); kindOf(name, value) != want {
 				t.Errorf("%s is of kind %d, want %d", variable, kindOf(name, value), want)
 			}
+		}
+	}
+}
+
+func TestAVariableOfTheLoginTravelsOnlyIfItIsHarmless(t *testing.T) {
+	for variable, want := range map[string]bool{
+		"BROWSER=firefox": true, "XDG_DATA_DIRS=/usr/local/share:/usr/share:/var/lib/snapd/desktop": true,
+		"LESS_TOKEN=abc123": false, "ONCALL_PAGER=token=abc123": false, "DEBUGINFOD_URLS=https://u:p@example.com": false,
+	} {
+		if name, value, _ := strings.Cut(variable, "="); isHarmless(name, value) != want {
+			t.Errorf("%s: got %t", variable, !want)
 		}
 	}
 }

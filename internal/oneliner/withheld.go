@@ -59,7 +59,7 @@ func (r *Request) findNeeded(origin *jobdir.Origin, folder string) {
 	})
 	used := usedBy(r.Run, folder, slices.Concat(origin.Withheld, ofLogin))
 	for _, name := range ofLogin {
-		if value := r.Shell.Env[name]; slices.Contains(used, name) && isPlain(value) {
+		if value := r.Shell.Env[name]; slices.Contains(used, name) && isHarmless(name, value) {
 			origin.Env[name] = value
 		} else if slices.Contains(used, name) {
 			origin.Withheld = append(origin.Withheld, name)
