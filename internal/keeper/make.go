@@ -42,9 +42,6 @@ type makeWatch struct {
 	// synced is set while the work of a make that has ended goes to the disk, and logged is the size of its log.
 	synced chan error
 	logged int64
-	// forgotten and wasUnfinished are as the last make that has ended left them.
-	forgotten     *jobdir.Making
-	wasUnfinished []string
 }
 
 // followMake returns once the job has ended, and the note is gone unless it is needed.
@@ -61,22 +58,19 @@ func (k *keeper) followMake(run *runner.Run, began time.Time) {
 	case run.Exit.Status == 0:
 		_ = k.ownDir().SetUnfinished(nil) // at worst, a recipe runs once more
 		k.ownDir().ClearMaking()
-	case !wasKilled && !w.isOutstanding() && w.forgotten != nil: // it may have been that make which failed
-		_, _ = k.ownDir().SetMaking(*w.forgotten), k.ownDir().SetUnfinished(w.wasUnfinished)
 	}
 }
 
 // forget is for a make that has ended with no recipe cut short.
 func (w *makeWatch) forget() {
 	dir := w.ownDir()
-	note, _ := dir.Making() // what cannot be read is reported at the next start
-	begun, _ := dir.Begun()
-	w.forgotten, w.isNoted = withBegun(note, begun, w.folder), false
-	if w.wasUnfinished, _ = dir.Unfinished(); len(w.wasUnfinished) > 0 {
+	if folders, _ := dir.Unfinished(); len(folders) > 0 { // what cannot be read is reported at the next start
+		begun, _ := dir.Begun()
 		began := lastBegun(begun, w.folder)
-		_ = dir.SetUnfinished(slices.DeleteFunc(slices.Clone(w.wasUnfinished), func(name string) bool { return !began[name].IsZero() }))
+		_ = dir.SetUnfinished(slices.DeleteFunc(folders, func(name string) bool { return !began[name].IsZero() }))
 	}
 	dir.ClearMaking()
+	w.isNoted = false
 }
 
 func (w *makeWatch) isOutstanding() bool { return w.isNoted || w.ownDir().BegunSize() > 0 }

@@ -196,9 +196,9 @@ func TestARetryMakesTheTargetThatFailedAgain(t *testing.T) {
 	t.Parallel()
 	needs.Program(t, "make")
 	const rule = "out:\n\techo first half >>$@; test -e tried || { touch tried; exit 1; }; echo second half >>$@\n"
-	// The keeper has forgotten this make by the time that the job fails.
-	failLate := func(t *testing.T, keys string) (*world, *vm) {
-		w := newWorld(t, "run: 'make -s -f own.mk || { until [ -e $GATES/1 ]; do sleep 0.01; done; exit 1; }'"+keys+uploaded)
+	t.Run("by itself", func(t *testing.T) {
+		// The keeper has forgotten this make by the time that the job fails.
+		w := newWorld(t, "run: 'make -s -f own.mk || { until [ -e $GATES/1 ]; do sleep 0.01; done; exit 1; }', retries: 1"+uploaded)
 		w.Write("work/own.mk", rule)
 		v := w.newVM()
 		v.exec()
@@ -206,18 +206,7 @@ func TestARetryMakesTheTargetThatFailedAgain(t *testing.T) {
 			_, err := os.Stat(w.Path("work/tried"))
 			return err == nil && w.Read("work/.spot-job/sim/begun.log") == "1"
 		})
-		return w, v
-	}
-	t.Run("by itself", func(t *testing.T) {
-		w, v := failLate(t, ", retries: 1")
 		v.finish()
-		want(t, "the result", w.fetch("out"), "first half\nsecond half")
-	})
-	t.Run("when told to, after a script that outlived make", func(t *testing.T) {
-		w, v := failLate(t, "")
-		w.allow(1)
-		want(t, "the status", v.keeper.Wait(), 1)
-		v.Run(0, "job", "exec", "sim", "--retry")
 		want(t, "the result", w.fetch("out"), "first half\nsecond half")
 	})
 	t.Run("when told to", func(t *testing.T) {
