@@ -96,7 +96,7 @@ func (k *keeper) chooseRestore(ctx context.Context, source restore.Source) archi
 	defer dir.Close()
 	record, _ := dir.Record()
 	if record.Holder == k.state.Holder || record.VM == "" || k.isOthersWork(record) {
-		return archive.RestoreOptions{}
+		return archive.RestoreOptions{IsFinished: record.Finished != nil && record.Finished.Status == 0}
 	}
 	// The disk has come from the VM that made the latest checkpoint, and that wrote to it afterwards.
 	listing, _ := restore.List(ctx, source)

@@ -4,9 +4,9 @@ package storage
 
 import (
 	"os"
-	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 
 	"spot-agent/event"
 	"spot-agent/test/internal/harness"
@@ -15,8 +15,9 @@ import (
 const (
 	watchingDone = restoring + ", watch: data/done"
 	// betweenTwoFiles ends its save only after the checkpoint's turn has come.
-	betweenTwoFiles = `put("weights", "next"); tell("notice"); hear("turn"); time.sleep(3); put("metrics", "next"); put("done", "next")`
+	betweenTwoFiles = `put("weights", "next"); tell("notice"); hear("turn"); time.sleep(2); put("metrics", "next"); put("done", "next")`
 	brokenOff       = `put("weights", "torn"); tell("notice")`
+	mayMix          = "\"weights\" was overwritten, but the file of `watch` did not follow, so the checkpoint may mix two saves"
 )
 
 // protectAfterHook puts the checkpoint's turn well after the notice, which ends the daemon's looks at the folder.
@@ -36,9 +37,9 @@ for step in itertools.count():
 	save(str(step))
 	for tick in range(8): time.sleep(0.25); put("status", f"{step}.{tick}")
 	if os.path.exists("../enough"): break
-put("status", "earlier"); save("last"); hear("go"); put("status", "later"); time.sleep(0.03);`+rest)
+save("last"); hear("go"); put("status", "later"); time.sleep(0.03);`+rest)
 	daemon := s.protectAfterHook()
-	daemon.AwaitLog("written with each save", `files="metrics weights"`)
+	daemon.AwaitLog(`files="metrics weights"`)
 	s.Write("enough", "")
 	harness.Eventually(t, "the last save", func() bool { return s.Read("data/done") == "last" })
 	s.Run(0, "save")
@@ -70,15 +71,16 @@ func TestSmallFilesThatEarlierSavesWroteTogetherAreOfOneAge(t *testing.T) {
 		want   files
 	}{
 		"the notice falls between two files": {betweenTwoFiles, event.OK, saveOf("next", "next", "next")},
-		"the save never ends":                {brokenOff, event.Unconfirmed, files{"weights": "last", "metrics": "last", "done": "last", "status": "earlier"}},
+		"the save never ends":                {brokenOff, event.Unconfirmed, saveOf("torn", "last", "last")},
 		"a later file is written by itself":  {`put("metrics", "final"); tell("notice")`, event.OK, saveOf("last", "final", "last")},
+		"the first is written as it was":     {`put("weights", "last"); tell("notice")`, event.OK, saveOf("last", "last", "last")},
 		"only its status is newer":           {`tell("notice")`, event.OK, saveOf("last", "last", "last")},
 	} {
 		scenes[name] = func(t *testing.T) {
 			s, daemon := newLearnedStage(t, c.rest)
 			s.goOnToNotice()
 			if outcome := s.preemptDaemon(daemon, c.result); c.result != event.OK {
-				expectText(t, outcome.Error, "\"weights\" was overwritten, but the file of `watch` did not follow")
+				expectText(t, outcome.Error, mayMix)
 			}
 			s.job.Wait()
 			s.Reboot()
@@ -109,35 +111,40 @@ func TestSmallFilesThatEarlierSavesWroteTogetherAreOfOneAge(t *testing.T) {
 		second.preemptDaemon(daemon, event.OK)
 		s.next().expectTexts(saveOf("next", "next", "next"))
 	}
-	scenes["after a cut with no notice"] = func(t *testing.T) {
-		s, daemon := newLearnedStage(t, brokenOff)
+	scenes["the upload commits more than once"] = func(t *testing.T) {
+		s, daemon := newLearnedStage(t, brokenOff+`; idle()`)
 		daemon.Stop(syscall.SIGKILL)
 		s.goOnToNotice()
-		s.job.Wait()
+		// The job never confirms, so a commit comes half way through the handler's time, and another at its end.
+		s.configure("", watchingDone+", signal: USR1, process: {pidfile: pid}, timeout: 26")
+		s.Preempt()
 		s.Reboot()
-		expectText(t, s.restore(0), "moved aside .*weights")
-		s.expectTexts(saveOf("last", "last", "last"))
-
-		// It could also have been the job's final write, so it stays until the job has saved again.
-		kept := func() []string {
-			found, _ := filepath.Glob(s.Path(".spot-agent-aside-unfinished.*/data/weights"))
-			return found
-		}
-		first := kept()
-		if len(first) != 1 {
-			t.Fatalf("the restore moved aside %q", first)
-		}
-		for _, c := range []struct {
-			work   string
-			isKept bool
-		}{{brokenOff, true}, {`put("done", "next"); time.sleep(0.03);` + brokenOff, false}} {
-			s.python(c.work).Wait()
-			s.Reboot()
-			s.restore(0)
-			if _, err := os.Stat(first[0]); (err == nil) != c.isKept {
-				t.Errorf("after %s, the first version that was moved aside: %v", c.work, err)
-			}
-		}
+		s.configure("", watchingDone)
+		expectText(t, s.save(1), mayMix)
+	}
+	scenes["the job confirms a save that leaves the watched file alone"] = func(t *testing.T) {
+		s, daemon := newLearnedStage(t, `tell("notice"); asked(); put("weights", "asked"); put("metrics", "asked")`)
+		s.goOnToNotice()
+		daemon.Stop(syscall.SIGKILL)
+		s.configure("", watchingDone+", signal: USR1, process: {pidfile: pid}, until: {exit: true}")
+		s.preempt(event.OK)
+		s.next().expectTexts(saveOf("asked", "asked", "last"))
 	}
 	play(t, scenes)
+}
+
+func TestASaveThatMayHaveBrokenOffIsKeptAndNotOKUntilTheWatchedFileFollows(t *testing.T) {
+	t.Parallel()
+	s, daemon := newLearnedStage(t, brokenOff)
+	daemon.Stop(syscall.SIGKILL)
+	s.goOnToNotice()
+	s.job.Wait()
+	s.Reboot()
+	s.restore(0)
+	for range 2 {
+		expectText(t, s.save(1), mayMix)
+	}
+	s.expectTexts(saveOf("torn", "last", "last"))
+	harness.Must(t, os.Chtimes(s.Path("data/done"), time.Time{}, time.Now()))
+	s.save(0)
 }

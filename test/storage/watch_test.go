@@ -131,7 +131,8 @@ func TestAnOldSaveWaitsForTheRestoreAndANewOneDoesNot(t *testing.T) {
 		v := newVM(t, server, restoring+watching)
 		v.saveStep("0") // from the image
 		daemon := v.Daemon()
-		daemon.AwaitLog("is not uploaded yet", "this VM has not restored")
+		daemon.AwaitLog("is not uploaded yet")
+		daemon.AwaitLog("this VM has not restored")
 		return v, daemon
 	}
 
@@ -146,7 +147,8 @@ func TestAnOldSaveWaitsForTheRestoreAndANewOneDoesNot(t *testing.T) {
 
 	v, daemon = boot()
 	v.saveStep("1")
-	daemon.AwaitLog("watch checkpoint fell short", "set aside")
+	daemon.AwaitLog("watch checkpoint fell short")
+	daemon.AwaitLog("set aside")
 	expectLatest(t, server, first.tree())
 }
 
@@ -211,7 +213,8 @@ func TestATimerAndASaveLeaveAJobThatTheAskWouldEnd(t *testing.T) {
 	expectText(t, v.Run(0, "save").Stdout.String(), "job: ok .*without asking, since `until: {exit: true}` would end the job")
 	v.write(files{"model": "whole, and newer"})
 	daemon := v.Daemon()
-	daemon.AwaitLog("periodic checkpoint saved", "without asking")
+	daemon.AwaitLog("periodic checkpoint saved")
+	daemon.AwaitLog("without asking")
 	daemon.Stop(syscall.SIGTERM)
 	expectLatest(t, server, v.tree())
 	if left, _ := filepath.Glob(v.Path("*[km]ed")); len(left) > 0 {
@@ -239,7 +242,8 @@ func TestAWatchedSaveWaitsWhileARestoreRuns(t *testing.T) {
 	restore := v.Start("restore", "--force")
 	harness.Eventually(t, "the restore's fetch", func() bool { return len(fetching) > 0 })
 	daemon := v.Daemon()
-	daemon.AwaitLog("is not uploaded yet", "a restore is running")
+	daemon.AwaitLog("is not uploaded yet")
+	daemon.AwaitLog("a restore is running")
 	letGo()
 	restore.Wait()
 	daemon.AwaitLog(watchedSaved, "unchanged since")

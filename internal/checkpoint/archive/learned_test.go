@@ -1,8 +1,11 @@
 package archive
 
 import (
+	"fmt"
+	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"spot-agent/internal/checkpoint/live"
 )
@@ -14,8 +17,7 @@ func TestTheFilesOfASaveInPlaceAreKnownUntilTheyAreSeenApart(t *testing.T) {
 		{want: []string{"status", "weights"}},
 		{learned: []string{"rng"}, apart: []string{"status"}, want: []string{"rng", "weights"}},
 	} {
-		v := newVM(t, server)
-		v.Watch = v.file("done")
+		v := newVM(t, server).watching("done")
 		_, err := v.Restore(t.Context(), RestoreOptions{})
 		must(t, err)
 		v.write(files{"done": string(rune('a' + i))})
@@ -29,5 +31,25 @@ func TestTheFilesOfASaveInPlaceAreKnownUntilTheyAreSeenApart(t *testing.T) {
 				t.Errorf("after VM %d: got %q, want %q", i, got, c.want)
 			}
 		}
+	}
+}
+
+func TestWhatLookedLikeHalfASaveStaysIfTheJobHasFinished(t *testing.T) {
+	for isFinished, want := range map[bool]string{false: "1", true: "2"} {
+		t.Run(fmt.Sprint(isFinished), func(t *testing.T) {
+			v := newVM(t, start(t)).watching("done")
+			v.writeOld(files{"shard-0": "1"})
+			v.write(files{"done": ""})
+			must(t, os.Chtimes(v.file("done"), time.Time{}, time.Now().Add(-time.Second)))
+			v.save(nil)
+			if result := v.save(files{"shard-0": "2"}); len(result.HeldBack) == 0 {
+				t.Fatalf("nothing was held back: %+v", result)
+			}
+			_, err := v.Restore(t.Context(), RestoreOptions{IsFinished: isFinished})
+			must(t, err)
+			if got := contents(t, v.Path)["shard-0"]; got != want {
+				t.Errorf("got %q, want %q", got, want)
+			}
+		})
 	}
 }

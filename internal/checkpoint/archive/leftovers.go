@@ -66,7 +66,7 @@ func (r *restore) findLeftovers(ctx context.Context) error {
 }
 
 func (r *restore) watched() unfinished.Watched {
-	return unfinished.Watched{Top: r.Path, Pattern: r.Watch, Committed: func() []index.Entry { return r.index.Entries }, SavedWith: r.state.SavedWith}
+	return unfinished.Watched{Top: r.Path, Pattern: r.Watch, Committed: func() []index.Entry { return r.index.Entries }}
 }
 
 // findHollowSaves returns those that a power cut has emptied.
@@ -84,30 +84,16 @@ func (r *restore) findHollowSaves() (saves []string) {
 	return saves
 }
 
-// heldBack has the stamps that the last upload has marked, or would have. Once the job has written the broken files anew, the rest of their save is work again.
+// heldBack has the stamps that the last upload has marked. Once the job has written the broken files anew, the rest of their save is work again.
 func (r *restore) heldBack() map[uint64]bool {
 	held, requests := r.state.HeldBack.Set(), r.state.Requests.Set()
 	if slices.ContainsFunc(r.local.Entries, func(e index.Entry) bool { return held[e.Stamp] && !requests[e.Stamp] }) {
 		maps.Copy(held, r.state.Followers.Set())
 	}
-	for _, half := range []map[uint64]bool{r.state.HalfSave.Set(), r.brokenOff()} {
-		if len(half) > 0 && r.hasStoodStill(half) {
-			maps.Copy(held, half)
-		}
+	if half := r.state.HalfSave.Set(); len(half) > 0 && !r.IsFinished && r.hasStoodStill(half) {
+		maps.Copy(held, half)
 	}
 	return held
-}
-
-// brokenOff has the stamps of half a save that no upload saw, because the power went with no notice.
-func (r *restore) brokenOff() map[uint64]bool {
-	if r.IsFrozen {
-		return nil
-	}
-	stamps := map[uint64]bool{}
-	for _, e := range r.watched().BrokenOff(r.local.Entries) {
-		stamps[e.Stamp] = true
-	}
-	return stamps
 }
 
 // hasStoodStill reports whether a save is just as the upload saw it. If the job has gone on with it, to put back only those files would mix two saves.

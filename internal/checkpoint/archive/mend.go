@@ -213,7 +213,7 @@ func (r *restore) mayBeWholeIn(ctx context.Context, p *place, name string) (save
 		return "", confine.UnlessGone(err)
 	}
 	defer t.Close()
-	if saves := slices.Concat(r.watched().MayBeWhole(t.Entries, r.local.Entries), r.watched().MayBeFinal(t.Entries, r.local.Entries)); len(saves) > 0 {
+	if saves := r.watched().MayBeWhole(t.Entries, r.local.Entries); len(saves) > 0 {
 		return saves[0], nil
 	}
 	return "", nil

@@ -16,6 +16,8 @@ type RestoreOptions struct {
 	// KeepLocal fetches nothing, and declares that the local work continues the
 	// store's, so that its next upload becomes the latest.
 	KeepLocal bool
+	// IsFinished says that the job has ended well, so what looked like half a save is its result.
+	IsFinished bool
 	// IntoFolder says that Path is a folder, even for a checkpoint of one file.
 	IntoFolder bool
 	// Only, which needs IntoFolder, restores the files that it selects and leaves all others alone.

@@ -118,7 +118,8 @@ func (a *Archive) Upload(ctx context.Context, opts UploadOptions) (UploadResult,
 		return u.read(), ctx.Err()
 	}
 	u.state = a.loadState()
-	u.committedStamps, u.opts.Watch, u.opts.SavedWith = u.state.Stamps.Set(), a.Watch, u.savedWith()
+	u.committedStamps = u.state.Stamps.Set()
+	u.opts.Watch, u.opts.SavedWith, u.opts.Doubted = a.Watch, u.savedWith(), u.state.Doubted
 	defer u.report(opts.Progress)()
 	defer u.endTry()
 	err := live.Save(ctx, a.Path, a.excluder(), live.Marks{Failed: u.state.HeldBack, Requests: u.state.Requests, Followers: u.state.Followers, HalfSave: u.state.HalfSave}, u, u.opts.Options)
@@ -266,6 +267,7 @@ func (u *upload) Commit(ctx context.Context, c live.Commit) error {
 	u.update(func(r *UploadResult) {
 		r.Outcome, r.Taken, r.LastChange, r.WaitsFor, r.Exported = c.Outcome, c.Taken.UTC(), time.Unix(0, c.Tree.LastChange), "", 0
 	})
+	u.state.Doubted = c.Doubted
 	if u.holdState(&u.state); c.IsLast {
 		u.meter.Finish()
 	}

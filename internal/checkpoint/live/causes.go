@@ -102,7 +102,7 @@ func (s *save) findCauses(p *plan, committed func() []index.Entry) unfinished.Jo
 	q.hold(unfinished.Request, s.requests(p.Tree)...)
 	// Other evidence than the file of `watch` does not promise that the job writes that one last.
 	if !isConfirmed || s.answer.Files == nil || s.Evidence == s.Watch {
-		p.half = s.halfSave(p.Tree, committed, q.isRecord)
+		p.half, p.brokenOff = s.halfSave(p.Tree, committed, q.isRecord), q.brokenOff()
 		for _, e := range p.half.files {
 			q.hold(unfinished.UnderWay, e.Path)
 		}

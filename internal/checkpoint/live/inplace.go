@@ -4,7 +4,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"sync"
 	"time"
 
 	"spot-agent/internal/action/evidence"
@@ -89,9 +88,7 @@ func (s *save) sinceLastFile(t *tree.Tree, changed []*index.Entry, committed fun
 	if s.Watch == "" || len(changed) == 0 {
 		return h
 	}
-	watched := unfinished.Watched{Top: s.folder.Path, Pattern: s.Watch, Committed: committed, SavedWith: s.SavedWith}
-	last := watched.LastFile(t.Entries)
-	isBrokenOff := sync.OnceValue(func() bool { return watched.BrokenOff(t.Entries) != nil })
+	last := s.watched().LastFile(t.Entries)
 	for _, e := range changed {
 		if last == nil || path.Dir(e.Path) != path.Dir(last.Path) || e == last || e.Modified.Before(last.Modified) || s.folder.IsStanding(e.Path) || s.folder.HasOnlyGrown(e.Path) {
 			continue
@@ -105,8 +102,8 @@ func (s *save) sinceLastFile(t *tree.Tree, changed []*index.Entry, committed fun
 		}
 		// Some saves end with a copy, as best.pt follows last.pt. That comes at once, and its last version is of an older save.
 		isCopy := 10*e.Modified.Sub(last.Modified) < oldLast.Modified.Sub(old.Modified)
-		// A job may write the files of a save in any order, so each is waited for.
-		isAwaitingSave := slices.Contains(s.SavedWith, path.Base(e.Path)) && (time.Since(s.folder.LastChange(e)) < staleTime || isBrokenOff())
+		// A file that comes with each save may also be a job's final work, so it is held back only for a while.
+		isAwaitingSave := slices.Contains(s.SavedWith, path.Base(e.Path)) && time.Since(s.folder.LastChange(e)) < staleTime && !s.isVouchedFor(e)
 		isOfSave := isAwaitingSave || unfinished.Family(path.Base(e.Path)) != path.Base(e.Path)
 		if isTied := e.Modified.Equal(last.Modified); isTied && e.Size < old.Size {
 			h.tied = e
@@ -115,4 +112,30 @@ func (s *save) sinceLastFile(t *tree.Tree, changed []*index.Entry, committed fun
 		}
 	}
 	return h
+}
+
+// isVouchedFor reports whether the job has confirmed its save by something other than a file, after it wrote e.
+func (s *save) isVouchedFor(e *index.Entry) bool {
+	return s.isConfirmed() && s.answer.Files == nil && !s.folder.LastChange(e).After(s.waitBegan)
+}
+
+// brokenOff returns the learned files that are either half of a save or the job's final work. Nothing
+// tells which, so they are uploaded, and the result is not ok until the file of `watch` has followed.
+func (q *inquiry) brokenOff() []*index.Entry {
+	watched, earlier := q.watched(), q.Options.Doubted.Set()
+	watched.Committed = q.committed
+	overwritten, _ := watched.Overwritten(q.Entries)
+	first := watched.BrokenOff(q.Entries)
+	return slices.DeleteFunc(overwritten, func(e *index.Entry) bool {
+		if q.isVouchedFor(e) {
+			return true
+		} else if earlier[tree.Trusted(e).Stamp] {
+			return false
+		} else if !slices.Contains(first, e) {
+			return true
+		}
+		old := unfinished.Find(q.committed(), e.Path)
+		isSame := e.Size == old.Size && len(old.Blocks) == 1 && q.store.IsAppended(q.Version(e), old)
+		return isSame || q.isRecord(e)
+	})
 }

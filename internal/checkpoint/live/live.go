@@ -80,6 +80,8 @@ type Outcome struct {
 	// Shortfall, if set, says why the result cannot be ok, apart from the ask. It is graver with IsFailure.
 	Shortfall string
 	IsFailure bool
+	// Doubted has the stamps of its files that may be half of a save in place.
+	Doubted tree.Stamps
 	// Paused is for how long the job was held.
 	Paused time.Duration
 }
@@ -92,6 +94,8 @@ type Options struct {
 	Passed string
 	// SavedWith has the names beside the file of Watch that earlier saves wrote, and nothing else did.
 	SavedWith []string
+	// Doubted is that of the last commit's Outcome.
+	Doubted tree.Stamps
 	// Count is how many files of Evidence a save has, if that is known. ExitCodes are those that mean saved.
 	Count     int
 	ExitCodes []int

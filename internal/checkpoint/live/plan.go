@@ -20,6 +20,8 @@ type plan struct {
 	whole  *tree.Tree
 	causes map[string]unfinished.Cause
 	half   halfSave
+	// brokenOff is as the function of that name has it.
+	brokenOff []*index.Entry
 	// inherited has the causes that an earlier save has marked.
 	inherited map[string]bool
 	// lacksAnswer says that closed files are held back because of the ask.

@@ -22,7 +22,7 @@ func (s *save) isInSaveFolder(pattern, name string) bool {
 }
 
 func (s *save) watched() unfinished.Watched {
-	return unfinished.Watched{Top: s.folder.Path, Pattern: s.Watch, Committed: s.committed, Passed: s.Passed}
+	return unfinished.Watched{Top: s.folder.Path, Pattern: s.Watch, Committed: s.committed, Passed: s.Passed, SavedWith: s.SavedWith}
 }
 
 // mayBeWhole returns one of the unfinished folders that has come to rest, and only lacks the file of `watch`, or "".

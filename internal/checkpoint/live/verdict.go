@@ -11,6 +11,7 @@ import (
 
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/moment"
+	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/checkpoint/unfinished"
 	"spot-agent/internal/fsutil/confine"
 )
@@ -158,6 +159,12 @@ func (s *save) judgeHeldBack(p *plan) {
 			note(false, "%s", s.describeUnderWay(p, e))
 		}
 	}
+	for _, e := range p.brokenOff {
+		if kept := p.whole.Entry(e.Path); kept != nil && kept.Stamp != 0 && !s.IsPrompt {
+			p.Doubted = p.Doubted.With(tree.Trusted(e))
+			note(false, notFollowed+", so the checkpoint may mix two saves", p.NameOf(e))
+		}
+	}
 	if s.overlooked != "" && !s.IsExact {
 		note(false, "`watch` has matched nothing, though the job has moved on from %q: correct it to name the file that the job writes last", path.Base(s.overlooked))
 	} else if folder := s.mayBeWhole(p, folders); folder != "" && !s.IsExact && !s.IsPrompt {
@@ -175,10 +182,12 @@ func (s *save) judgeHeldBack(p *plan) {
 	}
 }
 
+const notFollowed = "%q was overwritten, but the file of `watch` did not follow"
+
 func (s *save) describeUnderWay(p *plan, e *index.Entry) string {
 	watched := unfinished.Job{Top: s.folder.Path, Evidence: s.Watch}
 	if slices.Contains(p.half.files, e) && !slices.Contains(p.Saving, e.Path) && watched.IsEvidence(p.half.sign) {
-		return fmt.Sprintf("%q was overwritten, but the file of `watch` did not follow", p.NameOf(e))
+		return fmt.Sprintf(notFollowed, p.NameOf(e))
 	}
 	return fmt.Sprintf("%q was still being written", p.NameOf(e))
 }

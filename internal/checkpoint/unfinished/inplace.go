@@ -19,50 +19,42 @@ func (w Watched) LastFile(entries []index.Entry) (last *index.Entry) {
 	return last
 }
 
-// BrokenOff returns the files of SavedWith and the last file, if a save has overwritten the first
-// of them and has not got to its end. A later one that is written alone, as metrics are at a job's
-// end, is no such save.
-func (w Watched) BrokenOff(entries []index.Entry) (save []*index.Entry) {
+// Overwritten returns the files of SavedWith that are newer than the last file, and the others.
+func (w Watched) Overwritten(entries []index.Entry) (overwritten, untouched []*index.Entry) {
 	if len(w.SavedWith) == 0 {
-		return nil
+		return nil, nil
 	}
-	last, committed := w.LastFile(entries), w.Committed()
-	if last == nil {
+	last := w.LastFile(entries)
+	for i := 0; i < len(w.SavedWith) && last != nil; i++ {
+		switch e := Find(entries, path.Join(path.Dir(last.Path), w.SavedWith[i])); {
+		case e == nil || e == last || e.Kind != index.File:
+		case e.Modified.After(last.Modified):
+			overwritten = append(overwritten, e)
+		default:
+			untouched = append(untouched, e)
+		}
+	}
+	return overwritten, untouched
+}
+
+// BrokenOff returns the overwritten files if they are the first that a save writes. A later one
+// that is written alone, as metrics are at a job's end, is no part of a save.
+func (w Watched) BrokenOff(entries []index.Entry) []*index.Entry {
+	overwritten, untouched := w.Overwritten(entries)
+	if overwritten == nil {
 		return nil
 	}
 	// The committed save shows the order in which the job writes.
-	oldLast := Find(committed, last.Path)
-	var reached time.Time
-	var untouched []time.Time
-	for _, name := range w.SavedWith {
-		name = path.Join(path.Dir(last.Path), name)
-		e, old := Find(entries, name), Find(committed, name)
-		if e == nil || e == last || e.Kind != index.File || old == nil || oldLast == nil || old.Modified.After(oldLast.Modified) {
-			continue
+	committed := w.Committed()
+	last := w.LastFile(committed)
+	written := func(e *index.Entry) (at time.Time) {
+		if old := Find(committed, e.Path); old != nil && last != nil && !old.Modified.After(last.Modified) {
+			return old.Modified
 		}
-		if save = append(save, e); !e.Modified.After(last.Modified) {
-			untouched = append(untouched, old.Modified)
-		} else if old.Modified.After(reached) {
-			reached = old.Modified
-		}
+		return at
 	}
-	if len(untouched) == len(save) || slices.ContainsFunc(untouched, reached.After) {
-		return nil
-	}
-	return append(save, last)
-}
-
-// MayBeFinal lists the files of SavedWith among doubted that no save in entries has followed. A
-// job that ends by writing one once more looks just like a job whose save broke off.
-func (w Watched) MayBeFinal(doubted, entries []index.Entry) (files []string) {
-	last := w.LastFile(entries)
-	if last == nil {
-		return nil
-	}
-	for _, name := range w.SavedWith {
-		if e := Find(doubted, path.Join(path.Dir(last.Path), name)); e != nil && e.Modified.After(last.Modified) {
-			files = append(files, e.Path)
-		}
-	}
-	return files
+	return slices.DeleteFunc(overwritten, func(e *index.Entry) bool {
+		at := written(e)
+		return at.IsZero() || slices.ContainsFunc(untouched, func(other *index.Entry) bool { return !written(other).IsZero() && written(other).Before(at) })
+	})
 }

@@ -8,14 +8,14 @@ import (
 )
 
 func TestASaveBreaksOffInTheOrderInWhichItIsWritten(t *testing.T) {
-	const committed, whole = "weights=1 rng=2 metrics=2 done=3 late=4", "weights rng metrics done"
+	const committed = "weights=1 rng=2 metrics=2 done=3 late=4"
 	for now, want := range map[string]string{
 		"weights=1 rng=2 metrics=2 done=3":           "",
-		"weights=11 rng=2 metrics=2 done=3":          whole,
-		"weights=11 rng=2 metrics=12 done=3":         whole, // the clock does not show which of the two comes first
-		"weights=11 rng=12 metrics=12 done=3":        whole,
-		"weights=21 rng=12 metrics=12 done=13":       whole,
-		"weights=11 metrics=2 done=3":                "weights metrics done",
+		"weights=11 rng=2 metrics=2 done=3":          "weights",
+		"weights=11 rng=2 metrics=12 done=3":         "weights metrics", // the clock does not show whether rng comes first
+		"weights=11 rng=12 metrics=12 done=3":        "weights rng metrics",
+		"weights=21 rng=12 metrics=12 done=13":       "weights",
+		"weights=11 metrics=2 done=3":                "weights",
 		"weights=11 rng=12 metrics=12 done=12":       "",
 		"weights=1 rng=2 metrics=12 done=3":          "",
 		"weights=1 rng=2 metrics=2 done=3 status=11": "",
