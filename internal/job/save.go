@@ -66,13 +66,19 @@ func (j *Job) Save(ctx context.Context, turn *handlers.Turn) (err error) {
 
 // doubtEmptyFolder keeps an upload of only the agent's own notes from passing for a save, as when the job writes elsewhere.
 func (s *save) doubtEmptyFolder() error {
-	if s.Saver.Upload == "" || s.Freeze || s.live.IsTakingOver || s.live.IsStopping || s.live.Phase == Finishing || s.Reason == event.Periodic {
+	isStop := s.Reason == event.Save && s.live.IsStopping
+	if s.Saver.Upload == "" || s.Freeze || s.isFirstCommit() || isStop || s.live.Phase == Finishing || s.Reason == event.Periodic {
 		return nil
 	}
 	if entries, _ := os.ReadDir(s.Folder()); len(entries) == 1 && entries[0].Name() == tree.JobFolder {
 		return handlers.Unconfirmed("the job has written nothing in %s, so it would start from nothing: if it saves elsewhere, correct `dir` or `path`", s.Folder())
 	}
 	return nil
+}
+
+// isFirstCommit is true of the keeper's own turn at a job's start, and not of a notice that overtakes it.
+func (s *save) isFirstCommit() bool {
+	return s.Reason == event.Save && s.live.IsTakingOver && s.turn.Unasked
 }
 
 // savedAt does not take an upload of the folder for a save of the job's.
@@ -119,8 +125,7 @@ func (s *save) run(ctx context.Context) error {
 		s.turn.Note("without asking, since the job ends when it is asked")
 	}
 	// The commit at a job's start takes the line over, and must not be slow. make is never done writing.
-	isFirst := s.Reason == event.Save && s.live.IsTakingOver && s.turn.Unasked
-	return s.saveFolder(ctx, checkpoint.Manner{IsPrompt: isFirst || s.live.IsMaking})
+	return s.saveFolder(ctx, checkpoint.Manner{IsPrompt: s.isFirstCommit() || s.live.IsMaking})
 }
 
 func (s *save) saveFolder(ctx context.Context, manner checkpoint.Manner) (err error) {

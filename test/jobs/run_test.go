@@ -8,11 +8,15 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
 	"spot-agent/event"
+	"spot-agent/internal/checkpoint/format"
 	"spot-agent/internal/keeper"
+	"spot-agent/internal/store/gcs"
+	"spot-agent/internal/store/gcs/gcstest"
 	"spot-agent/test/internal/harness"
 )
 
@@ -206,4 +210,21 @@ func TestAJobThatWritesOutsideItsFolderIsNotOK(t *testing.T) {
 	v.exec()
 	w.workTo(1)
 	harness.WantText(t, v.preempt(event.Unconfirmed).Error, "has written nothing in", "work-mistyped")
+}
+
+func TestANoticeDuringTheFirstUploadDoesNotMakeAnEmptyFolderOK(t *testing.T) {
+	w := newWorld(t, "path: $WORK-mistyped, run: 'exec sleep 1000', upload: gs://"+gcstest.Bucket+"/sim")
+	server := gcstest.Start(t, gcstest.Options{})
+	var isStalled atomic.Bool
+	server.SetHook(func(r gcstest.Request) gcstest.Fault {
+		if r.Op == gcstest.Insert && strings.Contains(r.Object, format.PackFolder) && !isStalled.Swap(true) {
+			return gcstest.Stall
+		}
+		return nil
+	})
+	v := w.newVM()
+	v.Env = append(v.Env, gcs.EmulatorEnv+"="+server.Host)
+	v.keeper = v.Start("job", "exec", "sim")
+	harness.Eventually(t, "the first upload", isStalled.Load)
+	harness.WantText(t, v.preempt(event.Unconfirmed).Error, "has written nothing in")
 }
