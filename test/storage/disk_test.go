@@ -79,6 +79,34 @@ for step in itertools.count(2): asked(); `+save+`; tell(f"saved-{step}")`)
 	})
 }
 
+func TestASaveThatBeganBeforeTheFirstLookIsNotTakenForALog(t *testing.T) {
+	mountns.Run(t, func(string) {
+		scenes := map[string]func(*testing.T){}
+		for name, c := range map[string]struct{ file, begun string }{
+			"emptied":       {"step-1", ""},
+			"with a header": {"step-1", "header"},
+			"new and empty": {"step-2", ""},
+		} {
+			scenes[name] = func(t *testing.T) {
+				keys := restoring + ", exclude: [filler]"
+				s := onDisk(t, smallTmpfs, keys, swallowing+fmt.Sprintf(`
+save("step-1", 1); up(); hear("go"); name = %q; put(name, %q); tell("begun"); asked(); time.sleep(0.5); fill(1000000)
+try:
+	with open(name, "a") as f: f.write("2" * 3000001)
+except OSError: pass
+tell("saved"); idle()`, c.file, c.begun))
+				s.Run(0, "save")
+				s.Write("go", "")
+				s.AwaitFile("begun")
+				s.configure("", keys+", signal: USR1, process: {pidfile: pid}, until: {command: test -e "+s.Path("saved")+"}")
+				expectText(t, s.Run(1, "save").Stdout.String(), "the disk was full")
+				s.next().expectTexts(files{"step-1": "1×3000001"})
+			}
+		}
+		together(t, scenes)
+	})
+}
+
 func TestADatabaseIsClonedWhereTheFilesystemCan(t *testing.T) {
 	needs.Program(t, "mkfs.xfs")
 	mountns.Run(t, func(string) {

@@ -56,7 +56,7 @@ func (s *save) sinceMarker(t *tree.Tree, changed []*index.Entry, committed func(
 		case e == marker || !index.IsWithin(e.Path, folder) || e.Modified.Before(marker.Modified):
 		case e.Modified.Sub(marker.Modified) > longestSave: // so it is about the whole run
 			return nil, nil
-		case s.folder.IsHabitual(e.Path) || s.folder.HasOnlyGrown(e.Path) || openfiles.HasLogName(e.Path):
+		case s.folder.IsHabitual(e.Path) || s.hasOnlyGrown(e.Path) || openfiles.HasLogName(e.Path):
 		case unfinished.Find(committed(), e.Path) == nil:
 			hasOtherWork = true
 		case !isRecord(e):
@@ -90,7 +90,7 @@ func (s *save) sinceLastFile(t *tree.Tree, changed []*index.Entry, committed fun
 	}
 	last := s.watched().LastFile(t.Entries)
 	for _, e := range changed {
-		if last == nil || path.Dir(e.Path) != path.Dir(last.Path) || e == last || e.Modified.Before(last.Modified) || s.folder.IsStanding(e.Path) || s.folder.HasOnlyGrown(e.Path) {
+		if last == nil || path.Dir(e.Path) != path.Dir(last.Path) || e == last || e.Modified.Before(last.Modified) || s.folder.IsStanding(e.Path) || s.hasOnlyGrown(e.Path) {
 			continue
 		}
 		old, oldLast := s.first.Entry(e.Path), s.first.Entry(last.Path)

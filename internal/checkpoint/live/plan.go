@@ -36,7 +36,7 @@ func isAgents(name string) bool { return index.IsWithin(name, tree.JobFolder) }
 
 func (s *save) rules() unfinished.Job {
 	isStanding := func(name string) bool {
-		return isAgents(name) || s.folder.IsStanding(name) || s.folder.HasOnlyGrown(name) && s.first.Entry(name) != nil && !s.spellsOut(name)
+		return isAgents(name) || s.folder.IsStanding(name) || s.hasOnlyGrown(name) && s.first.Entry(name) != nil && !s.spellsOut(name)
 	}
 	return unfinished.Job{Top: s.folder.Path, Evidence: s.Evidence, IsStanding: isStanding, IsHabitual: func(name string) bool {
 		return s.folder.IsHabitual(name) && !s.spellsOut(name) || isStanding(name)

@@ -43,6 +43,16 @@ func (j job) Role(e *index.Entry, open *openfiles.File) openfiles.Role {
 	return role
 }
 
+// hasOnlyGrown is true of a log that is opened for each line. A save that had begun by the first look
+// also does nothing but grow, but it starts from less than was committed. So does a log after its rotation.
+func (s *save) hasOnlyGrown(name string) bool {
+	if hasGrown := s.folder.HasOnlyGrown(name); !hasGrown || !s.isOpen {
+		return hasGrown
+	}
+	first, old := s.first.Entry(name), unfinished.Find(s.committed(), name)
+	return first == nil || old == nil || first.Size >= old.Size || openfiles.HasLogName(name)
+}
+
 // openState has the files that the last look found open as standing state.
 func (s *save) openState() map[string]bool {
 	standing := map[string]bool{}

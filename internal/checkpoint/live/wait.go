@@ -97,8 +97,8 @@ func (s *save) isQuiet() bool {
 		if e.Kind != index.File || s.store.IsCommitted(t, e) || isAgents(e.Path) || time.Since(s.folder.LastChange(e)) > quietTime {
 			continue
 		}
-		s.isLogging = s.isLogging || s.folder.IsHabitual(e.Path) || s.folder.HasOnlyGrown(e.Path)
-		if changed := s.folder.LastChange(e); changed.After(last) && !s.folder.IsStanding(e.Path) && !s.folder.HasOnlyGrown(e.Path) &&
+		s.isLogging = s.isLogging || s.folder.IsHabitual(e.Path) || s.hasOnlyGrown(e.Path)
+		if changed := s.folder.LastChange(e); changed.After(last) && !s.folder.IsStanding(e.Path) && !s.hasOnlyGrown(e.Path) &&
 			!s.folder.IsRapid(e.Path) && (s.overlooked != "" || !s.isInSaveFolder(s.Watch, e.Path)) {
 			last, lastPath = changed, e.Path
 		}

@@ -75,7 +75,7 @@ type habit struct {
 	versions int
 	// isRewritten says that it did more than grow. isRestless says that it changed in place too often to be read where it is.
 	isRewritten, isRestless bool
-	// hasGrown says that it was made longer after it had been closed.
+	// hasGrown says that it was made longer after it had been closed with something in it.
 	// wasEmpty says that it was seen open with nothing in it, as a save is at its start.
 	hasGrown, wasStanding, wasEmpty bool
 	// The looks saw it come at first, if it is new, change at last, and being saved at lastOpen.
@@ -172,7 +172,7 @@ func (f *Folder) noteChanges(before *tree.Tree, changed []string) {
 		if was == nil || was.Stamp == is.Stamp {
 			continue
 		}
-		h.hasGrown = h.hasGrown || is.Size > was.Size && f.closed[tree.VersionKey(was)] && !f.halfWay[tree.VersionKey(was)]
+		h.hasGrown = h.hasGrown || was.Size > 0 && is.Size > was.Size && f.closed[tree.VersionKey(was)] && !f.halfWay[tree.VersionKey(was)]
 		h.isRewritten = h.isRewritten || was.Inode != is.Inode || is.Size <= was.Size && !is.Modified.Equal(was.Modified)
 		if known := f.files[idOf(is)]; known != nil && was.Inode == is.Inode && is.Size < was.Size {
 			known.noteTruncation()
