@@ -127,16 +127,20 @@ func (v vm) check(script string) {
 	}
 }
 
-// runShort gives the handler so little time that it has to give up on something. A loaded
-// machine may need more to get as far as saying so.
-func (s stage) runShort(keys, says string) event.Outcome { return s.runFor(3, keys, says) }
+// runShort gives the handler so little time that it has to give up on something. A loaded machine may
+// need more to get as far as saying so. Each try gets a new stage, since an ask changes the job.
+func runShort(keys, says string, build func() stage) (stage, event.Outcome) {
+	return runFor(3, keys, says, build)
+}
 
-func (s stage) runFor(timeout int, keys, says string) (outcome event.Outcome) {
-	for ; timeout < 60 && !strings.Contains(outcome.Error+outcome.Detail, says); timeout *= 2 {
+func runFor(timeout int, keys, says string, build func() stage) (stage, event.Outcome) {
+	for ; ; timeout *= 2 {
+		s := build()
 		s.configure("", fmt.Sprint(keys, ", timeout: ", timeout))
-		outcome = s.Preempt().Handlers[0].Outcome
-		s.Reboot()
+		outcome := s.Preempt().Handlers[0].Outcome
+		if text := outcome.Error + outcome.Detail; strings.Contains(text, says) || outcome.Result == event.OK || timeout >= 30 {
+			expectText(s.t, text, says)
+			return s, outcome
+		}
 	}
-	expectText(s.t, outcome.Error+outcome.Detail, says)
-	return outcome
 }

@@ -182,8 +182,10 @@ idle()`)
 		},
 
 		"the job is too busy to answer": func(t *testing.T) {
-			s := newStage(t, "", `put("model", "its own"); up(); idle()`)
-			if outcome := s.runShort(bySignal+", until: {file: data/model}", "not confirmed by the job"); outcome.Result != event.Timeout {
+			s, outcome := runShort(bySignal+", until: {file: data/model}", "not confirmed by the job", func() stage {
+				return newStage(t, "", `put("model", "its own"); up(); idle()`)
+			})
+			if outcome.Result != event.Timeout {
 				t.Errorf("%+v", outcome)
 			}
 			s.next().expectTexts(files{"model": "its own"})
@@ -267,41 +269,49 @@ put("step-1/model", "good"); put("step-1/done", ""); up(); asked(); shutil.rmtre
 		},
 
 		"a second file stays half written": func(t *testing.T) {
-			s := withGood(t, "", `
+			s, outcome := runShort(bySignal+", until: {file: data/model}", `"optimizer" was still being written`, func() stage {
+				return withGood(t, "", `
 put("model", "old"); put("optimizer", "old"); up()
 while True: asked(); f = open("optimizer", "w"); f.write("ha"); f.flush(); rename_in("model", "new")`)
-			if outcome := s.runShort(bySignal+", until: {file: data/model}", `"optimizer" was still being written`); outcome.Result != event.Failed {
+			})
+			if outcome.Result != event.Failed {
 				t.Errorf("%+v", outcome)
 			}
 			s.next().expectTexts(files{"model": "old", "optimizer": "old"})
 		},
 
 		"with no ask, one is under way in place": func(t *testing.T) {
-			s := withGood(t, "", `
+			s, _ := runShort(restoring, `kept the earlier version of "model"`, func() stage {
+				s := withGood(t, "", `
 put("model", "good"); up(); hear("go"); f = open("model", "wb"); f.write(bytes(2)); f.flush(); put("result", "whole"); tell("half"); idle()`)
-			s.Write("go", "")
-			s.AwaitFile("half")
-			s.runShort(restoring, `kept the earlier version of "model"`)
+				s.Write("go", "")
+				s.AwaitFile("half")
+				return s
+			})
 			s.next().expectTexts(files{"model": "good", "result": "whole"})
 		},
 
 		"it has overwritten some of the shards before the file of watch": func(t *testing.T) {
-			s := withGood(t, "", `
+			s, _ := runShort(restoring+", watch: data/done", `kept the earlier version of "shard-0"`, func() stage {
+				s := withGood(t, "", `
 for name in "shard-0", "shard-1", "done": put(name, "1"); time.sleep(0.02)
 up(); hear("go"); put("shard-0", "2"); put("status.json", "2"); tell("half"); idle()`)
-			s.Write("go", "")
-			s.AwaitFile("half")
-			s.runShort(restoring+", watch: data/done", `kept the earlier version of "shard-0"`)
+				s.Write("go", "")
+				s.AwaitFile("half")
+				return s
+			})
 			s.next().expectTexts(files{"shard-0": "1", "shard-1": "1", "done": "1", "status.json": "2"})
 		},
 
 		"it has hung for long, having truncated the last one": func(t *testing.T) {
-			s := withGood(t, restoring, `
-put("model", "good"); up(); hear("go"); f = open("model", "wb"); f.write(bytes(2)); f.flush(); tell("half"); idle()`)
-			s.Write("go", "")
-			s.AwaitFile("half")
 			// The wait outlasts that after which any other file would pass for a log.
-			s.runFor(14, restoring, `"model" was still being written`)
+			s, _ := runFor(14, restoring, `"model" was still being written`, func() stage {
+				s := withGood(t, restoring, `
+put("model", "good"); up(); hear("go"); f = open("model", "wb"); f.write(bytes(2)); f.flush(); tell("half"); idle()`)
+				s.Write("go", "")
+				s.AwaitFile("half")
+				return s
+			})
 			s.next().expectTexts(files{"model": "good"})
 		},
 
@@ -335,12 +345,13 @@ for n in itertools.count(1): memory[:8] = memory[-8:] = b"%08d" % n`)
 		},
 
 		"an old zip is overwritten beside the evidence": func(t *testing.T) {
-			s := withGood(t, "", `
+			s, _ := runShort(bySignal+", until: {file: data/model}", `"optimizer.npz" was still being written`, func() stage {
+				return withGood(t, "", `
 import zipfile
 with zipfile.ZipFile("optimizer.npz", "w") as z: z.writestr("a", "1" * 1000)
 time.sleep(1); up()
 while True: asked(); z = zipfile.ZipFile("optimizer.npz", "w"); z.writestr("a", "2"); z.fp.flush(); rename_in("model", "new")`)
-			s.runShort(bySignal+", until: {file: data/model}", `"optimizer.npz" was still being written`)
+			})
 			s.next().check(`import zipfile; assert zipfile.ZipFile("optimizer.npz").read("a") == b"1" * 1000`)
 		},
 
@@ -395,25 +406,30 @@ f = open("model", "wb"); f.write(bytes(2)); f.flush(); put("result", "whole"); h
 		},
 
 		"a result is a child's stdout": func(t *testing.T) {
-			s := withGood(t, "", `
+			s, _ := runShort(bySignal+", until: {command: test -e half}", `left out "2.txt"`, func() stage {
+				s := withGood(t, "", `
 put("1.txt", "whole\n"); up(); hear("go"); asked()
 subprocess.run("echo half; touch ../half; exec sleep 600", shell=True, stdout=open("2.txt", "w"))`)
-			s.Write("go", "")
-			s.runShort(bySignal+", until: {command: test -e half}", `left out "2.txt"`)
+				s.Write("go", "")
+				return s
+			})
 			s.next().expectTexts(files{"1.txt": "whole\n"})
 		},
 
 		"its folder holds a marker": func(t *testing.T) {
-			s := newStage(t, "", `put("step-1/model", "good"); put("step-2/.incomplete", ""); put("step-2/model", "ha"); os.symlink("step-2/model", "latest"); up()`)
-			s.runShort(restoring, `left out "step-2", "latest"`)
+			s, _ := runShort(restoring, `left out "step-2", "latest"`, func() stage {
+				return newStage(t, "", `put("step-1/model", "good"); put("step-2/.incomplete", ""); put("step-2/model", "ha"); os.symlink("step-2/model", "latest"); up()`)
+			})
 			s.next().expectTexts(files{"step-1/model": "good"})
 		},
 
 		"with no upload, a second file stays half written": func(t *testing.T) {
-			s := newStage(t, "", `
+			_, outcome := runShort("signal: USR1, process: {pidfile: pid}, until: {file: data/model}", "optimizer was still being written", func() stage {
+				return newStage(t, "", `
 up()
 while True: asked(); f = open("optimizer", "w"); f.write("ha"); f.flush(); rename_in("model", "new")`)
-			if outcome := s.runShort("signal: USR1, process: {pidfile: pid}, until: {file: data/model}", "optimizer was still being written"); outcome.Result != event.Failed {
+			})
+			if outcome.Result != event.Failed {
 				t.Errorf("%+v", outcome)
 			}
 		},
