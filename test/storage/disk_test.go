@@ -83,9 +83,10 @@ func TestASaveThatBeganBeforeTheFirstLookIsNotTakenForALog(t *testing.T) {
 	mountns.Run(t, func(string) {
 		scenes := map[string]func(*testing.T){}
 		for name, c := range map[string]struct{ file, begun string }{
-			"emptied":       {"step-1", ""},
-			"with a header": {"step-1", "header"},
-			"new and empty": {"step-2", ""},
+			"emptied":           {"step-1", ""},
+			"with a header":     {"step-1", "header"},
+			"new and empty":     {"step-2", ""},
+			"new with a header": {"step-2", "header"},
 		} {
 			scenes[name] = func(t *testing.T) {
 				keys := restoring + ", exclude: [filler]"

@@ -141,10 +141,21 @@ func TestASaveThatMayHaveBrokenOffIsKeptAndNotOKUntilTheWatchedFileFollows(t *te
 	s.job.Wait()
 	s.Reboot()
 	s.restore(0)
+	s.configure("", watchingDone+", keep: 1")
 	for range 2 {
 		expectText(t, s.save(1), mayMix)
 	}
 	s.expectTexts(saveOf("torn", "last", "last"))
-	harness.Must(t, os.Chtimes(s.Path("data/done"), time.Time{}, time.Now()))
-	s.save(0)
+
+	// The next VM breaks off at the same place. The last whole save outlasts both.
+	next := newVM(t, s.server, watchingDone+", keep: 1")
+	expectText(t, next.restore(0), "may mix two saves")
+	expectText(t, next.save(1), mayMix)
+	next.write(files{"weights": "torn again"})
+	expectText(t, next.save(1), mayMix)
+	expectText(t, next.restore(0, "--list"), `2 checkpoints`, `latest, may mix two saves\n.*earlier\n`)
+
+	harness.Must(t, os.Chtimes(next.Path("data/done"), time.Time{}, time.Now()))
+	next.save(0)
+	expectText(t, next.restore(0, "--list"), `latest\n`)
 }

@@ -72,7 +72,7 @@ func (u *upload) stays(v *verdict, c *Checkpoint, mayAmend bool) bool {
 	if !isKnownWhole && !mayAmend {
 		return false
 	}
-	v.same, v.amends = c, mayAmend && (!isKnownWhole || c.ID != u.state.Checkpoint || u.attributes != u.state.Attributes)
+	v.same, v.amends = c, mayAmend && (!isKnownWhole || c.ID != u.state.Checkpoint || u.attributes != u.state.Attributes || u.mayMix != c.MayMix)
 	return true
 }
 
@@ -204,7 +204,7 @@ func (u *upload) nextManifest(v verdict, ix *index.Index, content format.Hash, w
 	if v.same != nil {
 		c := next.Find(v.same.ID)
 		if v.amends {
-			c.Index = written
+			c.Index, c.MayMix = written, u.mayMix
 		}
 		return next, *c, nil
 	}
@@ -213,7 +213,7 @@ func (u *upload) nextManifest(v verdict, ix *index.Index, content format.Hash, w
 	}
 	return next, next.Add(Checkpoint{
 		ID: u.id, Created: ix.Created, Instance: fmt.Sprintf("%.63s", u.instanceName()), Writer: u.state.Writer, Reason: u.opts.Reason,
-		Files: ix.Files, Bytes: ix.Bytes, NewBytes: newBytes, Parent: u.parent(), Aside: v.setback != nil, Content: content, Index: written,
+		Files: ix.Files, Bytes: ix.Bytes, NewBytes: newBytes, Parent: u.parent(), Aside: v.setback != nil, MayMix: u.mayMix, Content: content, Index: written,
 	}, u.Keep, now), nil
 }
 

@@ -205,7 +205,9 @@ func (r *restore) tryCheckpoints(ctx context.Context) (err error) {
 		r.checkpoint, r.result.Checkpoint = *c, *c
 		outcome, failure := r.bringBack(ctx)
 		if !format.IsDamage(failure) {
-			r.result.Outcome = outcome
+			if r.result.Outcome = outcome; c.MayMix && failure == nil && outcome != KeptLocal {
+				r.warn("the checkpoint may mix two saves: `spot-agent restore --list` shows the last whole one")
+			}
 			return failure
 		}
 		// What looks like damage may be another VM's pruning.

@@ -107,6 +107,15 @@ func (u *upload) Committed(ctx context.Context) ([]index.Entry, error) {
 	return u.baseEntries, nil
 }
 
+// CommittedMayMix needs an Open.
+func (u *upload) CommittedMayMix() bool {
+	if u.hasInterim {
+		return u.mayMix
+	}
+	last := u.head.Find(u.state.Checkpoint)
+	return last != nil && last.MayMix
+}
+
 // IsAppended goes by the first and the last block of the committed version.
 func (u *upload) IsAppended(v *tree.Version, old *index.Entry) bool {
 	if len(old.Blocks) == 0 || v.Size < old.Size {

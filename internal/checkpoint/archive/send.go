@@ -42,6 +42,8 @@ type try struct {
 	mayReuse, hasSearched bool
 	// hasInterim says that the sender's ID cannot be that of a commit, since a later one was.
 	hasInterim bool
+	// mayMix is that of the commit in hand, or of the last.
+	mayMix bool
 	// trying ends with the try.
 	trying context.Context
 	cancel context.CancelFunc

@@ -75,8 +75,6 @@ type work struct {
 	Followers tree.Stamps `json:"followers,omitempty"`
 	// HalfSave is a save in place that stopped between two files, with the file that shows it.
 	HalfSave tree.Stamps `json:"half_save,omitempty"`
-	// Doubted has the files of Checkpoint that may be half of such a save.
-	Doubted tree.Stamps `json:"doubted,omitempty"`
 	// Boot is the one in which Path was last known to follow on from Checkpoint.
 	Boot string `json:"boot,omitempty"`
 	// Worked says that Path has changed since it was restored.

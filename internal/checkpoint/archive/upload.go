@@ -119,7 +119,7 @@ func (a *Archive) Upload(ctx context.Context, opts UploadOptions) (UploadResult,
 	}
 	u.state = a.loadState()
 	u.committedStamps = u.state.Stamps.Set()
-	u.opts.Watch, u.opts.SavedWith, u.opts.Doubted = a.Watch, u.savedWith(), u.state.Doubted
+	u.opts.Watch, u.opts.SavedWith = a.Watch, u.savedWith()
 	defer u.report(opts.Progress)()
 	defer u.endTry()
 	err := live.Save(ctx, a.Path, a.excluder(), live.Marks{Failed: u.state.HeldBack, Requests: u.state.Requests, Followers: u.state.Followers, HalfSave: u.state.HalfSave}, u, u.opts.Options)
@@ -252,7 +252,7 @@ func (u *upload) startSaving(ctx context.Context) (await func()) {
 
 // Commit makes the tree a checkpoint, and exports it.
 func (u *upload) Commit(ctx context.Context, c live.Commit) error {
-	u.tree, u.stamps, u.attributes = c.Tree, c.Tree.Stamps(), c.Tree.Attributes()
+	u.tree, u.stamps, u.attributes, u.mayMix = c.Tree, c.Tree.Stamps(), c.Tree.Attributes(), c.MayMix
 	if u.opts.IsElsewhere != nil && u.opts.IsElsewhere(c.Evidence) && u.isWrongPath() {
 		return ErrWrongPath
 	}
@@ -267,7 +267,6 @@ func (u *upload) Commit(ctx context.Context, c live.Commit) error {
 	u.update(func(r *UploadResult) {
 		r.Outcome, r.Taken, r.LastChange, r.WaitsFor, r.Exported = c.Outcome, c.Taken.UTC(), time.Unix(0, c.Tree.LastChange), "", 0
 	})
-	u.state.Doubted = c.Doubted
 	if u.holdState(&u.state); c.IsLast {
 		u.meter.Finish()
 	}

@@ -23,6 +23,8 @@ type inquiry struct {
 	committed func() []index.Entry
 	// changed has the files that are not committed as they are, and are no standing state.
 	changed []*index.Entry
+	// grown has those that count as standing state only because they have done nothing but grow.
+	grown []*index.Entry
 	// newest has the last of those to change, newest first. They are few enough to be read.
 	newest func() []*index.Entry
 	found  map[string]unfinished.Cause
@@ -45,7 +47,9 @@ func (s *save) newInquiry(p *plan, committed func() []index.Entry) *inquiry {
 		if e := &p.Entries[i]; e.Kind != index.File || s.store.IsCommitted(p.Tree, e) || isAgents(e.Path) {
 			continue
 		} else if q.job.IsStanding(e.Path) {
-			lastStanding = max(lastStanding, e.Changed)
+			if lastStanding = max(lastStanding, e.Changed); !s.folder.IsStanding(e.Path) {
+				q.grown = append(q.grown, e)
+			}
 		} else {
 			q.changed = append(q.changed, e)
 		}
@@ -100,8 +104,7 @@ func (s *save) findCauses(p *plan, committed func() []index.Entry) unfinished.Jo
 		q.hold(unfinished.Unconfirmed, s.overwritten...)
 	}
 	q.hold(unfinished.Request, s.requests(p.Tree)...)
-	// Other evidence than the file of `watch` does not promise that the job writes that one last.
-	if !isConfirmed || s.answer.Files == nil || s.Evidence == s.Watch {
+	if s.goesByWatchedFile(p.Moment) {
 		p.half, p.brokenOff = s.halfSave(p.Tree, committed, q.isRecord), q.brokenOff()
 		for _, e := range p.half.files {
 			q.hold(unfinished.UnderWay, e.Path)
@@ -151,8 +154,8 @@ func (q *inquiry) isShorter(e *index.Entry) bool {
 // holdByRoom finds the files that a full disk has cut short. Writing stops at the end of a block.
 func (q *inquiry) holdByRoom() {
 	var newest *index.Entry
-	looked := map[uint64]bool{}
-	for _, e := range q.changed {
+	looked, files := map[uint64]bool{}, slices.Concat(q.changed, q.grown)
+	for _, e := range files {
 		if !looked[e.Device] {
 			looked[e.Device] = true
 			q.Room.Look(filepath.Join(q.Top.Real, filepath.Dir(e.Path)))
@@ -161,7 +164,7 @@ func (q *inquiry) holdByRoom() {
 			newest = e
 		}
 	}
-	for _, e := range q.changed {
+	for _, e := range files {
 		disk, blockSize := q.Room.of(e.Device, e.UID)
 		wasFull, isCutOff := q.Room.WasFull(e.Device, e.UID, time.Unix(0, e.Changed)), blockSize > 0 && e.Size%blockSize == 0
 		isUnseen := disk.isFull && disk.lastRoomy.IsZero()

@@ -8,6 +8,7 @@ import (
 
 	"spot-agent/internal/action/evidence"
 	"spot-agent/internal/checkpoint/format/index"
+	"spot-agent/internal/checkpoint/moment"
 	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/checkpoint/unfinished"
 	"spot-agent/internal/fsutil/filetime"
@@ -122,20 +123,39 @@ func (s *save) isVouchedFor(e *index.Entry) bool {
 // brokenOff returns the learned files that are either half of a save or the job's final work. Nothing
 // tells which, so they are uploaded, and the result is not ok until the file of `watch` has followed.
 func (q *inquiry) brokenOff() []*index.Entry {
-	watched, earlier := q.watched(), q.Options.Doubted.Set()
+	watched := q.watched()
 	watched.Committed = q.committed
-	overwritten, _ := watched.Overwritten(q.Entries)
-	first := watched.BrokenOff(q.Entries)
-	return slices.DeleteFunc(overwritten, func(e *index.Entry) bool {
-		if q.isVouchedFor(e) {
-			return true
-		} else if earlier[tree.Trusted(e).Stamp] {
-			return false
-		} else if !slices.Contains(first, e) {
-			return true
-		}
+	return slices.DeleteFunc(watched.BrokenOff(q.Entries), func(e *index.Entry) bool {
 		old := unfinished.Find(q.committed(), e.Path)
 		isSame := e.Size == old.Size && len(old.Blocks) == 1 && q.store.IsAppended(q.Version(e), old)
-		return isSame || q.isRecord(e)
+		return isSame || q.isVouchedFor(e) || q.isRecord(e)
 	})
+}
+
+// mixedIn returns a file that the plan commits and that may be half of a save, or nil. Once such a file is
+// committed, the order of writing is lost. So the checkpoint carries the doubt, to the next VM too.
+func (s *save) mixedIn(p *plan) *index.Entry {
+	for _, e := range p.brokenOff {
+		if kept := p.whole.Entry(e.Path); kept != nil && kept.Stamp != 0 {
+			return e
+		}
+	}
+	if !s.goesByWatchedFile(p.Moment) || !s.store.CommittedMayMix() {
+		return nil
+	}
+	watched := s.watched()
+	now, then := watched.LastFile(p.whole.Entries), watched.LastFile(s.committed())
+	if now == nil || then == nil || now.Modified.After(then.Modified) {
+		return nil
+	}
+	overwritten, _ := watched.Overwritten(p.whole.Entries)
+	if i := slices.IndexFunc(overwritten, func(e *index.Entry) bool { return !s.isVouchedFor(e) }); i >= 0 {
+		return overwritten[i]
+	}
+	return nil
+}
+
+// goesByWatchedFile is false after other evidence, which does not promise that the job writes that file last.
+func (s *save) goesByWatchedFile(m *moment.Moment) bool {
+	return !s.IsExact && (!s.isConfirmedBy(m) || s.answer.Files == nil || s.Evidence == s.Watch)
 }

@@ -32,6 +32,8 @@ type Store interface {
 	// Committed returns the entries of the checkpoint that the folder last matched, or none.
 	Committed(ctx context.Context) ([]index.Entry, error)
 	CommittedSize() int64
+	// CommittedMayMix is the MayMix of that checkpoint.
+	CommittedMayMix() bool
 	// IsAppended reports whether a file begins with its committed version.
 	IsAppended(v *tree.Version, old *index.Entry) bool
 
@@ -80,8 +82,8 @@ type Outcome struct {
 	// Shortfall, if set, says why the result cannot be ok, apart from the ask. It is graver with IsFailure.
 	Shortfall string
 	IsFailure bool
-	// Doubted has the stamps of its files that may be half of a save in place.
-	Doubted tree.Stamps
+	// MayMix says that some of its files may be half of a save in place.
+	MayMix bool
 	// Paused is for how long the job was held.
 	Paused time.Duration
 }
@@ -94,8 +96,6 @@ type Options struct {
 	Passed string
 	// SavedWith has the names beside the file of Watch that earlier saves wrote, and nothing else did.
 	SavedWith []string
-	// Doubted is that of the last commit's Outcome.
-	Doubted tree.Stamps
 	// Count is how many files of Evidence a save has, if that is known. ExitCodes are those that mean saved.
 	Count     int
 	ExitCodes []int

@@ -189,7 +189,6 @@ func (s *save) commit(ctx context.Context, p *plan, isLast bool) error {
 	for outcome := p.Outcome; ; {
 		err := s.store.Commit(ctx, Commit{Tree: p.whole, Taken: p.At, IsLast: isLast, Outcome: outcome})
 		if !errors.Is(err, ErrOvertaken) {
-			s.Doubted = outcome.Doubted // the next plan can no longer tell by the committed files
 			return err
 		} else if p, err = s.send(ctx, p.Moment); err != nil {
 			return err

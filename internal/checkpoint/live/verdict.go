@@ -11,7 +11,6 @@ import (
 
 	"spot-agent/internal/checkpoint/format/index"
 	"spot-agent/internal/checkpoint/moment"
-	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/checkpoint/unfinished"
 	"spot-agent/internal/fsutil/confine"
 )
@@ -159,11 +158,9 @@ func (s *save) judgeHeldBack(p *plan) {
 			note(false, "%s", s.describeUnderWay(p, e))
 		}
 	}
-	for _, e := range p.brokenOff {
-		if kept := p.whole.Entry(e.Path); kept != nil && kept.Stamp != 0 && !s.IsPrompt {
-			p.Doubted = p.Doubted.With(tree.Trusted(e))
-			note(false, notFollowed+", so the checkpoint may mix two saves", p.NameOf(e))
-		}
+	mixed := s.mixedIn(p)
+	if p.MayMix = mixed != nil; p.MayMix && !s.IsPrompt {
+		note(false, notFollowed+", so the checkpoint may mix two saves", p.NameOf(mixed))
 	}
 	if s.overlooked != "" && !s.IsExact {
 		note(false, "`watch` has matched nothing, though the job has moved on from %q: correct it to name the file that the job writes last", path.Base(s.overlooked))

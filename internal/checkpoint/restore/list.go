@@ -49,6 +49,9 @@ func (l Listing) Print(out io.Writer) {
 		if !c.Aside {
 			note, state = state, "earlier"
 		}
+		if c.MayMix {
+			note += ", may mix two saves"
+		}
 		if !c.Expires.IsZero() {
 			note += ", until " + c.Expires.Format(time.DateOnly)
 		}

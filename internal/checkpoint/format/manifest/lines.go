@@ -54,12 +54,15 @@ func (m *Manifest) Ancestry() (ancestry []Checkpoint) {
 	return ancestry
 }
 
-// trim keeps the newest of the ancestry, and the last of every other line.
+// trim keeps the newest of the ancestry, its last whole save, and the last of every other line.
 func (m *Manifest) trim(keep int, now time.Time) {
 	ancestry := m.Ancestry()
 	counted := map[string]bool{}
 	for _, c := range ancestry[:min(keep, len(ancestry))] {
 		counted[c.ID] = true
+	}
+	if whole := slices.IndexFunc(ancestry, func(c Checkpoint) bool { return !c.MayMix }); whole >= 0 {
+		counted[ancestry[whole].ID] = true
 	}
 	hasLast := map[int64]bool{}
 	kept := m.Checkpoints[:0]

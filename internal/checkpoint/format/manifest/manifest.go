@@ -42,6 +42,8 @@ type Checkpoint struct {
 	Line   int64  `json:"line"`
 	// Aside marks a checkpoint that was set aside: it is never the latest, and is restored only by name.
 	Aside bool `json:"aside,omitempty"`
+	// MayMix marks a checkpoint whose save in place may have broken off between two files.
+	MayMix bool `json:"may_mix,omitempty"`
 	// Expires is when it will be pruned. It is set unless the checkpoint is the latest, or the latest follows from it.
 	Expires time.Time `json:"expires,omitzero"`
 	// Content is a SHA-256 over its names and blocks, without times, owners and modes. Version 1 lacks it.

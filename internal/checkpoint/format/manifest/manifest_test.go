@@ -23,7 +23,7 @@ func sample() *Manifest {
 		Checkpoints: []Checkpoint{
 			{
 				ID: aside, Created: noon.Add(time.Hour), Instance: "trainer-a", Writer: "00000000beef", Reason: "preemption", Files: 1, Bytes: 4, NewBytes: 4,
-				Parent: old, Line: 2, Aside: true, Expires: noon.Add(30*day + time.Hour), Content: sum("a"), Index: IndexRef{aside, 300, sum("b")},
+				Parent: old, Line: 2, Aside: true, MayMix: true, Expires: noon.Add(30*day + time.Hour), Content: sum("a"), Index: IndexRef{aside, 300, sum("b")},
 			},
 			{
 				ID: first, Created: noon.Add(time.Second / 4), Instance: "trainer-b", Writer: "00000000cafe", Reason: "periodic", Files: 6, Bytes: 1 << 40, NewBytes: 12,
