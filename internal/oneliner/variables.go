@@ -66,7 +66,7 @@ func mayBeSecretOption(option string) bool {
 
 // isHarmless is for a personal variable that the job uses.
 func isHarmless(name, value string) bool {
-	return !secretWord.MatchString(name) && !secretValue.MatchString(value) && (isPlain(value) || strings.HasPrefix(value, "/"))
+	return !secretWord.MatchString(name) && !secretValue.MatchString(value) && (isPlain(value) || strings.HasPrefix(value, "/") && len(strings.Fields(value)) == 1)
 }
 
 func kindOf(name, value string) variableKind {

@@ -41,6 +41,7 @@ func TestOnlyWhatIsKnownForASettingGoesToTheStore(t *testing.T) {
 func TestAVariableOfTheLoginTravelsOnlyIfItIsHarmless(t *testing.T) {
 	for variable, want := range map[string]bool{
 		"BROWSER=firefox": true, "XDG_DATA_DIRS=/usr/local/share:/usr/share:/var/lib/snapd/desktop": true,
+		"ONCALL_PAGER=/usr/local/bin/page --token 9f8e7d6c5b4a39281706f5e4": false,
 		"LESS_TOKEN=abc123": false, "ONCALL_PAGER=token=abc123": false, "DEBUGINFOD_URLS=https://u:p@example.com": false,
 	} {
 		if name, value, _ := strings.Cut(variable, "="); isHarmless(name, value) != want {
