@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"spot-agent/event"
@@ -70,10 +71,16 @@ func (s *save) doubtEmptyFolder() error {
 	if s.Saver.Upload == "" || s.Freeze || s.isFirstCommit() || isStop || s.live.Phase == Finishing || s.Reason == event.Periodic {
 		return nil
 	}
-	if entries, _ := os.ReadDir(s.Folder()); len(entries) == 1 && entries[0].Name() == tree.JobFolder {
+	if s.IsEmpty() {
 		return handlers.Unconfirmed("the job has written nothing in %s, so it would start from nothing: if it saves elsewhere, correct `dir` or `path`", s.Folder())
 	}
 	return nil
+}
+
+// IsEmpty reports whether the job's folder holds only what the agent or the filesystem has put there.
+func (j *Job) IsEmpty() bool {
+	files, err := os.ReadDir(j.Folder())
+	return err == nil && !slices.ContainsFunc(files, func(f os.DirEntry) bool { return f.Name() != tree.JobFolder && !tree.IsForeign(f.Name()) })
 }
 
 // isFirstCommit is true of the keeper's own turn at a job's start, and not of a notice that overtakes it.

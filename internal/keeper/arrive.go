@@ -44,7 +44,7 @@ func (k *keeper) arrive(ctx context.Context) error {
 		return err
 	}
 	record, err := dir.Record()
-	if k.Orders.Again || k.isOthersWork(record) && k.isEmptied() && !freeze.HasImage(dir) {
+	if k.Orders.Again || k.isOthersWork(record) && k.Job.IsEmpty() && !freeze.HasImage(dir) {
 		record, err = jobdir.Record{}, dir.RemoveAll(jobdir.Frozen)
 		dir.ClearLeft()
 	} else if k.Orders.Retry && record.Finished != nil && record.Finished.Status != 0 {
@@ -159,12 +159,6 @@ func (k *keeper) checkFallback(damage []string) error {
 
 func (k *keeper) isOthersWork(record jobdir.Record) bool {
 	return record.Upload != "" && k.Job.Saver.Upload != "" && record.Upload != string(k.Job.Saver.Upload)
-}
-
-// isEmptied reports whether the job's folder holds only what the agent has put there.
-func (k *keeper) isEmptied() bool {
-	files, err := os.ReadDir(k.Job.Folder())
-	return err == nil && !slices.ContainsFunc(files, func(f os.DirEntry) bool { return f.Name() != tree.JobFolder && !tree.IsForeign(f.Name()) })
 }
 
 // checkWhoseWork refuses a folder that holds the work of another upload, as when an attribute has given

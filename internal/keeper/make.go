@@ -42,6 +42,8 @@ type makeWatch struct {
 	// synced is set while the work of a make that has ended goes to the disk, and logged is the size of its log.
 	synced chan error
 	logged int64
+	// outermost is the last make that a script of the job's was seen to run. If it has failed, its note stays.
+	outermost *proc.ExitWatch
 }
 
 // followMake returns once the job has ended, and the note is gone unless it is needed.
@@ -50,6 +52,7 @@ func (k *keeper) followMake(run *runner.Run, began time.Time) {
 	for hasEnded := false; !hasEnded; _, hasEnded = async.Await(context.Background(), run.Done, time.Now().Add(glancePeriod)) {
 		w.glance(run)
 	}
+	w.outermost.Close()
 	wasKilled := run.Exit.WasKilled || run.Exit.IsLost || run.Exit.Status == 128+int(syscall.SIGKILL)
 	switch cutShort := k.cutShort.Load(); {
 	case wasKilled && w.isOutstanding():
@@ -83,11 +86,16 @@ func (w *makeWatch) glance(run *runner.Run) {
 	note, logged := w.newNote(), w.ownDir().BegunSize()
 	children := proc.ListChildren()
 	processes := children.Below(run.Init)
-	if !slices.ContainsFunc(processes, isMake) {
-		if w.isMaking.Store(false); len(processes) > 0 && w.isOutstanding() {
+	first := slices.IndexFunc(processes, isMake)
+	if first < 0 {
+		if w.isMaking.Store(false); len(processes) > 0 && w.isOutstanding() && !w.outermost.HasFailed() {
 			w.clearOnceDurable(logged)
 		}
 		return
+	}
+	if maker := processes[first]; maker.PID != run.PID && (w.outermost == nil || w.outermost.Process != maker) {
+		w.outermost.Close()
+		w.outermost = proc.WatchExit(maker)
 	}
 	for _, p := range processes {
 		for _, file := range p.Writing(w.folder) {
@@ -114,7 +122,7 @@ func (w *makeWatch) clearOnceDurable(logged int64) {
 		go func() { synced <- durable.Trees(w.folder) }()
 	}
 	if err, isDone := async.Await(context.Background(), w.synced, time.Now().Add(glancePeriod/2)); isDone {
-		if w.synced = nil; err == nil && w.ownDir().BegunSize() == w.logged {
+		if w.synced = nil; err == nil && w.ownDir().BegunSize() == w.logged && !w.outermost.HasFailed() {
 			w.forget()
 		}
 	}

@@ -55,11 +55,43 @@ func (x *exits) close() {
 }
 
 // Status returns how a head or an orphan ended, if a witness has said so yet.
-func (f *Family) Status(p Process) (unix.WaitStatus, bool) {
+func (f *Family) Status(p Process) (unix.WaitStatus, bool) { return f.exits.status(p) }
+
+// ExitWatch learns how one process ends. Unlike a Family it keeps nothing of the descendants, so it can last for days.
+type ExitWatch struct {
+	Process
+	exits *exits
+}
+
+// WatchExit starts watching. Close the watch after use.
+func WatchExit(p Process) *ExitWatch {
+	x := newExits()
+	if x.watch(p); x.events != nil {
+		go x.awaitEvents(func() { x.drain() })
+	}
+	return &ExitWatch{p, x}
+}
+
+// HasFailed is false while the process lives, if no witness has told its status, and of a nil watch.
+func (w *ExitWatch) HasFailed() bool {
+	if w == nil {
+		return false
+	}
+	status, _ := w.exits.status(w.Process)
+	return status != 0
+}
+
+// Close may be called on a nil watch.
+func (w *ExitWatch) Close() {
+	if w != nil {
+		w.exits.close()
+	}
+}
+
+func (x *exits) status(p Process) (unix.WaitStatus, bool) {
 	if status, known := p.zombieStatus(); known {
 		return status, true
 	}
-	x := f.exits
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if fd, open := x.pidfds[p.PID]; open {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"spot-agent/event"
 	"spot-agent/internal/testutil/needs"
@@ -196,19 +197,31 @@ func TestARetryMakesTheTargetThatFailedAgain(t *testing.T) {
 	t.Parallel()
 	needs.Program(t, "make")
 	const rule = "out:\n\techo first half >>$@; test -e tried || { touch tried; exit 1; }; echo second half >>$@\n"
+	// The script outlasts two of the keeper's looks.
+	const failsLate = "make -s -f own.mk || { sleep 5; exit 1; }"
 	t.Run("by itself", func(t *testing.T) {
-		// The keeper has forgotten this make by the time that the job fails.
-		w := newWorld(t, "run: 'make -s -f own.mk || { until [ -e $GATES/1 ]; do sleep 0.01; done; exit 1; }', retries: 1"+uploaded)
+		// A make that is this quick is seldom seen, and is then forgotten by the time that the job fails.
+		w := newWorld(t, "run: '"+failsLate+"', retries: 1"+uploaded)
 		w.Write("work/own.mk", rule)
 		v := w.newVM()
 		v.exec()
-		harness.Eventually(t, "an empty log", func() bool {
-			_, err := os.Stat(w.Path("work/tried"))
-			return err == nil && w.Read("work/.spot-job/sim/begun.log") == "1"
-		})
 		v.finish()
 		want(t, "the result", w.fetch("out"), "first half\nsecond half")
 	})
+	for _, file := range []string{"out", "out/part"} {
+		t.Run("after a script that outlived make, for "+file, func(t *testing.T) {
+			w := newWorld(t, "run: '"+failsLate+"'"+uploaded)
+			w.Write("work/own.mk", w.expand(fmt.Sprintf("out:\n\tmkdir -p $(dir %[1]s); echo first half >%[1]s; until [ -e $GATES/1 ]; do sleep 0.01; done; "+
+				"test -e tried || { touch tried; exit 1; }; echo second half >>%[1]s\n", file)))
+			v := w.newVM()
+			v.exec()
+			w.awaitMaking("out")
+			w.allow(1)
+			want(t, "the status", v.keeper.Wait(), 1)
+			v.Run(0, "job", "exec", "sim", "--retry")
+			want(t, "the result", w.fetch(file), "first half\nsecond half")
+		})
+	}
 	t.Run("when told to", func(t *testing.T) {
 		w := newWorld(t, "run: [make, -s, -f, own.mk]"+uploaded)
 		w.Write("work/own.mk", rule)
@@ -284,4 +297,25 @@ func TestOutputThatAShellAppendsInTheFolderIsKeptFromEachVM(t *testing.T) {
 	}
 	name, _ := filepath.Rel(w.Path("work"), earlier[0])
 	want(t, "the first VM's log, in the result", w.fetch(name), first)
+}
+
+func TestAJobThatRestartsOnHalfASaveIsNotOK(t *testing.T) {
+	w := newWorld(t, "run: [sh, own.sh], watch: $WORK/done"+uploaded)
+	w.Write("work/own.sh", w.expand(`test -e $GATES/3 && exec sleep 1000
+save() { for file in weights done; do echo $1 >$file; sleep 0.05; done; }
+until [ -e $GATES/1 ]; do save $((n += 1)); sleep 2; done
+save last; until [ -e $GATES/2 ]; do sleep 0.01; done
+echo torn >weights; touch $GATES/3; exec sleep 1000`))
+	v := w.newVM()
+	v.exec()
+	v.keeper.AwaitLog(`files=weights`)
+	w.allow(1)
+	harness.Eventually(t, "the last save", func() bool { return w.Read("work/done") == "last" })
+	v.Run(0, "save")
+	w.allow(2)
+	w.AwaitFile("gates/3")
+	v.cut()
+	time.Sleep(10 * time.Second) // or the first upload would hold the file back
+	v.exec()
+	harness.WantText(t, v.preempt(event.Unconfirmed).Error, "may mix two saves")
 }

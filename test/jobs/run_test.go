@@ -206,6 +206,7 @@ func TestJobRunOfAJobThatHasFailedFails(t *testing.T) {
 
 func TestAJobThatWritesOutsideItsFolderIsNotOK(t *testing.T) {
 	w := newWorld(t, "path: $WORK-mistyped, run: 'echo 1 >step; exec sleep 1000'"+uploaded)
+	harness.Must(t, os.MkdirAll(w.Path("work-mistyped/lost+found"), 0o700))
 	v := w.newVM()
 	v.exec()
 	w.workTo(1)
