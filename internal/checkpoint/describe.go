@@ -104,9 +104,13 @@ func (s *Saver) describeInterim(r archive.UploadResult, to store.Location, wasAs
 	if r.Setback != nil {
 		return "meanwhile " + s.describeStored(r, to)
 	}
-	text := fmt.Sprintf("meanwhile uploaded what was whole, %s (%s), to %s as checkpoint %s", humanize.Count(r.Files, "file"), humanize.Bytes(r.Bytes), to, r.ID)
+	what := "what was whole"
+	if r.Outcome.MayMix {
+		what = "what may mix two saves"
+	}
+	text := fmt.Sprintf("meanwhile uploaded %s, %s (%s), to %s as checkpoint %s", what, humanize.Count(r.Files, "file"), humanize.Bytes(r.Bytes), to, r.ID)
 	if r.Unchanged {
-		text = fmt.Sprintf("what was whole is unchanged since checkpoint %s in %s (%s old)", r.ID, to, humanize.Duration(time.Since(r.Created)))
+		text = fmt.Sprintf("%s is unchanged since checkpoint %s in %s (%s old)", what, r.ID, to, humanize.Duration(time.Since(r.Created)))
 	}
 	if wasAsked && !r.IsConfirmed {
 		text += ", not confirmed by the job"

@@ -117,7 +117,7 @@ func TestSmallFilesThatEarlierSavesWroteTogetherAreOfOneAge(t *testing.T) {
 		s.goOnToNotice()
 		// The job never confirms, so a commit comes half way through the handler's time, and another at its end.
 		s.configure("", watchingDone+", signal: USR1, process: {pidfile: pid}, timeout: 26")
-		s.Preempt()
+		expectText(t, s.Preempt().Handlers[0].Error, "may mix two saves")
 		s.Reboot()
 		s.configure("", watchingDone)
 		expectText(t, s.save(1), mayMix)
