@@ -7,13 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	"spot-agent/event"
 	"spot-agent/handlers"
 	"spot-agent/internal/checkpoint"
-	"spot-agent/internal/checkpoint/tree"
 	"spot-agent/internal/fsutil/confine"
 	"spot-agent/internal/fsutil/durable"
 	"spot-agent/internal/job/freeze"
@@ -75,12 +73,6 @@ func (s *save) doubtEmptyFolder() error {
 		return handlers.Unconfirmed("the job has written nothing in %s, so it would start from nothing: if it saves elsewhere, correct `dir` or `path`", s.Folder())
 	}
 	return nil
-}
-
-// IsEmpty reports whether the job's folder holds only what the agent or the filesystem has put there.
-func (j *Job) IsEmpty() bool {
-	files, err := os.ReadDir(j.Folder())
-	return err == nil && !slices.ContainsFunc(files, func(f os.DirEntry) bool { return f.Name() != tree.JobFolder && !tree.IsForeign(f.Name()) })
 }
 
 // isFirstCommit is true of the keeper's own turn at a job's start, and not of a notice that overtakes it.

@@ -54,14 +54,33 @@ func (k *keeper) finish(ctx context.Context, status int) error {
 		}
 	}
 	// `on_exit` often ends the VM, so this cannot wait for it.
-	k.conclude(status)
-	if k.Job.OnExit != nil {
+	doubt := k.doubtResult()
+	k.conclude(status, doubt)
+	if k.Job.OnExit != nil && doubt == "" {
 		if err := k.runOnExit(status); err != nil {
 			k.Log.WithError(err).Error("`on_exit` has failed, and is not run again")
 			k.change(false, func(s *job.State) { s.Detail = humanize.Join("; ", s.Detail, "`on_exit` failed: "+err.Error()) })
 		}
 	}
 	return nil
+}
+
+// doubtResult says why the upload may lack the job's result, which then exists on this VM alone.
+func (k *keeper) doubtResult() string {
+	k.mu.Lock()
+	since := k.state.StartedAt
+	k.mu.Unlock()
+	stray := k.Job.StrayResult(since)
+	if stray == "" {
+		k.Log.Info("the job's result is saved")
+		return ""
+	}
+	doubt := fmt.Sprintf("the job has written nothing in %s, and %s is not uploaded", k.Job.Folder(), stray)
+	if k.Job.OnExit != nil {
+		doubt += ", so `on_exit` is not run"
+	}
+	k.Log.Error(humanize.Line(doubt))
+	return doubt
 }
 
 // awaitEndOfDryRun returns at once if there is none. In one, every save is refused.
@@ -100,7 +119,6 @@ func (k *keeper) saveResult(ctx context.Context, status int, afterTry func()) er
 	if !k.hasKeptResult() {
 		return cmp.Or(recordErr, fmt.Errorf("%s: %s", outcome.Result, outcome.Error))
 	}
-	k.Log.Info("the job's result is saved")
 	return nil
 }
 
@@ -133,12 +151,13 @@ func (k *keeper) recordEnd(ctx context.Context, status int) error {
 	return nil
 }
 
-func (k *keeper) conclude(status int) {
+func (k *keeper) conclude(status int, doubt string) {
 	k.change(true, func(s *job.State) {
 		s.Phase, s.Detail, s.ExitStatus, s.OwesEnd, s.IsUnsaved = job.Finished, "", &status, false, false
 		if s.Since = k.record.Finished.At; status != 0 {
 			s.Phase, s.Detail = job.Failed, fmt.Sprint("status ", status)
 		}
+		s.Detail = humanize.Join(", ", s.Detail, doubt)
 		if k.record.BeganAnew {
 			s.Detail = humanize.Join(", ", s.Detail, beganAnew)
 		}

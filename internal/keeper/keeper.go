@@ -164,7 +164,7 @@ func (k *keeper) keep(ctx context.Context) (status int, err error) {
 		k.Log.Info("the job has finished, and its result is still to be saved")
 		return finished.Status, k.finish(ctx, finished.Status)
 	default:
-		k.conclude(finished.Status)
+		k.conclude(finished.Status, "")
 		k.sayFinished()
 		return 0, nil
 	}

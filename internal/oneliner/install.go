@@ -160,6 +160,9 @@ func (r *Request) chooseOrigin(ctx context.Context) (origin jobdir.Origin, isAdo
 		return origin, false, err
 	}
 	if stored != nil && stored.Command == origin.Command && (r.isScript() || !r.Again && (r.Freeze || stored.Dir == origin.Dir)) {
+		if flag, was := r.changedFlag(stored); flag != "" {
+			return origin, false, refuse("%s has this job with %s %s: keep that, or add --again to start anew with yours", r.Upload, flag, was)
+		}
 		r.say("%s has this job, so it keeps the folder, the user and the variables that it first had.", r.Upload)
 		// Without it, PATH would lead to another Python.
 		for _, name := range []string{"VIRTUAL_ENV", "CONDA_PREFIX"} {
@@ -174,8 +177,23 @@ func (r *Request) chooseOrigin(ctx context.Context) (origin jobdir.Origin, isAdo
 		return origin, false, refuse("%s has this job with another command: give the same one, or run this in the job's folder, %s", r.Upload, stored.Dir)
 	} else if whole := job.WholeOf(origin.Dir); whole != "" && r.Path == "" && (r.Upload != "" || r.Freeze) {
 		return origin, false, refuse("%s is %s, where keys live, so it is not saved by default: run this in a folder of the job's own, or name what to save with --path", origin.Dir, whole)
+	} else if stored == nil && origin.Path != "" && confine.LookUp(origin.Path) != nil {
+		// The agent would make a mistyped folder, and then save that in place of the work.
+		return origin, false, refuse("%s does not exist: correct --path, or make that folder first", origin.Path)
 	}
 	return origin, false, nil
+}
+
+// changedFlag names one that a person has changed, and that the stored job would overrule, with its stored value.
+func (r *Request) changedFlag(stored *jobdir.Origin) (flag, was string) {
+	switch folder := cmp.Or(stored.Path, stored.Dir); {
+	case r.isScript():
+	case cmp.Or(r.pathFrom(stored.Dir), stored.Dir) != folder:
+		return "--path", folder
+	case r.User != "" && r.User != stored.User:
+		return "--user", stored.User
+	}
+	return "", ""
 }
 
 func (r *Request) lookInStore(ctx context.Context, origin jobdir.Origin) (*jobdir.Origin, error) {

@@ -229,3 +229,40 @@ func TestANoticeDuringTheFirstUploadDoesNotMakeAnEmptyFolderOK(t *testing.T) {
 	harness.Eventually(t, "the first upload", isStalled.Load)
 	harness.WantText(t, v.preempt(event.Unconfirmed).Error, "has written nothing in")
 }
+
+func TestOnExitWaitsForAResultThatLiesOutsideTheFolder(t *testing.T) {
+	t.Parallel()
+	for script, ranOnExit := range map[string]string{"echo 42 >result": "", "echo 42 >$WORK/out/result; echo done >log": "0", "true": "0"} {
+		t.Run(script, func(t *testing.T) {
+			w := newWorld(t, "path: $WORK/out, run: '"+script+"', upload: $STORE, on_exit: 'echo $SPOT_JOB_STATUS >$GATES/exits'")
+			programs, _ := filepath.Glob(w.Path("work/*"))
+			for _, program := range programs {
+				harness.Must(t, os.RemoveAll(program))
+			}
+			v := w.newVM()
+			v.Run(0, "job", "exec", "sim")
+			if want(t, "on_exit", w.Read("gates/exits"), ranOnExit); ranOnExit == "" {
+				harness.WantText(t, v.status().Detail, "work/result is not uploaded, so `on_exit` is not run")
+			}
+		})
+	}
+}
+
+func TestJobRunNeitherMakesAMistypedPathNorIgnoresANewOne(t *testing.T) {
+	w := newWorld(t, "")
+	v := w.newVM()
+	run := func(status int, flags ...string) string {
+		t.Helper()
+		p := harness.Start(t, v.typed(w.Path("work"), nil, append(flags, "--upload", "$STORE", "--", "sh", "-c", "mkdir -p out; echo 1 >out/result")...))
+		want(t, fmt.Sprint("the status with ", flags), p.Wait(), status)
+		return p.Stderr.String()
+	}
+	harness.WantText(t, run(2, "--path", "otu"), "otu does not exist")
+	harness.Must(t, os.Mkdir(w.Path("work/out"), 0o755))
+	run(0, "--path", "out")
+	harness.WantText(t, run(2), "has this job with --path "+w.Path("work/out"), "--again")
+	harness.WantText(t, run(2, "--path", "out", "--user", "nobody"), "has this job with --user ")
+	run(0, "--path", w.Path("work/out"), "--every", "1h")
+	run(0, "--again")
+	want(t, "the result", w.fetch("out/result"), "1")
+}
