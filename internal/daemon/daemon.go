@@ -148,13 +148,15 @@ func (d *Daemon) observe(entry event.Entry) {
 	}
 }
 
-// start sets going what every use of a Daemon needs, and sends the watcher's notices to
-// emit. life outlasts ctx, since SIGTERM is to be expected during an event.
-func (d *Daemon) start(ctx context.Context, emit func(event.Notice)) (life context.Context, end context.CancelFunc) {
-	life, end = context.WithCancel(context.WithoutCancel(ctx))
+// newLife outlasts ctx, since SIGTERM is to be expected during an event.
+func newLife(ctx context.Context) (life context.Context, end context.CancelFunc) {
+	return context.WithCancel(context.WithoutCancel(ctx))
+}
+
+// start sets going what every use of a Daemon needs, and sends the watcher's notices to emit.
+func (d *Daemon) start(life context.Context, emit func(event.Notice)) {
 	d.tasks.Go(func() { d.watcher.Run(life, func() watcher.Timing { return d.config.current().Timing }, emit) })
 	d.tasks.Go(func() { d.listener.Serve(life) })
-	return life, end
 }
 
 // stop lets the handlers and the hold end, and then the tasks.

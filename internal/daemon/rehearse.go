@@ -19,7 +19,8 @@ func (d *Daemon) Rehearse(ctx context.Context, reason event.Reason, show func(*e
 		defer unlock()
 	}
 	dir, noticed := string(d.config.current().RuntimeDir), newNoticeWait(event.Preemption, event.Shutdown)
-	life, end := d.start(ctx, noticed.notify)
+	life, end := newLife(ctx)
+	d.start(life, noticed.notify)
 	defer d.stop(end)
 	calm, endCalm := context.WithCancel(life)
 	defer endCalm()

@@ -63,10 +63,12 @@ func (d *Daemon) run(ctx context.Context, stay func()) error {
 	d.recovery.armRecorder()
 	d.config.logPlan("started")
 	d.config.logDryRun(nil)
-	life, end := d.start(ctx, d.engine.Notify)
+	life, end := newLife(ctx)
+	// The socket comes first: once the log says that the daemon watches, commands must find it.
 	if err == nil {
 		d.serveControl(life)
 	}
+	d.start(life, d.engine.Notify)
 	for _, task := range []func(context.Context){proc.WatchClock, d.recovery.claimState, d.serveHandlers, d.config.keepCurrent} {
 		d.tasks.Go(func() { task(life) })
 	}

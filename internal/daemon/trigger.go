@@ -116,7 +116,8 @@ func (d *Daemon) Trigger(ctx context.Context, force bool) (*event.Report, error)
 			d.recovery.carryOn(recovered)
 		}
 	}
-	life, end := d.start(ctx, d.engine.Notify)
+	life, end := newLife(ctx)
+	d.start(life, d.engine.Notify)
 	defer d.stop(end)
 	// Commands get the VM's name if the server is quick with it.
 	grace, cancel := context.WithDeadline(life, d.started.Add(keyGrace))
