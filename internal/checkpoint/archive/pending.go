@@ -40,3 +40,9 @@ func (a *Archive) Standing(ctx context.Context) (*Setback, error) {
 	s.catchUp(head.Manifest)
 	return a.standing(&s, head.Manifest, local), nil
 }
+
+// isBesideRestore reports whether a restore is running, or has noted something since the upload read the
+// state. The lock is tried first, because a restore makes its last note before it lets go.
+func (u *upload) isBesideRestore() bool {
+	return u.IsBeingRestored() || u.readState().Revision > u.state.Revision
+}

@@ -193,14 +193,17 @@ func (u *upload) Remember(t *tree.Tree, marks live.Marks) {
 	note := func(s *state) {
 		s.HeldBack, s.Requests, s.Followers, s.HalfSave = heldBack, marks.Requests, marks.Followers, marks.HalfSave
 	}
-	if note(&u.state); stored.Writer != u.state.Writer && u.state.Stamps == nil {
+	wasRestored := stored.Revision > u.state.Revision
+	if note(&u.state); !wasRestored && stored.Writer != u.state.Writer && u.state.Stamps == nil {
 		stored = u.state // it vouches for no file yet
 	}
 	note(&stored)
 	unsaved := u.unsaved.Load()
 	u.holdState(&stored)
 	u.savingState.Unlock()
-	u.startSaving(u.life)()
+	if u.startSaving(u.life)(); wasRestored {
+		return
+	}
 	// What has yet to be saved waits for the disk's sync, as it did.
 	if u.state.Revision = stored.Revision; unsaved != nil {
 		waiting := *unsaved
@@ -235,7 +238,9 @@ func (u *upload) ensureWriter(ctx context.Context) (await func()) {
 	if u.state.Writer != "" {
 		return func() {}
 	}
-	u.state.Writer, u.state.Boot = format.NewToken(), u.bootID()
+	if u.state.Writer, u.state.Boot = format.NewToken(), u.bootID(); u.isBesideRestore() {
+		return func() {}
+	}
 	u.holdState(&u.state)
 	return u.startSaving(ctx)
 }
@@ -267,10 +272,15 @@ func (u *upload) Commit(ctx context.Context, c live.Commit) error {
 	u.update(func(r *UploadResult) {
 		r.Outcome, r.Taken, r.LastChange, r.WaitsFor, r.Exported = c.Outcome, c.Taken.UTC(), time.Unix(0, c.Tree.LastChange), "", 0
 	})
-	if u.holdState(&u.state); c.IsLast {
+	// To overwrite the note of a restore would make this a VM that has not restored, and stop its next boot.
+	isLatest := u.read().Setback == nil
+	if isLatest || !u.isBesideRestore() {
+		u.holdState(&u.state)
+	}
+	if c.IsLast {
 		u.meter.Finish()
 	}
-	if u.read().Setback == nil {
+	if isLatest {
 		err = u.export(ctx, ix)
 	}
 	if !u.opts.Unsynced {
