@@ -42,9 +42,19 @@ type client struct {
 	raw  syscall.RawConn
 	host netip.Addr
 	// drop closes it, and ends its context.
-	drop    context.CancelFunc
-	stalled bool
+	drop  context.CancelFunc
+	stall stall
 }
+
+// stall is what a client waits for.
+type stall int
+
+const (
+	notStalled stall = iota
+	awaitsRequest
+	awaitsReader
+	awaitsScrape
+)
 
 func newClients(timeout time.Duration) *clients {
 	return &clients{timeout: timeout, perHost: map[netip.Addr]int{}, changed: make(chan struct{}, 1)}
@@ -102,7 +112,7 @@ func (all *clients) victim() (full bool, victim *client) {
 		most = max(most, count)
 	}
 	for _, c := range all.open {
-		if c.stalled && all.perHost[c.host] == most {
+		if all.perHost[c.host] == most && c.isStalled() {
 			return true, c
 		}
 	}
@@ -123,21 +133,37 @@ func (all *clients) remove(c *client) {
 	}
 }
 
-func (c *client) setStalled(stalled bool) {
+func (c *client) setStall(stall stall) {
 	c.all.mu.Lock()
 	defer c.all.mu.Unlock()
-	if c.stalled = stalled; stalled {
+	if c.stall = stall; stall != notStalled {
 		async.Nudge(c.all.changed)
 	}
 }
 
+// isStalled needs the lock. It asks the kernel, since a wait can be over long before its goroutine runs again.
+func (c *client) isStalled() bool {
+	awaited := int16(unix.POLLIN)
+	switch c.stall {
+	case notStalled:
+		return false
+	case awaitsScrape:
+		return true
+	case awaitsReader:
+		awaited = unix.POLLOUT
+	}
+	ready := 0
+	_ = c.raw.Control(func(fd uintptr) { ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: awaited}}, 0) })
+	return ready <= 0
+}
+
 // transfer is one read or write, during which the client is stalled only while
 // the kernel has nothing for it. So a request that has arrived is always answered.
-func (c *client) transfer(poll func(func(uintptr) bool) error, call func(int, []byte) (int, error), data []byte) (n int, err error) {
+func (c *client) transfer(stall stall, poll func(func(uintptr) bool) error, call func(int, []byte) (int, error), data []byte) (n int, err error) {
 	closed := poll(func(fd uintptr) bool {
-		c.setStalled(false)
+		c.setStall(notStalled)
 		if n, err = call(int(fd), data); errors.Is(err, unix.EAGAIN) {
-			c.setStalled(true)
+			c.setStall(stall)
 			return false
 		}
 		return true
@@ -146,7 +172,7 @@ func (c *client) transfer(poll func(func(uintptr) bool) error, call func(int, []
 }
 
 func (c *client) Read(data []byte) (int, error) {
-	n, err := c.transfer(c.raw.Read, unix.Read, data)
+	n, err := c.transfer(awaitsRequest, c.raw.Read, unix.Read, data)
 	if n == 0 && err == nil {
 		return 0, io.EOF
 	}
@@ -156,7 +182,7 @@ func (c *client) Read(data []byte) (int, error) {
 func (c *client) Write(data []byte) (sent int, err error) {
 	for sent < len(data) && err == nil {
 		var n int
-		n, err = c.transfer(c.raw.Write, unix.Write, data[sent:])
+		n, err = c.transfer(awaitsReader, c.raw.Write, unix.Write, data[sent:])
 		sent += n
 	}
 	return sent, err

@@ -78,7 +78,7 @@ func (s *probeServer) awaitScrape(ctx context.Context, c *client) *answer {
 		case <-page.done:
 			return page.answer
 		case <-slow:
-			c.setStalled(true)
+			c.setStall(awaitsScrape)
 		case <-ctx.Done():
 			return nil
 		}
